@@ -1,0 +1,34 @@
+# Each target first installs what it lacks, through scripts/setup.sh.
+
+# Compiling the bundled RocksDB takes about 18 minutes on two cores, for each profile. conda-forge
+# has the same version, so that is linked where micromamba is present. `make ROCKSDB=bundled ...`
+# compiles it all the same, which gives a binary that needs no RocksDB library at run time.
+ROCKSDB ?= $(if $(shell command -v micromamba),conda,bundled)
+
+ifeq ($(ROCKSDB),conda)
+export ROCKSDB_LIB_DIR := $(CURDIR)/.deps/rocksdb/lib
+# Unlike RUSTFLAGS, this form allows spaces in the path. Its separator is the byte 0x1f.
+export CARGO_ENCODED_RUSTFLAGS := $(shell printf '%s\037' $(RUSTFLAGS) -C)link-arg=-Wl,-rpath,$(ROCKSDB_LIB_DIR)
+endif
+
+.PHONY: build demo test lint setup
+
+build: setup
+	cargo build --release --locked
+
+demo: build
+	"$(or $(CARGO_TARGET_DIR),target)/release/allot" demo
+
+test: setup
+	cargo test --workspace --locked $(ARGS)
+
+lint: export PATH := $(PATH):$(CURDIR)/.deps/buf/bin
+lint: setup
+	@scripts/setup.sh linters
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	shellcheck scripts/*.sh .ci/run
+	buf lint proto
+
+setup:
+	@scripts/setup.sh $(ROCKSDB)

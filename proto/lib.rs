@@ -1,0 +1,44 @@
+//! Allot's protobuf messages and gRPC services. The `.proto` files beside this one document them.
+//!
+//! [`v1`] is the public protocol. Rust programs should use `allot-client` instead, which follows
+//! its rules for leases and retries.
+
+#[allow(missing_docs, clippy::large_enum_variant)]
+mod allot {
+    pub mod v1 {
+        include!(concat!(env!("OUT_DIR"), "/allot.v1.rs"));
+    }
+
+    pub mod internal {
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/allot.internal.v1.rs"));
+        }
+    }
+}
+
+#[doc(hidden)]
+pub use allot::internal::v1 as internal;
+pub use allot::v1;
+
+/// The largest encoded request that a coordinator accepts.
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+/// The most operations in one write.
+pub const MAX_OPERATIONS: usize = 1024;
+
+/// The most table data in a range, a task, a byte budget or a scan.
+pub const MAX_DATA_BYTES: u64 = 1 << 60;
+
+impl v1::ErrorCode {
+    /// An error of this kind.
+    pub fn because(self, message: impl Into<String>) -> v1::Error {
+        v1::Error { code: self.into(), message: message.into() }
+    }
+}
+
+impl v1::ScanState {
+    /// Whether the scan is done, has failed or was cancelled.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Failed | Self::Cancelled)
+    }
+}

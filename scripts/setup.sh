@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# Installs what the build lacks, saying so first. Where it may not, it prints the command to run.
+#
+#   setup.sh bundled    compilers and libclang
+#   setup.sh conda      the same, and RocksDB from conda-forge into .deps/
+#   setup.sh linters    ShellCheck and buf
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# It must be the version that librocksdb-sys bundles, whose headers the bindings are made from.
+rocksdb_version=$(sed -n '/name = "librocksdb-sys"/{n;s/.*+\(.*\)"/\1/p;}' Cargo.lock)
+
+has() { command -v "$1" >/dev/null; }
+
+stop() {
+    printf '%s Run this, and then make again:\n\n    %s\n\n' "$1" "$2" >&2
+    exit 1
+}
+
+has_libclang() {
+    [ -n "${LIBCLANG_PATH:-}" ] && return
+    local library
+    for library in /usr/lib/llvm*/lib/libclang.so* /usr/lib{,64}/libclang.so* \
+        "$(xcode-select -p 2>/dev/null)"/{,Toolchains/*/}usr/lib/libclang.dylib; do
+        [ -e "$library" ] && return
+    done
+    return 1
+}
+
+# Takes what is missing in words, then its packages for apt-get, dnf and pacman.
+install_packages() {
+    local command
+    if has apt-get; then
+        command="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $2"
+    elif has dnf; then
+        command="dnf install -y $3"
+    elif has pacman; then
+        command="pacman -S --needed --noconfirm $4"
+    elif has xcode-select && [ "$1" != ShellCheck ]; then
+        stop "The build needs $1." "xcode-select --install"
+    else
+        echo "The build needs $1. Install that, and run make again." >&2
+        exit 1
+    fi
+    if [ "$(id -u)" = 0 ]; then
+        echo "Installing $1: $command" >&2
+        sh -c "$command"
+    elif sudo -n true 2>/dev/null; then
+        echo "Installing $1, with sudo: $command" >&2
+        sudo sh -c "$command"
+    else
+        stop "The build needs $1, which only root can install." "sudo sh -c '$command'"
+    fi
+}
+
+install_from_conda() {
+    local name=$1 version=$2
+    compgen -G ".deps/$name/conda-meta/$name-$version-*.json" >/dev/null && return
+    echo "Installing $name $version from conda-forge into .deps/$name" >&2
+    micromamba create --yes --quiet --prefix "$PWD/.deps/$name" --override-channels \
+        --channel conda-forge "$name=$version"
+}
+
+case "${1:-}" in
+bundled | conda)
+    has cargo || stop "The build needs Rust." "curl --proto '=https' -sSf https://sh.rustup.rs | sh"
+    if ! has c++ || ! has_libclang; then
+        install_packages "a C++ compiler and libclang" "g++ libclang-dev" "gcc-c++ clang-devel" "gcc clang"
+    fi
+    if [ "$1" = conda ]; then
+        install_from_conda rocksdb "$rocksdb_version"
+    elif ! compgen -G "${CARGO_TARGET_DIR:-target}/*/build/librocksdb-sys-*/out/librocksdb.a" >/dev/null; then
+        echo "Compiling RocksDB, which takes about 18 minutes on two cores. With micromamba on" >&2
+        echo "the PATH, make downloads it instead." >&2
+    fi
+    ;;
+linters)
+    has shellcheck || install_packages ShellCheck shellcheck ShellCheck shellcheck
+    if ! has buf; then
+        has micromamba || stop "Linting the .proto files needs buf." "npm install -g @bufbuild/buf"
+        install_from_conda buf 1.66.0
+    fi
+    ;;
+*)
+    echo "usage: $0 bundled|conda|linters" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,116 @@
+//! Answers a claim: take it, it is taken, or take this other range instead.
+
+use std::collections::BTreeSet;
+
+use allot_proto::v1::{self, ErrorCode};
+
+use super::{Board, Grant};
+use crate::Result;
+use crate::ids::{ReplicaId, TaskId, Token};
+
+/// Where tokens come from.
+#[derive(Default)]
+pub(crate) struct Tokens {
+    pub last: u64,
+    /// How many more the present write may be granted. This bounds its reply.
+    pub allowance: u64,
+}
+
+/// A claim that is being filled.
+struct Basket<'a> {
+    replica: ReplicaId,
+    room_bytes: u64,
+    tokens: &'a mut Tokens,
+    grants: Vec<v1::Grant>,
+}
+
+impl Board {
+    pub fn claim(
+        &mut self,
+        replica: ReplicaId,
+        claim: &v1::Claim,
+        tokens: &mut Tokens,
+    ) -> Result<v1::Claimed> {
+        let proposals = || claim.proposals.iter().copied().map(TaskId);
+        if let Some(task) = proposals().find(|&task| !self.holds(replica, task)) {
+            return Err(ErrorCode::InvalidArgument.because(format!(
+                "task {} is not in the plan of replica {:?}",
+                task.0, claim.replica
+            )));
+        }
+        let (wanted, refused): (Vec<_>, BTreeSet<_>) = (
+            proposals().filter(|task| self.free.contains(task)).collect(),
+            proposals().filter(|task| !self.free.contains(task)).collect(),
+        );
+        let basket = &mut Basket { replica, room_bytes: claim.byte_budget, tokens, grants: vec![] };
+
+        // Retries go first, so that a task that fails everywhere ends the scan early.
+        self.fill(basket, |board| board.seats[replica.index()].offers.first().copied());
+        let mut wanted = wanted.into_iter();
+        self.fill(basket, |board| wanted.find(|task| board.free.contains(task)));
+        for &task in &refused {
+            self.fill(basket, |board| board.free_near(task));
+        }
+        // Replicas propose from the front, so filling from the end rarely takes what they want.
+        self.fill(basket, |board| {
+            let part = *board.seats[replica.index()].open_parts.last()?;
+            board.free.range(board.plan.tasks_of(part)).next_back().copied()
+        });
+
+        Ok(v1::Claimed {
+            done: false,
+            grants: std::mem::take(&mut basket.grants),
+            taken: self.taken_runs(&refused, basket.tokens),
+            free_bytes: self.free_bytes,
+        })
+    }
+
+    /// Grants what `next` yields until that is nothing, or does not fit. A first task always fits.
+    fn fill(&mut self, basket: &mut Basket, mut next: impl FnMut(&Self) -> Option<TaskId>) {
+        while let Some(task) = next(self) {
+            let bytes = self.plan.task(task).marks.bytes;
+            let fits = bytes <= basket.room_bytes && basket.tokens.allowance > 0;
+            if !fits && !basket.grants.is_empty() {
+                return;
+            }
+            basket.room_bytes = basket.room_bytes.saturating_sub(bytes);
+            basket.tokens.allowance = basket.tokens.allowance.saturating_sub(1);
+            basket.tokens.last += 1;
+            let token = Token(basket.tokens.last);
+            self.grant(Grant { token, task, replica: basket.replica });
+            basket.grants.push(v1::Grant { task: task.0, token: token.0 });
+        }
+    }
+
+    fn holds(&self, replica: ReplicaId, task: TaskId) -> bool {
+        let task = self.plan.tasks.get(task.index());
+        task.is_some_and(|task| self.holders(task.part).binary_search(&replica).is_ok())
+    }
+
+    /// The next free task of the same part, or failing that its first.
+    fn free_near(&self, task: TaskId) -> Option<TaskId> {
+        let part = self.plan.tasks_of(self.plan.task(task).part);
+        self.free.range(task..part.end).chain(self.free.range(part.start..task)).next().copied()
+    }
+
+    /// The runs without a free task around the refused ones, and at the end of the plan. They are
+    /// read off `free`, so the ledger need not remember what each replica has been told.
+    fn taken_runs(&self, refused: &BTreeSet<TaskId>, tokens: &mut Tokens) -> Vec<v1::TaskRange> {
+        let end = TaskId::at(self.plan.tasks.len());
+        let mut runs: Vec<v1::TaskRange> = Vec::new();
+        for &task in refused.iter().chain([&end]) {
+            if runs.last().is_some_and(|run| task.0 <= run.end) {
+                continue;
+            }
+            let run = v1::TaskRange {
+                begin: self.free.range(..task).next_back().map_or(0, |free| free.0 + 1),
+                end: self.free.range(task..).next().unwrap_or(&end).0,
+            };
+            if run.begin < run.end && tokens.allowance > 0 {
+                tokens.allowance -= 1;
+                runs.push(run);
+            }
+        }
+        runs
+    }
+}

@@ -1,0 +1,56 @@
+//! The ledger's time, which is made only of stamps in the log.
+//!
+//! It stands still while there is no quorum and across an election, so neither can expire a lease,
+//! and it never runs ahead of real time.
+
+use std::collections::BTreeSet;
+
+use allot_proto::internal::ClockState;
+
+#[derive(Default)]
+pub(crate) struct Clock(pub ClockState);
+
+impl Clock {
+    pub fn now_ms(&self) -> u64 {
+        self.0.now_ms
+    }
+
+    /// Counts the time since the last stamp if the same leader made both. The cap keeps a leader
+    /// that was frozen from charging its pause to the clients.
+    pub fn advance(&mut self, term: u64, stamp_ms: u64, cap_ms: u64) {
+        let state = &mut self.0;
+        if term == state.term {
+            state.now_ms += stamp_ms.saturating_sub(state.stamp_ms).min(cap_ms);
+            state.stamp_ms = state.stamp_ms.max(stamp_ms);
+        } else {
+            (state.term, state.stamp_ms) = (term, stamp_ms);
+        }
+    }
+}
+
+/// Deadlines in the ledger's time, one for each key.
+pub(crate) struct Timers<K>(BTreeSet<(u64, K)>);
+
+impl<K> Default for Timers<K> {
+    fn default() -> Self {
+        Self(BTreeSet::new())
+    }
+}
+
+impl<K: Copy + Ord> Timers<K> {
+    pub fn set(&mut self, key: K, due_ms: u64) {
+        self.0.insert((due_ms, key));
+    }
+
+    pub fn clear(&mut self, key: K, due_ms: u64) {
+        self.0.remove(&(due_ms, key));
+    }
+
+    pub fn next_ms(&self) -> Option<u64> {
+        self.0.first().map(|&(due_ms, _)| due_ms)
+    }
+
+    pub fn first_due(&self, now_ms: u64) -> Option<K> {
+        self.0.first().filter(|&&(due_ms, _)| due_ms <= now_ms).map(|&(_, key)| key)
+    }
+}

@@ -1,0 +1,107 @@
+//! Leases: a client's proof of life, and the stored reply that makes its retries act once.
+
+use std::collections::BTreeMap;
+
+use allot_proto::internal::{LeaseState, Limits};
+use allot_proto::v1::{self, ErrorCode};
+use bytes::Bytes;
+
+use crate::Result;
+use crate::clock::Timers;
+use crate::ids::LeaseId;
+use crate::limits::check_range;
+
+const NONCE_BYTES: usize = 16;
+
+/// An id is never used twice, so a lease that has ended cannot act again.
+#[derive(Default)]
+pub(crate) struct Leases {
+    pub last_id: u64,
+    pub timers: Timers<LeaseId>,
+    live: BTreeMap<LeaseId, LeaseState>,
+    by_nonce: BTreeMap<Bytes, LeaseId>,
+}
+
+impl Leases {
+    pub fn open(&mut self, open: v1::OpenLease, now_ms: u64, limits: &Limits) -> Result<v1::Lease> {
+        if open.nonce.len() != NONCE_BYTES {
+            return Err(ErrorCode::InvalidArgument
+                .because(format!("a lease's nonce must be {NONCE_BYTES} random bytes")));
+        }
+        let ttl_ms = open.ttl_ms.unwrap_or(limits.default_lease_ms);
+        check_range("a lease's length in ms", ttl_ms, limits.min_lease_ms..=limits.duration_ms)?;
+        if let Some(&id) = self.by_nonce.get(&open.nonce) {
+            return Ok(v1::Lease { id: id.0, ttl_ms: self.renew(id, now_ms)?.ttl_ms });
+        }
+        if self.live.len() as u64 >= limits.leases {
+            return Err(ErrorCode::LimitReached.because(format!(
+                "the cluster has its limit of {} leases; share one client within each process",
+                limits.leases
+            )));
+        }
+        self.last_id += 1;
+        self.insert(LeaseState {
+            id: self.last_id,
+            nonce: Bytes::copy_from_slice(&open.nonce),
+            ttl_ms,
+            expires_ms: now_ms + ttl_ms,
+            ..LeaseState::default()
+        });
+        Ok(v1::Lease { id: self.last_id, ttl_ms })
+    }
+
+    /// Renews the lease. Returns the stored reply if the write is a repeat.
+    pub fn admit(&mut self, write: &v1::Write, now_ms: u64) -> Result<Option<v1::WriteReply>> {
+        check_range("a write's sequence number", write.sequence, 1..=u64::MAX)?;
+        let lease = self.renew(LeaseId(write.lease), now_ms)?;
+        if write.sequence < lease.sequence {
+            return Err(ErrorCode::StaleSequence.because(format!(
+                "write {} of lease {} is older than its last, {}",
+                write.sequence, lease.id, lease.sequence
+            )));
+        }
+        Ok(lease.last_reply.as_ref().filter(|_| write.sequence == lease.sequence).cloned())
+    }
+
+    pub fn store_reply(&mut self, id: LeaseId, sequence: u64, reply: &v1::WriteReply) {
+        if let Some(lease) = self.live.get_mut(&id) {
+            lease.sequence = sequence;
+            lease.last_reply = Some(reply.clone());
+        }
+    }
+
+    pub fn check_live(&self, id: LeaseId) -> Result<()> {
+        if self.live.contains_key(&id) { Ok(()) } else { Err(expired(id)) }
+    }
+
+    pub fn insert(&mut self, lease: LeaseState) {
+        let id = LeaseId(lease.id);
+        self.timers.set(id, lease.expires_ms);
+        self.by_nonce.insert(lease.nonce.clone(), id);
+        self.live.insert(id, lease);
+    }
+
+    pub fn remove(&mut self, id: LeaseId) {
+        if let Some(lease) = self.live.remove(&id) {
+            self.timers.clear(id, lease.expires_ms);
+            self.by_nonce.remove(&lease.nonce);
+        }
+    }
+
+    pub fn save(&self) -> Vec<LeaseState> {
+        self.live.values().cloned().collect()
+    }
+
+    fn renew(&mut self, id: LeaseId, now_ms: u64) -> Result<&LeaseState> {
+        let lease = self.live.get_mut(&id).ok_or_else(|| expired(id))?;
+        self.timers.clear(id, lease.expires_ms);
+        lease.expires_ms = now_ms + lease.ttl_ms;
+        self.timers.set(id, lease.expires_ms);
+        Ok(lease)
+    }
+}
+
+fn expired(id: LeaseId) -> v1::Error {
+    ErrorCode::LeaseExpired
+        .because(format!("lease {} has ended, and with it all that it held", id.0))
+}

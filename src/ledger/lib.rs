@@ -1,0 +1,32 @@
+//! Allot's replicated state machine: leases, and scans from start to collect.
+//!
+//! [`Ledger::apply`] takes one log entry and returns a reply to each request in it. It does no
+//! I/O and reads no clock or random source, so equal logs give equal states and equal replies. No
+//! request can make it panic: a refusal is a reply.
+//!
+//! The ledger decides who may have a task. What to ask for, and when, is the client's business.
+//!
+//! A scan moves through these modules: `announcement` checks what a replica holds, `cover` picks
+//! the parts to read, `plan` cuts them into tasks, and `board` hands the tasks out.
+
+mod announcement;
+mod board;
+mod clock;
+mod cover;
+mod ids;
+mod lease;
+mod ledger;
+mod limits;
+mod merge_tree;
+mod plan;
+mod read;
+mod scan;
+mod scans;
+
+pub use ledger::{Applied, Ledger, RULES, Reply, UnknownRules};
+pub use limits::default_limits;
+pub use merge_tree::MergeTreeName;
+pub use read::{Answer, Topic};
+
+/// The error is a refusal: every node computes the same one, and it goes to the client.
+type Result<T> = std::result::Result<T, allot_proto::v1::Error>;

@@ -1,0 +1,68 @@
+//! The limits of a new cluster, and the checks that name a broken one.
+
+use std::ops::RangeInclusive;
+
+use allot_proto::internal::Limits;
+use allot_proto::v1::ErrorCode;
+
+use crate::Result;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const MINUTE_MS: u64 = 60_000;
+
+/// What the first leader of a cluster puts into the log.
+pub fn default_limits() -> Limits {
+    Limits {
+        clock_step_ms: 500,
+        duration_ms: 30 * 24 * 60 * MINUTE_MS,
+        min_lease_ms: 500,
+        leases: 10_000,
+        operations_per_write: allot_proto::MAX_OPERATIONS as u64,
+        grants_per_write: 16_384,
+        scans: 10_000,
+        closed_scans: 65_536,
+        replicas_per_scan: 1_000,
+        tasks_per_scan: 2_000_000,
+        failures_per_task: 5,
+        name_bytes: KIB,
+        spec_bytes: 64 * KIB,
+        output_bytes: 64 * KIB,
+        error_bytes: KIB,
+        marks_per_part: 1 << 40,
+        data_bytes: allot_proto::MAX_DATA_BYTES,
+        scan_memory_bytes: 384 * MIB,
+        admission_memory_bytes: 512 * MIB,
+        total_memory_bytes: 1024 * MIB,
+        default_lease_ms: 10_000,
+        default_grace_ms: 300,
+        default_stall_ms: 10 * MINUTE_MS,
+        default_retention_ms: 60 * MINUTE_MS,
+        default_task_bytes: 32 * MIB,
+        default_tasks_per_scan: 100_000,
+    }
+}
+
+pub(crate) fn check_range(what: &str, value: u64, allowed: RangeInclusive<u64>) -> Result<()> {
+    if allowed.contains(&value) {
+        return Ok(());
+    }
+    let (least, most) = allowed.into_inner();
+    Err(ErrorCode::InvalidArgument
+        .because(format!("{what} must be from {least} to {most}, not {value}")))
+}
+
+pub(crate) fn check_size(what: &str, bytes: usize, limit_bytes: u64) -> Result<()> {
+    if bytes as u64 <= limit_bytes {
+        return Ok(());
+    }
+    Err(ErrorCode::TooLarge
+        .because(format!("{what} has {bytes} bytes, and the limit is {limit_bytes}")))
+}
+
+pub(crate) fn check_name(what: &str, name: &str, limits: &Limits) -> Result<()> {
+    if name.is_empty() {
+        return Err(ErrorCode::InvalidArgument.because(format!("{what} is empty")));
+    }
+    check_size(what, name.len(), limits.name_bytes)
+}

@@ -1,0 +1,129 @@
+//! Reads, which change nothing, and what each waits for.
+
+use allot_proto::v1::{self, ErrorCode, ScanState, read, read_reply};
+use prost::Message;
+
+use crate::ids::{LeaseId, ScanNumber, Token};
+use crate::ledger::unknown_kind;
+use crate::limits::check_name;
+use crate::scan::Scan;
+use crate::{Ledger, Result};
+
+/// A page ends with the item that takes it past this, which keeps it within gRPC's usual 4 MiB.
+pub(crate) const PAGE_BYTES: usize = 1 << 20;
+
+/// Something that reads wait on. Claims and commits, the bulk of all entries, wake no replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Topic {
+    /// A scan has started.
+    NewScan,
+    /// The scan of this number has changed its state or its replicas, or has freed a task.
+    Replicas(u64),
+    /// The scan of this number has changed its state, or has a new commit.
+    Commits(u64),
+}
+
+/// A read's present answer.
+#[derive(Debug, PartialEq)]
+pub struct Answer {
+    /// What to return if the reader waits no longer.
+    pub reply: Result<read_reply::Kind>,
+    /// Set while the read's condition does not hold. It cannot come to hold unless this changes.
+    pub waits_on: Option<Topic>,
+}
+
+impl Ledger {
+    /// Answers a read from the present state.
+    pub fn read(&self, read: &v1::Read) -> Answer {
+        let reply = read.kind.as_ref().ok_or_else(unknown_kind).and_then(|kind| self.answer(kind));
+        let waits_on = read.kind.as_ref().and_then(|kind| waits_on(kind, &reply));
+        Answer { reply, waits_on }
+    }
+
+    fn answer(&self, read: &read::Kind) -> Result<read_reply::Kind> {
+        Ok(match read {
+            read::Kind::FindScan(find) => read_reply::Kind::Scan(self.find_scan(&find.id)?),
+            read::Kind::ListScans(list) => {
+                let scans = self
+                    .scans
+                    .after(ScanNumber(list.after))
+                    .filter(|scan| scan.settings.id.starts_with(&list.id_prefix))
+                    .filter(|scan| !(list.skip_ended && scan.state.has_ended()));
+                read_reply::Kind::Scans(v1::ScanPage { scans: fill_page(scans.map(Scan::summary)) })
+            }
+            read::Kind::DescribeScan(describe) => {
+                let scan = self.scans.get(ScanNumber(describe.scan))?;
+                read_reply::Kind::Description(scan.describe(Token(describe.after_token)))
+            }
+            read::Kind::GetPlan(get) => {
+                read_reply::Kind::Plan(match self.scan_for_replica(get.scan, get.lease)? {
+                    Some(scan) => scan.plan_page(get)?,
+                    None => v1::PlanPage { state: ScanState::Done.into(), ..Default::default() },
+                })
+            }
+            read::Kind::AwaitWork(wait) => {
+                read_reply::Kind::Work(match self.scan_for_replica(wait.scan, wait.lease)? {
+                    Some(scan) => scan.work(wait)?,
+                    None => v1::Work { done: true, claimable: false },
+                })
+            }
+            read::Kind::Collect(collect) => {
+                let scan = self.scans.get(ScanNumber(collect.scan))?;
+                read_reply::Kind::Commits(scan.commit_page(collect.cursor)?)
+            }
+        })
+    }
+
+    fn find_scan(&self, id: &str) -> Result<v1::ScanSummary> {
+        if self.has_limits() {
+            check_name("the scan's id", id, &self.limits)?;
+        }
+        self.scans.find(id).map(Scan::summary).ok_or_else(|| {
+            ErrorCode::NotFound.because(format!(
+                "there is no scan {id:?}: it was never started, was closed, or its retention ran out"
+            ))
+        })
+    }
+
+    /// None if the scan was done and has been closed.
+    fn scan_for_replica(&self, number: u64, lease: u64) -> Result<Option<&Scan>> {
+        let Ok(scan) = self.scans.get(ScanNumber(number)) else {
+            return self.scans.check_was_done(ScanNumber(number)).map(|()| None);
+        };
+        if !scan.state.has_ended() {
+            self.leases.check_live(LeaseId(lease))?;
+        }
+        Ok(Some(scan))
+    }
+}
+
+fn waits_on(read: &read::Kind, reply: &Result<read_reply::Kind>) -> Option<Topic> {
+    use read_reply::Kind as Reply;
+    match (read, reply) {
+        (read::Kind::FindScan(_), Err(error)) if error.code() == ErrorCode::NotFound => {
+            Some(Topic::NewScan)
+        }
+        (_, Ok(Reply::Scans(page))) if page.scans.is_empty() => Some(Topic::NewScan),
+        (read::Kind::GetPlan(get), Ok(Reply::Plan(page))) => {
+            (page.state() == ScanState::Gathering).then_some(Topic::Replicas(get.scan))
+        }
+        (read::Kind::AwaitWork(wait), Ok(Reply::Work(work))) => {
+            let over = work.done || (wait.until_claimable && work.claimable);
+            (!over).then_some(Topic::Replicas(wait.scan))
+        }
+        (read::Kind::Collect(collect), Ok(Reply::Commits(page))) => {
+            (page.commits.is_empty() && !page.done).then_some(Topic::Commits(collect.scan))
+        }
+        _ => None,
+    }
+}
+
+pub(crate) fn fill_page<M: Message>(items: impl Iterator<Item = M>) -> Vec<M> {
+    let mut bytes = 0;
+    let has_room = |item: &M| {
+        let before = bytes;
+        bytes += item.encoded_len();
+        before < PAGE_BYTES
+    };
+    items.take_while(has_room).collect()
+}

@@ -1,0 +1,236 @@
+//! One scan, from start to end: `gathering`, `running`, then `done`, `failed` or `cancelled`.
+//!
+//! A scan always has one deadline, so none waits for ever: it fails when it stalls, and is forgotten
+//! when its retention runs out.
+
+mod gather;
+mod pages;
+mod report;
+mod snapshot;
+mod work;
+
+use std::collections::BTreeMap;
+
+use allot_proto::internal::{Limits, Placement};
+use allot_proto::v1::start_scan::TaskSize;
+use allot_proto::v1::{self, ErrorCode, Names, Part, ScanState, Verdict};
+use bytes::Bytes;
+
+use crate::Result;
+use crate::board::{Board, Tokens};
+use crate::ids::{LeaseId, PartId, ReplicaId, ScanNumber};
+use crate::limits::{check_name, check_range, check_size};
+
+/// What a scan needs from the rest of the ledger.
+pub(crate) struct Context<'a> {
+    pub now_ms: u64,
+    pub limits: &'a Limits,
+    pub tokens: &'a mut Tokens,
+    pub other_scans_memory_bytes: u64,
+}
+
+pub(crate) struct Scan {
+    pub number: ScanNumber,
+    /// With the defaults for times filled in.
+    pub settings: v1::StartScan,
+    pub state: ScanState,
+    /// An estimate, which is what the memory limits count.
+    pub memory_bytes: u64,
+    error: String,
+    /// Fixed by the first whole announcement.
+    names: Names,
+    /// When it has stalled or, once it has ended, when it is forgotten.
+    deadline_ms: u64,
+    grace_ends_ms: Option<u64>,
+    /// Announcements that are not whole yet, by lease and replica name.
+    drafts: BTreeMap<(LeaseId, String), Draft>,
+    replicas: Vec<Replica>,
+    replica_ids: BTreeMap<String, ReplicaId>,
+    /// There from the end of gathering.
+    board: Option<Board>,
+}
+
+struct Draft {
+    names: Names,
+    parts: Vec<Part>,
+}
+
+#[derive(Default)]
+struct Replica {
+    name: String,
+    /// None while it is away.
+    lease: Option<LeaseId>,
+    gathered: bool,
+    extra_parts: u32,
+    claims: u64,
+    /// Its parts, until there is a cover; from then on `placements` says what became of each.
+    announced: Vec<Part>,
+    placements: Vec<Placement>,
+    /// Until there is a cover, what earlier leases announced under its name and the last did not.
+    superseded: Vec<Part>,
+}
+
+impl Replica {
+    fn parts_in_cover(&self) -> impl Iterator<Item = PartId> {
+        let read = self.placements.iter().filter(|placed| placed.verdict() == Verdict::Read);
+        read.map(|placed| PartId(placed.part()))
+    }
+}
+
+impl Scan {
+    pub fn start(
+        number: ScanNumber,
+        mut settings: v1::StartScan,
+        now_ms: u64,
+        limits: &Limits,
+    ) -> Result<Self> {
+        settings.grace_ms.get_or_insert(limits.default_grace_ms);
+        settings.stall_ms.get_or_insert(limits.default_stall_ms);
+        settings.retention_ms.get_or_insert(limits.default_retention_ms);
+        check_settings(&settings, limits)?;
+        // A slice would keep its whole log entry in memory.
+        settings.spec = Bytes::copy_from_slice(&settings.spec);
+        Ok(Self {
+            number,
+            state: ScanState::Gathering,
+            memory_bytes: (1024 + 2 * settings.id.len() + settings.spec.len()) as u64,
+            error: String::new(),
+            names: Names::Unspecified,
+            deadline_ms: now_ms + settings.stall_ms(),
+            grace_ends_ms: None,
+            drafts: BTreeMap::new(),
+            replicas: Vec::new(),
+            replica_ids: BTreeMap::new(),
+            board: None,
+            settings,
+        })
+    }
+
+    pub fn due_ms(&self) -> u64 {
+        self.grace_ends_ms.map_or(self.deadline_ms, |grace_ms| grace_ms.min(self.deadline_ms))
+    }
+
+    /// For a scan that has not ended, when [`Self::due_ms`] has come.
+    pub fn time_out(&mut self, context: &Context) {
+        if self.grace_ends_ms.is_some() {
+            self.end_gathering(context);
+        } else {
+            let stall = humantime::format_duration(std::time::Duration::from_millis(
+                self.settings.stall_ms(),
+            ));
+            let why =
+                format!("nothing happened for {stall} while it waited for {}", self.waiting_for());
+            self.fail(why, context);
+        }
+    }
+
+    pub fn cancel(&mut self, context: &Context) -> Result<()> {
+        match self.state {
+            ScanState::Cancelled => {}
+            ScanState::Done | ScanState::Failed => {
+                return Err(ErrorCode::WrongState.because(format!(
+                    "scan {:?} has already ended; close it to free its id",
+                    self.settings.id
+                )));
+            }
+            _ => self.end(ScanState::Cancelled, context),
+        }
+        Ok(())
+    }
+
+    /// Refuses a scan that has failed or was cancelled.
+    pub fn check_sound(&self) -> Result<()> {
+        let id = &self.settings.id;
+        match self.state {
+            ScanState::Failed => {
+                Err(ErrorCode::ScanFailed.because(format!("scan {id:?} failed: {}", self.error)))
+            }
+            ScanState::Cancelled => {
+                Err(ErrorCode::ScanCancelled.because(format!("scan {id:?} was cancelled")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The replica of this name, if the lease has that name now.
+    fn seated(&self, name: &str, lease: LeaseId) -> Result<ReplicaId> {
+        let scan = &self.settings.id;
+        let id = self.replica_ids.get(name).copied();
+        match id.map(|id| (id, self.replicas[id.index()].lease)) {
+            Some((id, holder)) if holder == Some(lease) => Ok(id),
+            Some(_) => Err(ErrorCode::Replaced.because(format!(
+                "another process has joined scan {scan:?} as replica {name:?}, or this one has \
+                 left. Give each replica a name of its own"
+            ))),
+            None => Err(ErrorCode::WrongState.because(format!(
+                "no replica of this name has announced its parts to scan {scan:?}"
+            ))),
+        }
+    }
+
+    /// The error says which limit the scan would pass.
+    fn check_memory(&self, more_bytes: u64, context: &Context) -> std::result::Result<(), String> {
+        let Limits { scan_memory_bytes, total_memory_bytes, .. } = *context.limits;
+        let needed = self.memory_bytes + more_bytes;
+        if needed > scan_memory_bytes {
+            Err(format!(
+                "its parts, tasks and outputs need more than a scan's {scan_memory_bytes} bytes \
+                 of memory. Use larger tasks or smaller outputs"
+            ))
+        } else if context.other_scans_memory_bytes + needed > total_memory_bytes {
+            Err(format!(
+                "all scans together need more than the cluster's {total_memory_bytes} bytes of \
+                 memory. Close the scans that have been collected"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn note_progress(&mut self, context: &Context) {
+        self.deadline_ms = context.now_ms + self.settings.stall_ms();
+        if self.board.as_ref().is_some_and(Board::is_complete) {
+            self.end(ScanState::Done, context);
+        }
+    }
+
+    fn fail(&mut self, why: String, context: &Context) {
+        self.error = why;
+        self.end(ScanState::Failed, context);
+    }
+
+    fn end(&mut self, state: ScanState, context: &Context) {
+        self.state = state;
+        self.deadline_ms = context.now_ms + self.settings.retention_ms();
+        self.grace_ends_ms = None;
+        self.drop_announced();
+        for replica in &mut self.replicas {
+            replica.lease = None;
+        }
+        if let Some(board) = &mut self.board {
+            board.freeze();
+        }
+    }
+}
+
+fn check_settings(settings: &v1::StartScan, limits: &Limits) -> Result<()> {
+    check_name("the scan's id", &settings.id, limits)?;
+    check_size("the scan's spec", settings.spec.len(), limits.spec_bytes)?;
+    let replicas = settings.replicas.into();
+    check_range("the number of replicas", replicas, 1..=limits.replicas_per_scan)?;
+    if let Some(least) = settings.min_replicas {
+        check_range("the least number of replicas", least.into(), 1..=replicas)?;
+    }
+    check_range("the grace time in ms", settings.grace_ms(), 0..=limits.duration_ms)?;
+    check_range("the stall time in ms", settings.stall_ms(), 1..=limits.duration_ms)?;
+    check_range("the retention in ms", settings.retention_ms(), 1..=limits.duration_ms)?;
+    match settings.task_size {
+        Some(TaskSize::TaskBytes(bytes)) => {
+            check_range("a task's bytes", bytes, 1..=limits.data_bytes)
+        }
+        Some(TaskSize::TaskMarks(marks)) => {
+            check_range("a task's marks", marks, 1..=limits.marks_per_part)
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,98 @@
+//! The reads that replicas and initiators depend on: the plan, whether there is work, the commits.
+
+use allot_proto::v1::{self, ErrorCode, ScanState, Verdict};
+use prost::Message;
+
+use super::Scan;
+use crate::Result;
+use crate::board::Board;
+use crate::ids::{LeaseId, PartId, ReplicaId, TaskId};
+use crate::read::{PAGE_BYTES, fill_page};
+
+const TASKS_PER_ITEM: usize = 8192;
+
+impl Scan {
+    pub fn plan_page(&self, read: &v1::GetPlan) -> Result<v1::PlanPage> {
+        let mut page = v1::PlanPage { state: self.state.into(), ..v1::PlanPage::default() };
+        let Some((board, replica)) = self.running_for(&read.replica, LeaseId(read.lease))? else {
+            return Ok(page);
+        };
+        page.replicas = self.replicas.iter().map(|replica| replica.name.clone()).collect();
+        page.bytes = board.plan.bytes;
+
+        let placements = &self.replicas[replica.index()].placements;
+        let mut cursor = read.cursor.unwrap_or_default();
+        let mut bytes = 0;
+        while let Some(placed) = placements.get(cursor.part as usize) {
+            if bytes >= PAGE_BYTES {
+                page.next = Some(cursor);
+                break;
+            }
+            let mut item =
+                v1::PartPlan { part: cursor.part, verdict: placed.verdict, ..Default::default() };
+            let mut rest = 0..0;
+            match placed.part.map(PartId) {
+                Some(part) if placed.verdict() == Verdict::Read => {
+                    let tasks = board.plan.tasks_of(part);
+                    rest = tasks.start.0.max(cursor.task)..tasks.end.0;
+                    item.holders = board.holders(part).iter().map(|holder| holder.0).collect();
+                    let task = |number| v1::Task {
+                        number,
+                        marks: Some(board.plan.task(TaskId(number)).marks),
+                    };
+                    item.tasks = rest.by_ref().take(TASKS_PER_ITEM).map(task).collect();
+                }
+                Some(other) => item.other_part = board.plan.part_name(other).to_owned(),
+                None => {}
+            }
+            cursor = match rest.next() {
+                Some(task) => v1::PlanCursor { part: cursor.part, task },
+                None => v1::PlanCursor { part: cursor.part + 1, task: 0 },
+            };
+            bytes += item.encoded_len();
+            page.parts.push(item);
+        }
+        Ok(page)
+    }
+
+    pub fn work(&self, read: &v1::AwaitWork) -> Result<v1::Work> {
+        let running = self.running_for(&read.replica, LeaseId(read.lease))?;
+        Ok(v1::Work {
+            done: self.state == ScanState::Done,
+            claimable: running.is_some_and(|(board, replica)| board.has_work_for(replica)),
+        })
+    }
+
+    pub fn commit_page(&self, cursor: u32) -> Result<v1::CommitPage> {
+        let commits = self.board.as_ref().map_or(&[][..], |board| &board.commits);
+        let Some(unseen) = commits.get(cursor as usize..) else {
+            return Err(ErrorCode::InvalidArgument.because(format!(
+                "the cursor {cursor} is past the {} commits of scan {:?}",
+                commits.len(),
+                self.settings.id
+            )));
+        };
+        if unseen.is_empty() {
+            self.check_sound()?;
+        }
+        let records = self.board.iter().flat_map(|board| {
+            unseen.iter().map(|commit| v1::CommitRecord {
+                tasks: vec![self.granted_task(board, commit.grant)],
+                output: commit.output.clone(),
+            })
+        });
+        let commits = fill_page(records);
+        let done = self.state == ScanState::Done && commits.len() == unseen.len();
+        Ok(v1::CommitPage { commits, done, progress: Some(self.progress()) })
+    }
+
+    /// The board and the asker's place at it; None before the scan runs and once it is done.
+    fn running_for(&self, name: &str, lease: LeaseId) -> Result<Option<(&Board, ReplicaId)>> {
+        self.check_sound()?;
+        if self.state == ScanState::Done {
+            return Ok(None);
+        }
+        let replica = self.seated(name, lease)?;
+        Ok(self.board.as_ref().map(|board| (board, replica)))
+    }
+}

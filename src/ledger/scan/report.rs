@@ -1,0 +1,136 @@
+//! What a scan tells people: who holds what, and what it is waiting for.
+
+use std::ops::Bound;
+
+use allot_proto::v1;
+
+use super::{Replica, Scan};
+use crate::board::{Board, Grant};
+use crate::ids::{PartId, Token};
+use crate::read::fill_page;
+
+const ITEMS_NAMED: usize = 5;
+
+impl Scan {
+    pub fn summary(&self) -> v1::ScanSummary {
+        v1::ScanSummary {
+            scan: self.number.0,
+            id: self.settings.id.clone(),
+            spec: self.settings.spec.clone(),
+            state: self.state.into(),
+            error: self.error.clone(),
+            expected_replicas: self.settings.replicas,
+            progress: Some(self.progress()),
+        }
+    }
+
+    pub fn describe(&self, after: Token) -> v1::ScanDescription {
+        let mut description = v1::ScanDescription {
+            summary: Some(self.summary()),
+            waiting_for: self.waiting_for(),
+            replicas: (0..self.replicas.len()).map(|index| self.replica_report(index)).collect(),
+            ..v1::ScanDescription::default()
+        };
+        if let Some(board) = &self.board {
+            let grants = board.grants.range((Bound::Excluded(after), Bound::Unbounded));
+            let page = fill_page(grants.clone().map(|(_, &grant)| self.granted_task(board, grant)));
+            description.more_grants = grants.clone().nth(page.len()).is_some();
+            description.grants = page;
+        }
+        description
+    }
+
+    pub(super) fn progress(&self) -> v1::Progress {
+        self.board.as_ref().map(Board::progress).unwrap_or_default()
+    }
+
+    pub(super) fn granted_task(&self, board: &Board, grant: Grant) -> v1::GrantedTask {
+        let task = board.plan.task(grant.task);
+        v1::GrantedTask {
+            replica: self.replicas[grant.replica.index()].name.clone(),
+            part: board.plan.part_name(task.part).to_owned(),
+            begin: task.marks.begin,
+            end: task.marks.end,
+            token: grant.token.0,
+        }
+    }
+
+    /// Completes the sentence "The scan is waiting for".
+    pub(super) fn waiting_for(&self) -> String {
+        if self.state.has_ended() {
+            return String::new();
+        }
+        let Some(board) = &self.board else {
+            let (expected, gathered) = (self.settings.replicas, self.replicas.len() as u32);
+            let so_far = some_of(self.replicas.iter().map(quoted_name), "none");
+            let missing = expected - gathered;
+            return format!("{missing} of {expected} replicas to announce (so far: {so_far})");
+        };
+        let parts = (0..board.plan.cover.parts.len()).map(PartId::at);
+        let mut orphans = parts
+            .filter(|&part| board.holders(part).is_empty())
+            .filter(|&part| board.unclaimed(part).next().is_some())
+            .peekable();
+        if let Some(&part) = orphans.peek() {
+            return self.waiting_for_holder(board, part, orphans.count() - 1);
+        }
+        let v1::Progress { tasks, committed_tasks, held_tasks, .. } = board.progress();
+        let busy =
+            self.replicas.iter().zip(&board.seats).filter(|(_, seat)| !seat.tokens.is_empty());
+        format!(
+            "{} of {tasks} tasks: {held_tasks} held by {}, {} unclaimed",
+            tasks - committed_tasks,
+            some_of(busy.map(|(replica, _)| quoted_name(replica)), "nobody"),
+            tasks - committed_tasks - held_tasks,
+        )
+    }
+
+    fn waiting_for_holder(&self, board: &Board, part: PartId, other_parts: usize) -> String {
+        let unread = board.unclaimed(part).map(|task| board.plan.task(task).marks);
+        let begin = unread.clone().map(|marks| marks.begin).min().unwrap_or_default();
+        let end = unread.map(|marks| marks.end).max().unwrap_or_default();
+        let held = |replica: &&Replica| replica.parts_in_cover().any(|held| held == part);
+        let others = match other_parts {
+            0 => String::new(),
+            count => format!(", and of {count} more"),
+        };
+        format!(
+            "a live holder of {:?} (unread marks in {begin}..{end}; last held by {}){others}. \
+             Start a replica that has it",
+            board.plan.part_name(part),
+            some_of(
+                self.replicas.iter().filter(held).map(quoted_name),
+                "a replica that came back without it"
+            ),
+        )
+    }
+
+    fn replica_report(&self, index: usize) -> v1::ReplicaReport {
+        let replica = &self.replicas[index];
+        let seat = self.board.as_ref().map(|board| &board.seats[index]);
+        v1::ReplicaReport {
+            name: replica.name.clone(),
+            live: replica.lease.is_some(),
+            gathered: replica.gathered,
+            extra_parts: replica.extra_parts,
+            claims: replica.claims,
+            held_tasks: seat.map_or(0, |seat| seat.tokens.len() as u32),
+            committed_tasks: seat.map_or(0, |seat| seat.committed_tasks),
+            committed_bytes: seat.map_or(0, |seat| seat.committed_bytes),
+        }
+    }
+}
+
+fn quoted_name(replica: &Replica) -> String {
+    format!("{:?}", replica.name)
+}
+
+/// The first few items and a count of the rest, so that a message has a bounded size.
+fn some_of(mut items: impl Iterator<Item = String>, if_none: &str) -> String {
+    let named = items.by_ref().take(ITEMS_NAMED).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        _ if named.is_empty() => if_none.to_owned(),
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

@@ -1,0 +1,201 @@
+//! All scans: their ids, their timers, the memory that they share, and which leases are in which.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Bound;
+
+use allot_proto::internal::{ClosedScan, LedgerState, Limits};
+use allot_proto::v1::{self, ErrorCode, ScanState};
+
+use crate::Result;
+use crate::board::Tokens;
+use crate::clock::Timers;
+use crate::ids::{LeaseId, ScanNumber};
+use crate::scan::{Context, Scan};
+
+#[derive(Default)]
+pub(crate) struct Scans {
+    pub timers: Timers<ScanNumber>,
+    pub tokens: Tokens,
+    last_number: u64,
+    open: BTreeMap<ScanNumber, Scan>,
+    by_id: BTreeMap<String, ScanNumber>,
+    memory_bytes: u64,
+    /// Every scan that a live lease has announced to, indexed both ways.
+    scans_of: BTreeMap<LeaseId, BTreeSet<ScanNumber>>,
+    leases_of: BTreeMap<ScanNumber, BTreeSet<LeaseId>>,
+    /// How the latest closed scans ended. An initiator may close a scan before its replicas have
+    /// heard that it is done.
+    closed: BTreeMap<ScanNumber, ScanState>,
+    closing_order: VecDeque<ScanNumber>,
+}
+
+impl Scans {
+    pub fn start(
+        &mut self,
+        start: v1::StartScan,
+        now_ms: u64,
+        limits: &Limits,
+    ) -> Result<ScanNumber> {
+        let number = ScanNumber(self.last_number + 1);
+        let scan = Scan::start(number, start, now_ms, limits)?;
+        let id = &scan.settings.id;
+        if self.by_id.contains_key(id) {
+            return Err(ErrorCode::AlreadyExists
+                .because(format!("scan {id:?} already exists. Close it, or choose another id")));
+        }
+        let full = if self.open.len() as u64 >= limits.scans {
+            Some(format!("its limit of {} scans", limits.scans))
+        } else if self.memory_bytes + scan.memory_bytes > limits.admission_memory_bytes {
+            Some(format!("its limit of {} bytes in scans", limits.admission_memory_bytes))
+        } else {
+            None
+        };
+        if let Some(limit) = full {
+            return Err(ErrorCode::LimitReached.because(format!(
+                "the cluster holds {limit}. Close the scans that have been collected"
+            )));
+        }
+        self.last_number = number.0;
+        self.insert(scan);
+        Ok(number)
+    }
+
+    pub fn close(&mut self, number: ScanNumber, limits: &Limits) -> Result<()> {
+        let scan = self.get(number)?;
+        if !scan.state.has_ended() {
+            return Err(ErrorCode::WrongState.because(format!(
+                "scan {:?} has not ended. Wait for it, or cancel it first",
+                scan.settings.id
+            )));
+        }
+        self.forget(number, limits);
+        Ok(())
+    }
+
+    /// Acts on a scan whose timer is due.
+    pub fn time_out(&mut self, number: ScanNumber, now_ms: u64, limits: &Limits) {
+        if self.open[&number].state.has_ended() {
+            self.forget(number, limits);
+        } else {
+            self.update(number, now_ms, limits, |scan, context| scan.time_out(context));
+        }
+    }
+
+    /// Changes a scan, and keeps its timer and the memory total in step. None if it is not open.
+    pub fn update<T>(
+        &mut self,
+        number: ScanNumber,
+        now_ms: u64,
+        limits: &Limits,
+        change: impl FnOnce(&mut Scan, &mut Context) -> T,
+    ) -> Option<T> {
+        let scan = self.open.get_mut(&number)?;
+        let due_ms = scan.due_ms();
+        let other_scans_memory_bytes = self.memory_bytes - scan.memory_bytes;
+        let tokens = &mut self.tokens;
+        let result =
+            change(scan, &mut Context { now_ms, limits, tokens, other_scans_memory_bytes });
+        self.memory_bytes = other_scans_memory_bytes + scan.memory_bytes;
+        if scan.due_ms() != due_ms {
+            self.timers.clear(number, due_ms);
+            self.timers.set(number, scan.due_ms());
+        }
+        Some(result)
+    }
+
+    pub fn link(&mut self, lease: LeaseId, number: ScanNumber) {
+        self.scans_of.entry(lease).or_default().insert(number);
+        self.leases_of.entry(number).or_default().insert(lease);
+    }
+
+    /// Returns the scans that the lease may be in.
+    pub fn unlink(&mut self, lease: LeaseId) -> BTreeSet<ScanNumber> {
+        let numbers = self.scans_of.remove(&lease).unwrap_or_default();
+        for number in &numbers {
+            self.leases_of.entry(*number).and_modify(|leases| _ = leases.remove(&lease));
+        }
+        numbers
+    }
+
+    pub fn get(&self, number: ScanNumber) -> Result<&Scan> {
+        self.open.get(&number).ok_or_else(|| not_open(number))
+    }
+
+    pub fn find(&self, id: &str) -> Option<&Scan> {
+        self.by_id.get(id).map(|number| &self.open[number])
+    }
+
+    pub fn after(&self, number: ScanNumber) -> impl Iterator<Item = &Scan> {
+        self.open.range((Bound::Excluded(number), Bound::Unbounded)).map(|(_, scan)| scan)
+    }
+
+    /// For a scan that is not open: succeeds if it was done, which is all that a replica needs.
+    pub fn check_was_done(&self, number: ScanNumber) -> Result<()> {
+        let closed = |code: ErrorCode, how| {
+            code.because(format!("scan number {} {how}, and has been closed", number.0))
+        };
+        match self.closed.get(&number) {
+            Some(ScanState::Done) => Ok(()),
+            Some(ScanState::Cancelled) => Err(closed(ErrorCode::ScanCancelled, "was cancelled")),
+            Some(_) => Err(closed(ErrorCode::ScanFailed, "failed")),
+            None => Err(not_open(number)),
+        }
+    }
+
+    pub fn save(&self, state: &mut LedgerState) {
+        let closed = |number: &ScanNumber| ClosedScan {
+            number: number.0,
+            state: self.closed[number].into(),
+        };
+        state.last_scan = self.last_number;
+        state.last_token = self.tokens.last;
+        state.scans = self.open.values().map(Scan::save).collect();
+        state.closed_scans = self.closing_order.iter().map(closed).collect();
+    }
+
+    pub fn restore(state: &mut LedgerState) -> Self {
+        let mut scans = Self { last_number: state.last_scan, ..Self::default() };
+        scans.tokens.last = state.last_token;
+        for record in state.scans.drain(..) {
+            scans.insert(Scan::restore(record));
+        }
+        for closed in &state.closed_scans {
+            scans.closed.insert(ScanNumber(closed.number), closed.state());
+            scans.closing_order.push_back(ScanNumber(closed.number));
+        }
+        scans
+    }
+
+    fn insert(&mut self, scan: Scan) {
+        for lease in scan.leases() {
+            self.link(lease, scan.number);
+        }
+        self.timers.set(scan.number, scan.due_ms());
+        self.by_id.insert(scan.settings.id.clone(), scan.number);
+        self.memory_bytes += scan.memory_bytes;
+        self.open.insert(scan.number, scan);
+    }
+
+    fn forget(&mut self, number: ScanNumber, limits: &Limits) {
+        let Some(scan) = self.open.remove(&number) else { return };
+        for lease in self.leases_of.remove(&number).unwrap_or_default() {
+            self.scans_of.entry(lease).and_modify(|numbers| _ = numbers.remove(&number));
+        }
+        self.timers.clear(number, scan.due_ms());
+        self.by_id.remove(&scan.settings.id);
+        self.memory_bytes -= scan.memory_bytes;
+        self.closed.insert(number, scan.state);
+        self.closing_order.push_back(number);
+        let excess = self.closing_order.len().saturating_sub(limits.closed_scans as usize);
+        for oldest in self.closing_order.drain(..excess) {
+            self.closed.remove(&oldest);
+        }
+    }
+}
+
+pub(crate) fn not_open(number: ScanNumber) -> v1::Error {
+    ErrorCode::NotFound.because(format!(
+        "there is no scan number {}: it was closed, or its retention ran out",
+        number.0
+    ))
+}

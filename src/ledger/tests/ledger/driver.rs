@@ -1,0 +1,167 @@
+//! Plays the leader: stamps entries, numbers writes and unwraps replies.
+
+use std::collections::BTreeMap;
+
+use allot_ledger::{Applied, Ledger, RULES, Reply, default_limits};
+use allot_proto::internal::{Batch, Command, LedgerState, Limits, command};
+use allot_proto::v1::{self, Names, operation::Kind as Op, outcome, read, read_reply};
+use prost::Message;
+
+pub type Result<T> = std::result::Result<T, v1::Error>;
+
+/// Takes the value out of an `Ok(Variant(value))`, and passes a refusal on.
+macro_rules! extract {
+    ($variant:path, $result:expr) => {
+        $result.map(|kind| match kind {
+            $variant(value) => value,
+            other => panic!("unexpected reply {other:?}"),
+        })
+    };
+}
+pub(crate) use extract;
+
+pub struct Driver {
+    pub ledger: Ledger,
+    pub limits: Limits,
+    pub term: u64,
+    pub stamp_ms: u64,
+    /// The last write of each lease.
+    pub last_writes: BTreeMap<u64, v1::Write>,
+    nonces: u128,
+}
+
+impl Default for Driver {
+    fn default() -> Self {
+        let (ledger, limits) = (Ledger::default(), default_limits());
+        Self { ledger, limits, term: 1, stamp_ms: 0, last_writes: BTreeMap::new(), nonces: 0 }
+    }
+}
+
+impl Driver {
+    pub fn apply(&mut self, commands: Vec<Command>) -> Applied {
+        let first_limits = Some(self.limits);
+        let batch = Batch { rules: RULES, stamp_ms: self.stamp_ms, first_limits, commands };
+        self.ledger.apply(self.term, batch).unwrap()
+    }
+
+    pub fn send(&mut self, kind: command::Kind) -> Result<Reply> {
+        match self.apply(vec![Command { kind: Some(kind) }]).replies.remove(0) {
+            Reply::Error(error) => Err(error),
+            reply => Ok(reply),
+        }
+    }
+
+    /// Lets time pass as an idle leader would, with an empty entry whenever the ledger wants one.
+    pub fn pass_ms(&mut self, mut left_ms: u64) {
+        while left_ms > 0 {
+            let step_ms = self.ledger.next_tick_ms().unwrap_or(left_ms).min(left_ms);
+            self.stamp_ms += step_ms;
+            left_ms -= step_ms;
+            self.apply(vec![]);
+        }
+    }
+
+    pub fn open(&mut self, ttl_ms: Option<u64>) -> Result<u64> {
+        self.nonces += 1;
+        let open = v1::OpenLease { nonce: self.nonces.to_le_bytes().to_vec().into(), ttl_ms };
+        extract!(Reply::Lease, self.send(command::Kind::OpenLease(open))).map(|lease| lease.id)
+    }
+
+    pub fn write(&mut self, write: v1::Write) -> Result<Vec<Result<outcome::Kind>>> {
+        let reply = extract!(Reply::Write, self.send(command::Kind::Write(write)))?;
+        let unwrap = |outcome: v1::Outcome| match outcome.kind.unwrap() {
+            outcome::Kind::Error(error) => Err(error),
+            kind => Ok(kind),
+        };
+        Ok(reply.outcomes.into_iter().map(unwrap).collect())
+    }
+
+    pub fn next_write(&mut self, lease: u64, kinds: Vec<Op>) -> v1::Write {
+        let sequence = self.last_writes.get(&lease).map_or(1, |last| last.sequence + 1);
+        let operations = kinds.into_iter().map(|kind| v1::Operation { kind: Some(kind) }).collect();
+        let write = v1::Write { lease, sequence, operations };
+        self.last_writes.insert(lease, write.clone());
+        write
+    }
+
+    pub fn operate(&mut self, lease: u64, kind: Op) -> Result<outcome::Kind> {
+        let write = self.next_write(lease, vec![kind]);
+        self.write(write)?.remove(0)
+    }
+
+    pub fn read(&self, kind: read::Kind) -> Result<read_reply::Kind> {
+        self.ledger.read(&v1::Read { wait_ms: 0, kind: Some(kind) }).reply
+    }
+
+    /// Replaces the ledger by what its snapshot's bytes restore to.
+    pub fn restart(&mut self) {
+        let bytes = self.ledger.save().encode_to_vec();
+        self.ledger = Ledger::restore(LedgerState::decode(&bytes[..]).unwrap()).unwrap();
+    }
+
+    pub fn start(&mut self, lease: u64, start: v1::StartScan) -> Result<u64> {
+        extract!(outcome::Kind::Started, self.operate(lease, Op::StartScan(start))).map(|s| s.scan)
+    }
+
+    pub fn announce(
+        &mut self,
+        lease: u64,
+        scan: u64,
+        replica: &str,
+        names: Names,
+        parts: Vec<v1::Part>,
+    ) -> Result<v1::Announced> {
+        let (replica, names) = (replica.into(), names.into());
+        let page = v1::Announce { scan, replica, names, offset: 0, parts, more: false };
+        extract!(outcome::Kind::Announced, self.operate(lease, Op::Announce(page)))
+    }
+
+    pub fn claim(
+        &mut self,
+        lease: u64,
+        scan: u64,
+        replica: &str,
+        byte_budget: u64,
+        proposals: Vec<u32>,
+    ) -> Result<v1::Claimed> {
+        let claim = v1::Claim { scan, replica: replica.into(), byte_budget, proposals };
+        extract!(outcome::Kind::Claimed, self.operate(lease, Op::Claim(claim)))
+    }
+
+    pub fn plan_pages(&self, lease: u64, scan: u64, replica: &str) -> Result<Vec<v1::PlanPage>> {
+        let mut pages: Vec<v1::PlanPage> = Vec::new();
+        while pages.last().is_none_or(|page| page.next.is_some()) {
+            let cursor = pages.last().and_then(|page| page.next);
+            let get = v1::GetPlan { scan, replica: replica.into(), lease, cursor };
+            pages.push(extract!(read_reply::Kind::Plan, self.read(read::Kind::GetPlan(get)))?);
+        }
+        Ok(pages)
+    }
+
+    pub fn describe(&self, scan: u64) -> Result<v1::ScanDescription> {
+        let describe = read::Kind::DescribeScan(v1::DescribeScan { scan, after_token: 0 });
+        extract!(read_reply::Kind::Description, self.read(describe))
+    }
+
+    pub fn collect(&self, scan: u64, cursor: u32) -> Result<v1::CommitPage> {
+        let collect = read::Kind::Collect(v1::Collect { scan, cursor });
+        extract!(read_reply::Kind::Commits, self.read(collect))
+    }
+}
+
+pub const MARK_BYTES: u64 = 100;
+
+pub fn range(begin: u64, end: u64) -> v1::MarkRange {
+    v1::MarkRange { begin, end, bytes: end.abs_diff(begin).saturating_mul(MARK_BYTES) }
+}
+
+/// A part that is read whole.
+pub fn part(name: &str, marks: u64) -> v1::Part {
+    let ranges = (marks > 0).then(|| range(0, marks)).into_iter().collect();
+    v1::Part { name: name.into(), marks, checksum: String::new(), ranges }
+}
+
+pub fn scan(replicas: usize, task_marks: u64) -> v1::StartScan {
+    let task_size = Some(v1::start_scan::TaskSize::TaskMarks(task_marks));
+    v1::StartScan { id: "q".into(), replicas: replicas as u32, task_size, ..Default::default() }
+}

@@ -1,0 +1,301 @@
+//! Any requests at all, valid or not. Numbers are mostly small, so that many of them hit something.
+
+use allot_ledger::{Ledger, RULES, Reply, default_limits};
+use allot_proto::internal::{Batch, Command, Limits, command};
+use allot_proto::v1::start_scan::TaskSize;
+use allot_proto::v1::{self, ErrorCode, operation::Kind as Op, outcome, read};
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::driver::{self, Driver};
+
+#[derive(Clone, Debug)]
+enum Step {
+    Open(Option<u64>),
+    Operate(u64, Op),
+    Raw(Vec<Command>),
+    Stamp(u64),
+    Elect,
+}
+
+/// Usually in the range, and now and then a value at an edge.
+fn number(usual: std::ops::Range<u64>) -> impl Strategy<Value = u64> {
+    let edges = vec![0, 1, 1 << 40, 1 << 60, u32::MAX.into(), u64::MAX - 1, u64::MAX];
+    prop_oneof![30 => usual, 1 => select(edges)]
+}
+
+fn text(usual: &'static [&'static str]) -> impl Strategy<Value = String> {
+    prop_oneof![40 => select(usual).prop_map(String::from), 1 => ".{0,4}", 1 => Just("é".repeat(600))]
+}
+
+fn scan() -> impl Strategy<Value = u64> {
+    number(1..3)
+}
+
+fn replica() -> impl Strategy<Value = String> {
+    text(&["a", "b"])
+}
+
+fn part() -> impl Strategy<Value = v1::Part> {
+    const NAMES: &[&str] = &[
+        "all_1_1_0",
+        "all_2_2_0",
+        "all_1_2_1",
+        "all_2_3_1",
+        "all_1_1_0_4",
+        "all_1_1_999999999",
+        "x_-9223372036854775808_9223372036854775807_0",
+        "patch-0-all_1_1_0",
+    ];
+    let range = (number(0..2), number(2..5), number(1..500));
+    let ranges =
+        vec(range.prop_map(|(begin, end, bytes)| v1::MarkRange { begin, end, bytes }), 0..3);
+    let odd = (text(NAMES), number(4..6), select(&["", "x"][..]), ranges).prop_map(
+        |(name, marks, checksum, ranges)| v1::Part {
+            name,
+            marks,
+            checksum: checksum.into(),
+            ranges,
+        },
+    );
+    prop_oneof![3 => select(NAMES).prop_map(|name| driver::part(name, 4)), 1 => odd]
+}
+
+fn start() -> impl Strategy<Value = v1::StartScan> {
+    let size = prop_oneof![
+        number(1..3).prop_map(TaskSize::TaskMarks),
+        number(50..300).prop_map(TaskSize::TaskBytes)
+    ];
+    let time = |usual| option::weighted(0.3, number(usual));
+    (
+        text(&["q", "r"]),
+        number(1..3),
+        option::of(number(1..2)),
+        option::of(size),
+        time(0..900),
+        time(1..3000),
+        time(1..3000),
+    )
+        .prop_map(|(id, replicas, least, task_size, grace_ms, stall_ms, retention_ms)| {
+            v1::StartScan {
+                id,
+                replicas: replicas as u32,
+                min_replicas: least.map(|least| least as u32),
+                task_size,
+                grace_ms,
+                stall_ms,
+                retention_ms,
+                spec: "query".into(),
+            }
+        })
+}
+
+fn operation() -> impl Strategy<Value = Op> {
+    let token = || number(1..12);
+    let names = prop_oneof![12 => Just(2), 1 => 0..4];
+    let offset = prop_oneof![6 => Just(0), 1 => 0..4u32];
+    prop_oneof![
+        1 => Just(Op::CloseLease(v1::CloseLease {})),
+        8 => start().prop_map(Op::StartScan),
+        1 => scan().prop_map(|scan| Op::CancelScan(v1::CancelScan { scan })),
+        2 => scan().prop_map(|scan| Op::CloseScan(v1::CloseScan { scan })),
+        20 => (scan(), replica(), names, offset, vec(part(), 0..4), proptest::bool::weighted(0.2)).prop_map(
+            |(scan, replica, names, offset, parts, more)| Op::Announce(v1::Announce { scan, replica, names, offset, parts, more })
+        ),
+        2 => (scan(), replica()).prop_map(|(scan, replica)| Op::Leave(v1::Leave { scan, replica })),
+        30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3)).prop_map(
+            |(scan, replica, byte_budget, proposals)| Op::Claim(v1::Claim { scan, replica, byte_budget, proposals })
+        ),
+        40 => (scan(), token(), select(&[0, 10, 1500, 3000][..]))
+            .prop_map(|(scan, token, bytes)| Op::Commit(v1::Commit { scan, token, output: vec![7; bytes].into() })),
+        8 => (scan(), token()).prop_map(|(scan, token)| Op::GiveBack(v1::GiveBack { scan, token })),
+        20 => (scan(), token(), text(&["oops"])).prop_map(|(scan, token, error)| Op::Fail(v1::Fail { scan, token, error })),
+    ]
+}
+
+fn raw_command() -> impl Strategy<Value = Command> {
+    let operation = option::weighted(0.9, operation()).prop_map(|kind| v1::Operation { kind });
+    let write = (number(1..4), number(1..60), vec(operation, 0..6))
+        .prop_map(|(lease, sequence, operations)| v1::Write { lease, sequence, operations });
+    let open = (select(&[0, 16][..]), option::of(number(400..900)))
+        .prop_map(|(bytes, ttl_ms)| v1::OpenLease { nonce: vec![0xff; bytes].into(), ttl_ms });
+    let kind =
+        prop_oneof![write.prop_map(command::Kind::Write), open.prop_map(command::Kind::OpenLease)];
+    option::weighted(0.9, kind).prop_map(|kind| Command { kind })
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        1 => option::of(number(500..3000)).prop_map(Step::Open),
+        60 => (number(1..4), operation()).prop_map(|(lease, operation)| Step::Operate(lease, operation)),
+        1 => vec(raw_command(), 0..3).prop_map(Step::Raw),
+        6 => number(0..700).prop_map(Step::Stamp),
+        1 => Just(Step::Elect),
+    ];
+    vec(step, 0..150).prop_map(|steps| [vec![Step::Open(None); 2], steps].concat())
+}
+
+/// Small enough to be hit.
+fn driver() -> Driver {
+    let mut driver = Driver::default();
+    driver.limits = Limits {
+        leases: 4,
+        operations_per_write: 4,
+        grants_per_write: 4,
+        closed_scans: 1,
+        replicas_per_scan: 3,
+        tasks_per_scan: 30,
+        failures_per_task: 2,
+        output_bytes: 2000,
+        error_bytes: 101,
+        scan_memory_bytes: 6000,
+        admission_memory_bytes: 6000,
+        total_memory_bytes: 9000,
+        ..default_limits()
+    };
+    driver
+}
+
+fn commands(driver: &mut Driver, step: Step) -> Vec<Command> {
+    let kind = match step {
+        Step::Open(ttl_ms) => {
+            let nonce = u128::from(driver.ledger.save().last_lease).to_le_bytes().to_vec().into();
+            command::Kind::OpenLease(v1::OpenLease { nonce, ttl_ms })
+        }
+        Step::Operate(lease, operation) => {
+            command::Kind::Write(driver.next_write(lease, vec![operation]))
+        }
+        Step::Raw(commands) => return commands,
+        Step::Stamp(ms) => {
+            driver.stamp_ms = driver.stamp_ms.wrapping_add(ms);
+            return vec![];
+        }
+        Step::Elect => {
+            driver.term += 1;
+            return vec![];
+        }
+    };
+    vec![Command { kind: Some(kind) }]
+}
+
+fn all_reads() -> Vec<v1::Read> {
+    let mut kinds = vec![
+        read::Kind::FindScan(v1::FindScan { id: "q".into() }),
+        read::Kind::ListScans(v1::ListScans { after: 1, skip_ended: true, ..Default::default() }),
+        read::Kind::ListScans(v1::ListScans { after: u64::MAX, ..Default::default() }),
+    ];
+    for scan in 1..3 {
+        for cursor in [0, 1, u32::MAX] {
+            kinds.push(read::Kind::Collect(v1::Collect { scan, cursor }));
+        }
+        for after_token in [0, u64::MAX] {
+            kinds.push(read::Kind::DescribeScan(v1::DescribeScan { scan, after_token }));
+        }
+        for (replica, lease) in [("a", 1), ("a", 2), ("b", 1), ("b", 2)] {
+            let wait =
+                v1::AwaitWork { scan, replica: replica.into(), lease, until_claimable: lease == 1 };
+            kinds.push(read::Kind::AwaitWork(wait));
+            let cursor = (lease == 2).then_some(v1::PlanCursor { part: 0, task: u32::MAX });
+            kinds.push(read::Kind::GetPlan(v1::GetPlan {
+                scan,
+                replica: replica.into(),
+                lease,
+                cursor,
+            }));
+        }
+    }
+    kinds.into_iter().map(|kind| v1::Read { wait_ms: 0, kind: Some(kind) }).collect()
+}
+
+/// The error of a write with one operation, unless it is of a kind that is meant to have an effect.
+fn plain_refusal(reply: &Reply) -> Option<&v1::Error> {
+    let error = match reply {
+        Reply::Error(error) => error,
+        Reply::Write(write) => match &write.outcomes[..] {
+            [v1::Outcome { kind: Some(outcome::Kind::Error(error)) }] => error,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    (![ErrorCode::ScanFailed, ErrorCode::OutputTooLarge].contains(&error.code())).then_some(error)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(200))]
+
+    #[test]
+    fn nothing_panics_and_a_refusal_changes_no_scan(steps in steps()) {
+        let mut driver = driver();
+        for step in steps {
+            let commands = commands(&mut driver, step);
+            driver.apply(vec![]);
+            let before = driver.ledger.save().scans;
+            if let [reply] = &driver.apply(commands).replies[..] && let Some(error) = plain_refusal(reply) {
+                prop_assert!(!error.message.is_empty());
+                prop_assert_eq!(driver.ledger.save().scans, before);
+            }
+        }
+    }
+
+    #[test]
+    fn a_restored_ledger_gives_the_same_replies(steps in steps(), period in 1..20usize) {
+        let (mut steady, mut restarted, reads) = (driver(), driver(), all_reads());
+        for (index, step) in steps.into_iter().enumerate() {
+            if index % period == 0 {
+                restarted.restart();
+            }
+            let commands = [commands(&mut steady, step.clone()), commands(&mut restarted, step)];
+            let [first, second] = commands;
+            prop_assert_eq!(steady.apply(first).replies, restarted.apply(second).replies);
+            prop_assert_eq!(steady.ledger.next_tick_ms(), restarted.ledger.next_tick_ms());
+            for read in &reads {
+                prop_assert_eq!(steady.ledger.read(read), restarted.ledger.read(read));
+            }
+        }
+        prop_assert_eq!(steady.ledger.save(), restarted.ledger.save());
+    }
+
+    #[test]
+    fn no_waiting_read_misses_its_wake_up(steps in steps()) {
+        let (mut driver, reads) = (driver(), all_reads());
+        for step in steps {
+            let waiting: Vec<_> = reads.iter().map(|read| driver.ledger.read(read).waits_on).collect();
+            let commands = commands(&mut driver, step);
+            let changed = driver.apply(commands).changed;
+            for (read, topic) in reads.iter().zip(waiting) {
+                if topic.is_some_and(|topic| !changed.contains(&topic)) {
+                    prop_assert_eq!(driver.ledger.read(read).waits_on, topic, "{:?}", read);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn unknown_rules_halt_the_ledger() {
+    let batch = Batch { rules: RULES + 1, ..Batch::default() };
+    assert_eq!(Ledger::default().apply(1, batch).unwrap_err().0, RULES + 1);
+    let mut state = Ledger::default().save();
+    state.rules += 1;
+    assert!(Ledger::restore(state).is_err());
+}
+
+#[test]
+fn limits_come_from_the_log_once() {
+    let mut driver = driver();
+    driver.apply(vec![]);
+    driver.limits = default_limits();
+    driver.apply(vec![]);
+    assert_eq!(driver.ledger.save().limits.unwrap().leases, 4);
+}
+
+#[test]
+fn a_repeated_open_gets_the_same_lease() {
+    let mut driver = driver();
+    let open = command::Kind::OpenLease(v1::OpenLease { nonce: vec![1; 16].into(), ttl_ms: None });
+    let first = driver.send(open.clone()).unwrap();
+    driver.restart();
+    assert_eq!(driver.send(open).unwrap(), first);
+}

@@ -1,0 +1,16 @@
+//! The ledger through its public face: entries in, replies out.
+
+mod cover;
+mod driver;
+mod fuzz;
+mod model;
+mod pages;
+mod scripts;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run. Set `PROPTEST_RNG_SEED` and `PROPTEST_CASES` to explore others.
+fn seeded(cases: u32) -> Config {
+    let config = Config { cases, rng_seed: RngSeed::Fixed(1), ..Config::default() };
+    proptest::test_runner::contextualize_config(Config { failure_persistence: None, ..config })
+}

@@ -1,0 +1,392 @@
+//! Runs the stories in `tests/scripts`. `UPDATE_GOLDENFILES=1` records their output.
+//!
+//! A part is written `name`, with any of `:marks=N` (default 8), `:checksum=X`, `:bytes=N` (of each
+//! range; default 100 a mark) and `:ranges=0..2,4..6`, in quotes. Each client has its own lease,
+//! opened at its first command; `b.2` is a second process that calls itself replica `b`. After every
+//! command the ledger is saved and restored, so each story also tests snapshots.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fmt::Write as _;
+
+use allot_proto::v1::start_scan::TaskSize;
+use allot_proto::v1::{self, Names, Verdict, operation::Kind as Op, outcome, read, read_reply};
+
+use crate::driver::{self, Driver, Result, extract};
+
+#[derive(goldenscript::Command)]
+enum Command {
+    /// Sets limits. It must come first.
+    Limits(Vec<(String, u64)>),
+    Lease {
+        client: String,
+        #[arg(key)]
+        ttl_ms: Option<u64>,
+    },
+    Renew(Vec<String>),
+    /// Closes a client's lease.
+    Quit(String),
+    /// Sends a client's last write again, or the one `back` before it.
+    Resend {
+        client: String,
+        #[arg(key, optional)]
+        back: u64,
+    },
+    /// Lets milliseconds pass.
+    Wait(u64),
+    /// Lets milliseconds pass with no entry, as when the leader is frozen.
+    Freeze(u64),
+    /// Lets milliseconds pass with no leader, and elects one.
+    Elect(u64),
+    /// Shows when the ledger wants its next entry.
+    Tick,
+    Start(String, #[arg(key, many, optional)] Vec<(String, u64)>),
+    Cancel(String),
+    Close(String),
+    Announce {
+        scan: String,
+        client: String,
+        #[arg(key, optional)]
+        files: bool,
+        #[arg(key, optional)]
+        more: bool,
+        #[arg(key, optional)]
+        offset: u32,
+        #[arg(optional)]
+        parts: Vec<String>,
+    },
+    Leave(String, String),
+    Plan(String, Vec<String>),
+    Claim {
+        scan: String,
+        client: String,
+        #[arg(key)]
+        budget: Option<u64>,
+        #[arg(optional)]
+        proposals: Vec<u32>,
+    },
+    Commit {
+        scan: String,
+        client: String,
+        #[arg(key, optional)]
+        output_bytes: usize,
+        tokens: Vec<u64>,
+    },
+    GiveBack(String, String, u64),
+    Fail(String, String, u64, String),
+    /// Asks whether a claim would be granted something.
+    Work(String, String),
+    Collect {
+        scan: String,
+        #[arg(key, optional)]
+        cursor: u32,
+    },
+    Show(String),
+}
+
+#[derive(Default)]
+struct Story {
+    driver: Driver,
+    leases: BTreeMap<String, u64>,
+    scans: BTreeMap<String, u64>,
+    /// The scan of the present command.
+    scan: u64,
+}
+
+impl goldenscript::Runner for Story {
+    type Command = Command;
+
+    fn run(
+        &mut self,
+        command: &Command,
+        _: &goldenscript::Context,
+    ) -> std::result::Result<String, Box<dyn Error>> {
+        let output = self.play(command).unwrap_or_else(refusal);
+        self.driver.restart();
+        Ok(output)
+    }
+}
+
+impl Story {
+    fn play(&mut self, command: &Command) -> Result<String> {
+        match command {
+            Command::Limits(limits) => self.set_limits(limits),
+            Command::Lease { client, ttl_ms } => {
+                self.leases.insert(client.clone(), self.driver.open(*ttl_ms)?);
+            }
+            Command::Renew(clients) => {
+                for client in clients {
+                    let write = self.driver.next_write(self.leases[client], vec![]);
+                    self.driver.write(write)?;
+                }
+            }
+            Command::Quit(client) => {
+                return self.operate(client, Op::CloseLease(v1::CloseLease {}));
+            }
+            Command::Resend { client, back } => {
+                let mut write = self.driver.last_writes[&self.leases[client]].clone();
+                write.sequence -= back;
+                let outcome = self.driver.write(write)?.remove(0)?;
+                return Ok(self.outcome(client, outcome));
+            }
+            Command::Wait(ms) => self.driver.pass_ms(*ms),
+            Command::Freeze(ms) | Command::Elect(ms) => {
+                self.driver.term += u64::from(matches!(command, Command::Elect(_)));
+                self.driver.stamp_ms += ms;
+                self.driver.apply(vec![]);
+            }
+            Command::Tick => {
+                return Ok(format!("next tick: {:?}", self.driver.ledger.next_tick_ms()));
+            }
+            Command::Start(id, settings) => {
+                let number =
+                    self.as_initiator(|driver, lease| driver.start(lease, start(id, settings)))?;
+                self.scans.insert(id.clone(), number);
+            }
+            Command::Cancel(id) | Command::Close(id) => {
+                let scan = self.select(id);
+                let operation = match command {
+                    Command::Cancel(_) => Op::CancelScan(v1::CancelScan { scan }),
+                    _ => Op::CloseScan(v1::CloseScan { scan }),
+                };
+                self.as_initiator(|driver, lease| driver.operate(lease, operation))?;
+            }
+            Command::Announce { scan, client, files, more, offset, parts } => {
+                let page = v1::Announce {
+                    scan: self.select(scan),
+                    replica: replica(client),
+                    names: if *files { Names::Files } else { Names::MergeTree }.into(),
+                    offset: *offset,
+                    parts: parts.iter().map(|text| part(text)).collect(),
+                    more: *more,
+                };
+                return self.operate(client, Op::Announce(page));
+            }
+            Command::Leave(scan, client) => {
+                let leave = v1::Leave { scan: self.select(scan), replica: replica(client) };
+                return self.operate(client, Op::Leave(leave));
+            }
+            Command::Plan(scan, clients) => {
+                self.select(scan);
+                return clients.iter().map(|client| self.plan(client)).collect();
+            }
+            Command::Claim { scan, client, budget, proposals } => {
+                let claim = v1::Claim {
+                    scan: self.select(scan),
+                    replica: replica(client),
+                    byte_budget: budget.unwrap_or(1 << 30),
+                    proposals: proposals.clone(),
+                };
+                return self.operate(client, Op::Claim(claim));
+            }
+            Command::Commit { scan, client, output_bytes, tokens } => {
+                let scan = self.select(scan);
+                for &token in tokens {
+                    let output = vec![0; *output_bytes].into();
+                    self.operate(client, Op::Commit(v1::Commit { scan, token, output }))?;
+                }
+            }
+            Command::GiveBack(scan, client, token) => {
+                let back = v1::GiveBack { scan: self.select(scan), token: *token };
+                return self.operate(client, Op::GiveBack(back));
+            }
+            Command::Fail(scan, client, token, error) => {
+                let fail =
+                    v1::Fail { scan: self.select(scan), token: *token, error: error.clone() };
+                return self.operate(client, Op::Fail(fail));
+            }
+            Command::Work(scan, client) => {
+                let (scan, lease) = (self.select(scan), self.leases[client]);
+                let wait =
+                    v1::AwaitWork { scan, replica: replica(client), lease, until_claimable: true };
+                let work = extract!(
+                    read_reply::Kind::Work,
+                    self.driver.read(read::Kind::AwaitWork(wait))
+                )?;
+                return Ok(format!("{client}: claimable={} done={}", work.claimable, work.done));
+            }
+            Command::Collect { scan, cursor } => return self.collect(scan, *cursor),
+            Command::Show(scan) => return self.show(scan),
+        }
+        Ok(String::new())
+    }
+
+    fn set_limits(&mut self, settings: &[(String, u64)]) {
+        let limits = &mut self.driver.limits;
+        for (name, value) in settings {
+            *match name.as_str() {
+                "leases" => &mut limits.leases,
+                "scans" => &mut limits.scans,
+                "replicas_per_scan" => &mut limits.replicas_per_scan,
+                "grants_per_write" => &mut limits.grants_per_write,
+                "name_bytes" => &mut limits.name_bytes,
+                "scan_memory_bytes" => &mut limits.scan_memory_bytes,
+                "admission_memory_bytes" => &mut limits.admission_memory_bytes,
+                "total_memory_bytes" => &mut limits.total_memory_bytes,
+                "default_task_bytes" => &mut limits.default_task_bytes,
+                "default_tasks_per_scan" => &mut limits.default_tasks_per_scan,
+                other => panic!("unknown limit {other}"),
+            } = *value;
+        }
+    }
+
+    fn select(&mut self, id: &str) -> u64 {
+        self.scan = self.scans.get(id).copied().unwrap_or(999);
+        self.scan
+    }
+
+    /// An initiator lives for one request, which shows that a scan needs none.
+    fn as_initiator<T>(&mut self, act: impl FnOnce(&mut Driver, u64) -> Result<T>) -> Result<T> {
+        let lease = self.driver.open(None)?;
+        let result = act(&mut self.driver, lease);
+        self.driver.operate(lease, Op::CloseLease(v1::CloseLease {}))?;
+        result
+    }
+
+    fn operate(&mut self, client: &str, operation: Op) -> Result<String> {
+        if !self.leases.contains_key(client) {
+            self.leases.insert(client.into(), self.driver.open(None)?);
+        }
+        let outcome = self.driver.operate(self.leases[client], operation)?;
+        Ok(self.outcome(client, outcome))
+    }
+
+    fn outcome(&self, client: &str, outcome: outcome::Kind) -> String {
+        let claimed = match outcome {
+            outcome::Kind::Claimed(claimed) => claimed,
+            outcome::Kind::Announced(late) if late.extra_parts > 0 => {
+                return format!("{client}: {} parts hold data that is not read", late.extra_parts);
+            }
+            _ => return String::new(),
+        };
+        if claimed.done {
+            return format!("{client}: done");
+        }
+        let held = self.driver.describe(self.scan).unwrap().grants;
+        let mut text = String::new();
+        for grant in &claimed.grants {
+            let task = held.iter().find(|task| task.token == grant.token).unwrap();
+            writeln!(text, "{client}: granted task {}, {}", grant.task, granted(task)).unwrap();
+        }
+        if claimed.grants.is_empty() {
+            writeln!(text, "{client}: nothing now").unwrap();
+        }
+        let taken: Vec<_> = claimed.taken.iter().map(|run| run.begin..run.end).collect();
+        text + &format!(
+            "{client}: tasks {taken:?} are taken, {} bytes are free",
+            claimed.free_bytes
+        )
+    }
+
+    fn plan(&self, client: &str) -> Result<String> {
+        let page =
+            self.driver.plan_pages(self.leases[client], self.scan, &replica(client))?.remove(0);
+        if page.parts.is_empty() {
+            return Ok(format!("{client}: no parts, the scan is {:?}\n", page.state()));
+        }
+        let line = |part: &v1::PartPlan| {
+            let start = format!("{client}: part {}:", part.part);
+            if part.verdict() != Verdict::Read {
+                let line = format!("{start} skip, {:?} {}", part.verdict(), part.other_part);
+                return format!("{}\n", line.trim_end());
+            }
+            let task = |task: &v1::Task| {
+                let marks = task.marks.unwrap();
+                format!(" {}=[{}..{}]", task.number, marks.begin, marks.end)
+            };
+            let holders: Vec<_> =
+                part.holders.iter().map(|&i| &*page.replicas[i as usize]).collect();
+            let tasks: String = part.tasks.iter().map(task).collect();
+            format!("{start} read{tasks} (held by {})\n", holders.join(", "))
+        };
+        Ok(page.parts.iter().map(line).collect())
+    }
+
+    fn collect(&mut self, scan: &str, cursor: u32) -> Result<String> {
+        let scan = self.select(scan);
+        let page = self.driver.collect(scan, cursor)?;
+        let line = |commit: &v1::CommitRecord| {
+            format!("commit by {}: {}\n", commit.tasks[0].replica, granted(&commit.tasks[0]))
+        };
+        let end = if page.done { "done" } else { "not done" };
+        Ok(page.commits.iter().map(line).collect::<String>() + end)
+    }
+
+    fn show(&mut self, id: &str) -> Result<String> {
+        let scan = self.select(id);
+        let description = self.driver.describe(scan)?;
+        let summary = description.summary.unwrap();
+        let mut text = format!("{id}: {:?}", summary.state());
+        if !summary.error.is_empty() {
+            text += &format!(": {}", summary.error);
+        }
+        if !description.waiting_for.is_empty() {
+            text += &format!(", waiting for {}", description.waiting_for);
+        }
+        for replica in description.replicas {
+            let v1::ReplicaReport { name, live, gathered, extra_parts, .. } = &replica;
+            text +=
+                &format!("\n  {name}: live={live} gathered={gathered} extra_parts={extra_parts}");
+            text += &format!(" held={} committed={}", replica.held_tasks, replica.committed_tasks);
+        }
+        Ok(text)
+    }
+}
+
+fn replica(client: &str) -> String {
+    client.split('.').next().unwrap().to_owned()
+}
+
+fn refusal(error: v1::Error) -> String {
+    format!("refused ({:?}): {}", error.code(), error.message)
+}
+
+fn granted(task: &v1::GrantedTask) -> String {
+    format!("{}[{}..{}] token={}", task.part, task.begin, task.end, task.token)
+}
+
+fn start(id: &str, settings: &[(String, u64)]) -> v1::StartScan {
+    let mut start = v1::StartScan { id: id.into(), ..Default::default() };
+    for &(ref name, value) in settings {
+        match name.as_str() {
+            "replicas" => start.replicas = value as u32,
+            "min_replicas" => start.min_replicas = Some(value as u32),
+            "task_marks" => start.task_size = Some(TaskSize::TaskMarks(value)),
+            "task_bytes" => start.task_size = Some(TaskSize::TaskBytes(value)),
+            "stall_ms" => start.stall_ms = Some(value),
+            "retention_ms" => start.retention_ms = Some(value),
+            "spec_bytes" => start.spec = vec![0; value as usize].into(),
+            other => panic!("unknown setting {other}"),
+        }
+    }
+    start
+}
+
+fn part(text: &str) -> v1::Part {
+    let mut fields = text.split(':');
+    let name = fields.next().unwrap();
+    let fields: BTreeMap<_, _> = fields.map(|field| field.split_once('=').unwrap()).collect();
+    let mut part =
+        driver::part(name, fields.get("marks").map_or(8, |marks| marks.parse().unwrap()));
+    part.checksum = fields.get("checksum").copied().unwrap_or_default().into();
+    if let Some(ranges) = fields.get("ranges") {
+        let bounds = ranges.split(',').filter_map(|range| range.split_once(".."));
+        let range = |(begin, end): (&str, &str)| {
+            driver::range(begin.parse().unwrap(), end.parse().unwrap())
+        };
+        part.ranges = bounds.map(range).collect();
+    }
+    if let Some(bytes) = fields.get("bytes") {
+        part.ranges.iter_mut().for_each(|range| range.bytes = bytes.parse().unwrap());
+    }
+    part
+}
+
+#[test]
+fn stories_play_as_recorded() {
+    let paths: Vec<_> = std::fs::read_dir("tests/scripts").unwrap().collect();
+    assert!(!paths.is_empty());
+    for entry in paths {
+        goldenscript::run(&mut Story::default(), entry.unwrap().path()).unwrap();
+    }
+}
