@@ -1,0 +1,155 @@
+//! A connection to a cluster, and the ways to get hold of a scan.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allot_proto::v1::{self, operation, outcome, read, read_reply};
+
+use crate::error::extract;
+use crate::link::Link;
+use crate::session::Session;
+use crate::{ErrorKind, Result, Scan, ScanOptions, ScanSummary, wire};
+
+/// How a [`Client`] connects and how long it waits.
+#[derive(Clone, Debug)]
+pub struct ClientOptions {
+    connect_timeout: Duration,
+    request_timeout: Duration,
+    lease: Option<Duration>,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        let (connect_timeout, request_timeout) = (Duration::from_secs(4), Duration::from_secs(15));
+        Self { connect_timeout, request_timeout, lease: None }
+    }
+}
+
+impl ClientOptions {
+    /// How long connecting looks for a leader. 4 s by default.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// How long a call that does not wait for anything is retried. 15 s by default.
+    pub fn request_timeout(self, request_timeout: Duration) -> Self {
+        Self { request_timeout, ..self }
+    }
+
+    /// How long after this client's death its tasks are freed. 10 s by default.
+    pub fn lease(self, lease: Duration) -> Self {
+        Self { lease: Some(lease), ..self }
+    }
+}
+
+/// A connection to a cluster, with one lease. Clones share both, and one serves a whole process.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) link: Arc<Link>,
+    pub(crate) session: Arc<Session>,
+    request_timeout: Duration,
+}
+
+impl Client {
+    /// Connects through any of the `host:port` addresses, and learns the other coordinators' from it.
+    pub async fn connect(endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        Self::connect_with(endpoints, ClientOptions::default()).await
+    }
+
+    /// Like [`connect`](Self::connect), with options.
+    pub async fn connect_with(
+        endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+        options: ClientOptions,
+    ) -> Result<Self> {
+        let link = Link::connect(wire::addresses(endpoints)?, options.connect_timeout).await?;
+        let session = Arc::new(Session::new(link.clone(), options.lease));
+        Ok(Self { link, session, request_timeout: options.request_timeout })
+    }
+
+    /// Starts a scan under an id that is not in use. The scan outlives this client.
+    pub async fn start_scan(&self, id: &str, options: ScanOptions) -> Result<Scan> {
+        let start = options.into_request(id);
+        let spec = start.spec.clone();
+        let started = self.write(operation::Kind::StartScan(start)).await?;
+        let scan = extract!(outcome::Kind::Started, started)?.scan;
+        Ok(Scan::new(self, v1::ScanSummary { scan, id: id.into(), spec, ..Default::default() }))
+    }
+
+    /// The scan with this id. This is how one initiator takes over from another.
+    pub async fn scan(&self, id: &str) -> Result<Scan> {
+        let found = self.read(read::Kind::FindScan(v1::FindScan { id: id.into() })).await?;
+        Ok(Scan::new(self, extract!(read_reply::Kind::Scan, found)?))
+    }
+
+    /// Waits until a scan has this id.
+    pub async fn wait_for_scan(&self, id: &str) -> Result<Scan> {
+        loop {
+            match self.link.wait(read::Kind::FindScan(v1::FindScan { id: id.into() })).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                found => return Ok(Scan::new(self, extract!(read_reply::Kind::Scan, found?)?)),
+            }
+        }
+    }
+
+    /// Follows the scans whose ids have this prefix: those under way, and those to come.
+    pub fn watch_scans(&self, id_prefix: &str) -> ScanWatch {
+        let list = v1::ListScans { id_prefix: id_prefix.into(), after: 0, skip_ended: true };
+        ScanWatch { client: self.clone(), list, unseen: VecDeque::new() }
+    }
+
+    /// Every scan that has not been closed, oldest first.
+    pub async fn scans(&self) -> Result<Vec<ScanSummary>> {
+        let mut scans: Vec<ScanSummary> = Vec::new();
+        loop {
+            let after = scans.last().map_or(0, |scan| scan.number);
+            let page = self
+                .read(read::Kind::ListScans(v1::ListScans { after, ..Default::default() }))
+                .await?;
+            let page = extract!(read_reply::Kind::Scans, page)?.scans;
+            if page.is_empty() {
+                return Ok(scans);
+            }
+            scans.extend(page.into_iter().map(ScanSummary::new));
+        }
+    }
+
+    /// Ends the lease, which frees at once whatever it holds. Call it before the process exits,
+    /// after dropping any [`Replica`](crate::Replica). If it fails, the lease runs out by itself.
+    pub async fn close(self) {
+        let close = operation::Kind::CloseLease(v1::CloseLease {});
+        _ = self
+            .session
+            .submit_within(self.request_timeout.min(Duration::from_secs(2)), close)
+            .await;
+    }
+
+    pub(crate) async fn read(&self, kind: read::Kind) -> Result<read_reply::Kind> {
+        self.link.within(self.request_timeout, self.link.read(kind)).await
+    }
+
+    pub(crate) async fn write(&self, kind: operation::Kind) -> Result<outcome::Kind> {
+        self.session.submit_within(self.request_timeout, kind).await
+    }
+}
+
+/// Scans with a common prefix, each once, in the order in which they started.
+pub struct ScanWatch {
+    client: Client,
+    list: v1::ListScans,
+    unseen: VecDeque<v1::ScanSummary>,
+}
+
+impl ScanWatch {
+    /// Waits for the next scan that has not ended. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Scan> {
+        loop {
+            if let Some(summary) = self.unseen.pop_front() {
+                self.list.after = summary.scan;
+                return Ok(Scan::new(&self.client, summary));
+            }
+            let page = self.client.link.wait(read::Kind::ListScans(self.list.clone())).await?;
+            self.unseen = extract!(read_reply::Kind::Scans, page)?.scans.into();
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Why a call failed.
+
+use allot_proto::v1::{self, ErrorCode};
+
+/// A kind for programs, and a message for people that names the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// Unless a kind says otherwise, the call changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// No coordinator with a quorum answered in time.
+    Unavailable,
+    /// The request was sent, and may or may not have acted.
+    OutcomeUnknown,
+    /// A name, number or range makes no sense.
+    InvalidArgument,
+    /// The request, or something in it, is past its size limit.
+    TooLarge,
+    /// The cluster or the scan is full.
+    LimitReached,
+    /// There is no such scan.
+    NotFound,
+    /// The scan, replica or cluster is already there.
+    AlreadyExists,
+    /// The call makes no sense in the state that its subject is in.
+    WrongState,
+    /// The coordinator belongs to another cluster than the one that this client first reached.
+    WrongCluster,
+    /// The lease that held the task has ended.
+    LeaseExpired,
+    /// The task is no longer this replica's.
+    StaleToken,
+    /// Another process has joined the scan under this replica's name.
+    Replaced,
+    /// The output was too large, which counts as a failure of the task.
+    OutputTooLarge,
+    /// The scan has failed, perhaps through this call. Its commits are not the whole answer.
+    ScanFailed,
+    /// The scan was cancelled. Its commits are not the whole answer.
+    ScanCancelled,
+    /// The cluster said something that this version does not understand.
+    Protocol,
+}
+
+impl Error {
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn unexpected_reply() -> Self {
+        Self::new(ErrorKind::Protocol, "the cluster's reply does not fit the request")
+    }
+
+    pub(crate) fn refusal(error: v1::Error) -> Self {
+        let kind = match error.code() {
+            ErrorCode::Unavailable => ErrorKind::Unavailable,
+            ErrorCode::InvalidArgument => ErrorKind::InvalidArgument,
+            ErrorCode::TooLarge => ErrorKind::TooLarge,
+            ErrorCode::LimitReached => ErrorKind::LimitReached,
+            ErrorCode::NotFound => ErrorKind::NotFound,
+            ErrorCode::AlreadyExists => ErrorKind::AlreadyExists,
+            ErrorCode::WrongState => ErrorKind::WrongState,
+            ErrorCode::WrongCluster => ErrorKind::WrongCluster,
+            ErrorCode::LeaseExpired => ErrorKind::LeaseExpired,
+            ErrorCode::StaleToken => ErrorKind::StaleToken,
+            ErrorCode::Replaced => ErrorKind::Replaced,
+            ErrorCode::OutputTooLarge => ErrorKind::OutputTooLarge,
+            ErrorCode::ScanFailed => ErrorKind::ScanFailed,
+            ErrorCode::ScanCancelled => ErrorKind::ScanCancelled,
+            ErrorCode::StaleSequence | ErrorCode::Unspecified => ErrorKind::Protocol,
+        };
+        Self::new(kind, error.message)
+    }
+}
+
+/// Takes the value out of the variant that answers a request.
+macro_rules! extract {
+    ($variant:path, $reply:expr) => {
+        match $reply {
+            $variant(value) => Ok(value),
+            _ => Err($crate::Error::unexpected_reply()),
+        }
+    };
+}
+pub(crate) use extract;

@@ -1,0 +1,64 @@
+//! Takes part in an Allot scan, in which replicas share one read and every mark counts once.
+//!
+//! An initiator starts a scan and collects its outputs:
+//!
+//! ```no_run
+//! # use allot_client::{Client, ScanOptions};
+//! # async fn initiate() -> Result<(), allot_client::Error> {
+//! let client = Client::connect(["127.0.0.1:7400"]).await?;
+//! let scan = client.start_scan("nightly", ScanOptions::new(3)).await?;
+//! let mut commits = scan.commits();
+//! while let Some(commit) = commits.next().await? {
+//!     println!("{} sent {} bytes", commit.replica, commit.output.len());
+//! }
+//! scan.close().await
+//! # }
+//! ```
+//!
+//! Each replica says which parts it holds, and reads the tasks that it is given:
+//!
+//! ```no_run
+//! # use allot_client::{Client, Error, Names, Part, ReplicaOptions};
+//! # async fn serve(client: Client) -> Result<(), Error> {
+//! let scan = client.wait_for_scan("nightly").await?;
+//! let list = async || Ok::<_, Error>(vec![Part::new("all_1_3_1", 120, 4_000_000)]);
+//! let replica = scan.join(ReplicaOptions::new("a", Names::MergeTree), list).await?;
+//! while let Some(task) = replica.next().await? {
+//!     let output = format!("{} {:?}", task.part(), task.marks());
+//!     if let Err(error) = task.commit(output).await {
+//!         eprintln!("the task may be read again: {error}");
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The lease, retries and claims all happen behind these calls. A replica, and any call that waits,
+//! ride out an outage of any length. Other calls give up after
+//! [`request_timeout`](ClientOptions::request_timeout). Everything needs a Tokio runtime.
+
+mod client;
+pub mod cluster;
+mod error;
+mod link;
+mod part;
+mod replica;
+mod report;
+mod scan;
+mod session;
+mod wire;
+
+pub use client::{Client, ClientOptions, ScanWatch};
+pub use error::{Error, ErrorKind};
+pub use part::{Names, Part};
+pub use replica::{Replica, ReplicaOptions, Task};
+pub use report::{
+    Commit, Grant, Progress, ReplicaReport, ScanReport, ScanState, ScanSummary, TaskRange,
+};
+pub use scan::{Commits, Scan, ScanOptions};
+
+type Result<T> = std::result::Result<T, Error>;
+
+fn millis(duration: std::time::Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

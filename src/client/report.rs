@@ -1,0 +1,224 @@
+//! What the cluster tells of a scan, as plain data.
+
+use std::fmt;
+
+use allot_proto::v1;
+
+/// Where a scan stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "lowercase"))]
+#[non_exhaustive]
+pub enum ScanState {
+    /// Replicas are announcing their parts.
+    Gathering,
+    /// Replicas are reading.
+    Running,
+    /// Every task has exactly one commit.
+    Done,
+    /// It ended without a whole answer.
+    Failed,
+    /// It was stopped.
+    Cancelled,
+    /// A state newer than this version.
+    Unknown,
+}
+
+impl fmt::Display for ScanState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A scan at a glance.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ScanSummary {
+    /// The id that it was started with.
+    pub id: String,
+    /// A number that the cluster gives to no other scan.
+    pub number: u64,
+    /// Where it stands.
+    pub state: ScanState,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// How many replicas it was started for.
+    pub expected_replicas: u32,
+    /// How far it has come.
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub progress: Progress,
+}
+
+impl ScanSummary {
+    pub(crate) fn new(summary: v1::ScanSummary) -> Self {
+        let state = match summary.state() {
+            v1::ScanState::Gathering => ScanState::Gathering,
+            v1::ScanState::Running => ScanState::Running,
+            v1::ScanState::Done => ScanState::Done,
+            v1::ScanState::Failed => ScanState::Failed,
+            v1::ScanState::Cancelled => ScanState::Cancelled,
+            v1::ScanState::Unspecified => ScanState::Unknown,
+        };
+        Self {
+            id: summary.id,
+            number: summary.scan,
+            state,
+            error: non_empty(summary.error),
+            expected_replicas: summary.expected_replicas,
+            progress: Progress::new(summary.progress),
+        }
+    }
+}
+
+/// How far a scan has come. All 0 until it is planned.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Progress {
+    /// Tasks in the plan.
+    pub tasks: u32,
+    /// Tasks with a commit.
+    pub committed_tasks: u32,
+    /// Tasks that are granted and not yet committed.
+    pub held_tasks: u32,
+    /// Bytes of data in the plan.
+    pub bytes: u64,
+    /// Bytes of data in the tasks with a commit.
+    pub committed_bytes: u64,
+}
+
+impl Progress {
+    pub(crate) fn new(progress: Option<v1::Progress>) -> Self {
+        let v1::Progress { tasks, committed_tasks, held_tasks, bytes, committed_bytes } =
+            progress.unwrap_or_default();
+        Self { tasks, committed_tasks, held_tasks, bytes, committed_bytes }
+    }
+}
+
+/// A scan in detail.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ScanReport {
+    /// The scan at a glance.
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub summary: ScanSummary,
+    /// What it is waiting for, in words. None once it has ended.
+    pub waiting_for: Option<String>,
+    /// In the order in which they first announced.
+    pub replicas: Vec<ReplicaReport>,
+    /// The tasks that are held now, oldest grant first.
+    pub grants: Vec<Grant>,
+}
+
+impl ScanReport {
+    pub(crate) fn new(description: v1::ScanDescription) -> Self {
+        let grant = |task: v1::GrantedTask| Grant {
+            replica: task.replica.clone(),
+            task: TaskRange::new(task),
+        };
+        Self {
+            summary: ScanSummary::new(description.summary.unwrap_or_default()),
+            waiting_for: non_empty(description.waiting_for),
+            replicas: description.replicas.into_iter().map(ReplicaReport::new).collect(),
+            grants: description.grants.into_iter().map(grant).collect(),
+        }
+    }
+}
+
+/// One replica's share in a scan.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ReplicaReport {
+    /// Its name.
+    pub name: String,
+    /// Whether it takes part now.
+    pub live: bool,
+    /// Whether it announced before the scan was planned.
+    pub gathered: bool,
+    /// How many of its parts came too late, and hold data that the scan does not read.
+    pub extra_parts: u32,
+    /// Its claims that were granted something.
+    pub claims: u64,
+    /// The tasks that it holds now.
+    pub held_tasks: u32,
+    /// The tasks that it has committed.
+    pub committed_tasks: u32,
+    /// The bytes of data in those.
+    pub committed_bytes: u64,
+}
+
+impl ReplicaReport {
+    fn new(report: v1::ReplicaReport) -> Self {
+        Self {
+            name: report.name,
+            live: report.live,
+            gathered: report.gathered,
+            extra_parts: report.extra_parts,
+            claims: report.claims,
+            held_tasks: report.held_tasks,
+            committed_tasks: report.committed_tasks,
+            committed_bytes: report.committed_bytes,
+        }
+    }
+}
+
+/// A task that a replica holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Grant {
+    /// Who holds it.
+    pub replica: String,
+    /// What it holds.
+    #[cfg_attr(feature = "serde", serde(flatten))]
+    pub task: TaskRange,
+}
+
+/// A task's marks, and the token that it was granted under.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct TaskRange {
+    /// The part's name; for a MergeTree part, in its canonical spelling.
+    pub part: String,
+    /// The first mark.
+    pub begin: u64,
+    /// The mark after the last.
+    pub end: u64,
+    /// Higher for every later grant in the cluster.
+    pub token: u64,
+}
+
+impl TaskRange {
+    fn new(task: v1::GrantedTask) -> Self {
+        Self { part: task.part, begin: task.begin, end: task.end, token: task.token }
+    }
+}
+
+/// The one result that counts for some tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Commit {
+    /// Who read them.
+    pub replica: String,
+    /// One task today.
+    pub tasks: Vec<TaskRange>,
+    /// What the replica committed.
+    pub output: Vec<u8>,
+}
+
+impl Commit {
+    pub(crate) fn new(record: v1::CommitRecord) -> Self {
+        Self {
+            replica: record.tasks.first().map(|task| task.replica.clone()).unwrap_or_default(),
+            tasks: record.tasks.into_iter().map(TaskRange::new).collect(),
+            output: record.output.into(),
+        }
+    }
+}
+
+fn non_empty(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}

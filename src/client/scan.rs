@@ -1,0 +1,179 @@
+//! A handle on one scan, and the initiator's side of it.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allot_proto::v1::start_scan::TaskSize;
+use allot_proto::v1::{self, operation, read, read_reply};
+
+use crate::error::extract;
+use crate::{
+    Client, Commit, Error, Part, Progress, Replica, ReplicaOptions, Result, ScanReport, millis,
+};
+
+/// How a scan gathers its replicas and cuts its tasks.
+#[derive(Clone, Debug)]
+pub struct ScanOptions(v1::StartScan);
+
+impl ScanOptions {
+    /// The scan is planned when this many replicas have announced their parts.
+    pub fn new(replicas: u32) -> Self {
+        Self(v1::StartScan { replicas, ..Default::default() })
+    }
+
+    /// Also plans the scan a [grace](Self::grace) time after this many have announced. What only
+    /// the others hold is then not read.
+    pub fn min_replicas(self, replicas: u32) -> Self {
+        Self(v1::StartScan { min_replicas: Some(replicas), ..self.0 })
+    }
+
+    /// See [`min_replicas`](Self::min_replicas). 300 ms by default.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self(v1::StartScan { grace_ms: Some(millis(grace)), ..self.0 })
+    }
+
+    /// The query, which every replica is given. At most 64 KiB.
+    pub fn spec(self, spec: impl Into<Vec<u8>>) -> Self {
+        Self(v1::StartScan { spec: spec.into().into(), ..self.0 })
+    }
+
+    /// Cuts tasks of about this size. By default it is 32 MiB, and more for a huge scan.
+    pub fn task_bytes(self, bytes: u64) -> Self {
+        Self(v1::StartScan { task_size: Some(TaskSize::TaskBytes(bytes)), ..self.0 })
+    }
+
+    /// Cuts tasks at every multiple of this many marks instead.
+    pub fn task_marks(self, marks: u64) -> Self {
+        Self(v1::StartScan { task_size: Some(TaskSize::TaskMarks(marks)), ..self.0 })
+    }
+
+    /// Fails the scan after this long with no announcement or commit. 10 min by default.
+    pub fn stall_timeout(self, stall: Duration) -> Self {
+        Self(v1::StartScan { stall_ms: Some(millis(stall)), ..self.0 })
+    }
+
+    /// How long the scan and its commits stay after its end, unless it is closed. 1 h by default.
+    pub fn retention(self, retention: Duration) -> Self {
+        Self(v1::StartScan { retention_ms: Some(millis(retention)), ..self.0 })
+    }
+
+    pub(crate) fn into_request(self, id: &str) -> v1::StartScan {
+        v1::StartScan { id: id.into(), ..self.0 }
+    }
+}
+
+/// One scan. It never comes to mean a later scan with the same id. Dropping it does nothing.
+#[derive(Clone)]
+pub struct Scan {
+    pub(crate) client: Client,
+    summary: Arc<v1::ScanSummary>,
+}
+
+impl Scan {
+    pub(crate) fn new(client: &Client, summary: v1::ScanSummary) -> Self {
+        Self { client: client.clone(), summary: Arc::new(summary) }
+    }
+
+    /// The id that it was started with.
+    pub fn id(&self) -> &str {
+        &self.summary.id
+    }
+
+    /// A number that the cluster gives to no other scan.
+    pub fn number(&self) -> u64 {
+        self.summary.scan
+    }
+
+    /// The query.
+    pub fn spec(&self) -> &[u8] {
+        &self.summary.spec
+    }
+
+    /// Joins as a replica that holds the parts that `list` returns, and returns once they are
+    /// announced. The parts must stay readable until the scan ends.
+    pub async fn join<E: From<Error>>(
+        &self,
+        options: ReplicaOptions,
+        list: impl AsyncFnOnce() -> std::result::Result<Vec<Part>, E>,
+    ) -> std::result::Result<Replica, E> {
+        options.check()?;
+        Ok(Replica::join(self.clone(), options, list().await?).await?)
+    }
+
+    /// Follows the commits from the first.
+    pub fn commits(&self) -> Commits {
+        self.commits_after(0)
+    }
+
+    /// Follows the commits, skipping the first `seen`. They are in the same order for everyone.
+    pub fn commits_after(&self, seen: u32) -> Commits {
+        Commits { scan: self.clone(), fetched: seen, unseen: VecDeque::new(), last_page: None }
+    }
+
+    /// Who holds what, and what the scan is waiting for.
+    pub async fn report(&self) -> Result<ScanReport> {
+        let page = async |after_token| {
+            let describe = v1::DescribeScan { scan: self.number(), after_token };
+            extract!(
+                read_reply::Kind::Description,
+                self.client.read(read::Kind::DescribeScan(describe)).await?
+            )
+        };
+        let mut whole = page(0).await?;
+        while whole.more_grants {
+            let next = page(whole.grants.last().map_or(0, |grant| grant.token)).await?;
+            whole.grants.extend(next.grants);
+            whole.more_grants = next.more_grants;
+        }
+        Ok(ScanReport::new(whole))
+    }
+
+    /// Stops the scan, and every replica's work on it.
+    pub async fn cancel(&self) -> Result<()> {
+        let cancel = v1::CancelScan { scan: self.number() };
+        self.client.write(operation::Kind::CancelScan(cancel)).await.map(drop)
+    }
+
+    /// Drops an ended scan with its commits, and frees its id.
+    pub async fn close(&self) -> Result<()> {
+        let close = v1::CloseScan { scan: self.number() };
+        self.client.write(operation::Kind::CloseScan(close)).await.map(drop)
+    }
+}
+
+impl fmt::Debug for Scan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scan").field("id", &self.id()).field("number", &self.number()).finish()
+    }
+}
+
+/// A scan's commits, in commit order.
+pub struct Commits {
+    scan: Scan,
+    fetched: u32,
+    unseen: VecDeque<v1::CommitRecord>,
+    last_page: Option<v1::CommitPage>,
+}
+
+impl Commits {
+    /// Waits for the next commit. Only `None` means that the commits are the whole answer: a scan
+    /// that failed or was cancelled ends with an error. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Option<Commit>> {
+        while self.unseen.is_empty() && !self.last_page.as_ref().is_some_and(|page| page.done) {
+            let collect = v1::Collect { scan: self.scan.number(), cursor: self.fetched };
+            let page = self.scan.client.link.wait(read::Kind::Collect(collect)).await?;
+            let mut page = extract!(read_reply::Kind::Commits, page)?;
+            self.fetched += page.commits.len() as u32;
+            self.unseen = std::mem::take(&mut page.commits).into();
+            self.last_page = Some(page);
+        }
+        Ok(self.unseen.pop_front().map(Commit::new))
+    }
+
+    /// How far the scan had come when commits were last fetched.
+    pub fn progress(&self) -> Progress {
+        Progress::new(self.last_page.as_ref().and_then(|page| page.progress))
+    }
+}

@@ -1,0 +1,264 @@
+//! A client's lease, and the one write that it has in flight.
+//!
+//! Operations are sent in the order in which they were submitted, packed with whatever else is
+//! waiting. Each write is sent until it is answered, whether or not its callers still wait. The
+//! lease is opened on first need, renewed while idle, and replaced after it is lost.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use allot_proto::v1::{self, operation, outcome, request, response};
+use allot_proto::{MAX_OPERATIONS, MAX_REQUEST_BYTES};
+use prost::Message;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::error::extract;
+use crate::link::Link;
+use crate::{Error, ErrorKind, Result, millis};
+
+/// Leaves room for the request's own fields, and each operation's framing.
+const PAYLOAD_BYTES: usize = MAX_REQUEST_BYTES - 16 * MAX_OPERATIONS;
+/// How long a dropped client goes on trying to finish its writes and close its lease.
+const LINGER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LeaseId(pub u64);
+
+pub(crate) struct Done {
+    pub lease: LeaseId,
+    pub outcome: outcome::Kind,
+}
+
+struct Submission {
+    operation: v1::Operation,
+    /// Set if the operation makes sense only under that lease.
+    lease: Option<LeaseId>,
+    /// Taken by whichever comes first: the session, to send it, or the caller, to withdraw it.
+    taken: Arc<AtomicBool>,
+    caller: oneshot::Sender<Result<Done>>,
+}
+
+pub(crate) struct Session {
+    link: Arc<Link>,
+    submissions: mpsc::UnboundedSender<Submission>,
+    _dropped: DropGuard,
+}
+
+impl Session {
+    pub fn new(link: Arc<Link>, ttl: Option<Duration>) -> Self {
+        let (submissions, inbox) = mpsc::unbounded_channel();
+        let dropped = CancellationToken::new();
+        let sender = Sender { link: link.clone(), ttl, lease: None, queue: VecDeque::new() };
+        let gone = dropped.clone().cancelled_owned();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = sender.run(inbox) => {}
+                () = async { gone.await; tokio::time::sleep(LINGER).await } => {}
+            }
+        });
+        Self { link, submissions, _dropped: dropped.drop_guard() }
+    }
+
+    /// Queues the operation at once. It is sent also if the future is dropped.
+    pub fn submit(
+        &self,
+        lease: Option<LeaseId>,
+        kind: operation::Kind,
+    ) -> impl Future<Output = Result<Done>> + use<> {
+        self.enqueue(lease, kind, Arc::default())
+    }
+
+    /// Submits under any lease, and gives up after a time.
+    pub async fn submit_within(
+        &self,
+        limit: Duration,
+        kind: operation::Kind,
+    ) -> Result<outcome::Kind> {
+        let taken = Arc::<AtomicBool>::default();
+        match tokio::time::timeout(limit, self.enqueue(None, kind, taken.clone())).await {
+            Ok(done) => Ok(done?.outcome),
+            Err(_) if taken.swap(true, Ordering::Relaxed) => {
+                Err(unknown(&self.link.describe_outage()))
+            }
+            Err(_) => Err(Error::new(ErrorKind::Unavailable, self.link.describe_outage())),
+        }
+    }
+
+    fn enqueue(
+        &self,
+        lease: Option<LeaseId>,
+        kind: operation::Kind,
+        taken: Arc<AtomicBool>,
+    ) -> impl Future<Output = Result<Done>> + use<> {
+        let (caller, done) = oneshot::channel();
+        let operation = v1::Operation { kind: Some(kind) };
+        match check_size(&operation) {
+            Ok(()) => _ = self.submissions.send(Submission { operation, lease, taken, caller }),
+            Err(error) => _ = caller.send(Err(error)),
+        }
+        async { done.await.unwrap_or_else(|_| Err(unknown("the client has stopped"))) }
+    }
+}
+
+pub(crate) fn check_size(payload: &impl Message) -> Result<()> {
+    match payload.encoded_len() {
+        bytes if bytes > PAYLOAD_BYTES => Err(Error::new(
+            ErrorKind::TooLarge,
+            format!("the request has {bytes} bytes, and the limit is {PAYLOAD_BYTES}"),
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn unknown(why: &str) -> Error {
+    Error::new(ErrorKind::OutcomeUnknown, format!("the request may or may not have acted: {why}"))
+}
+
+struct Lease {
+    id: LeaseId,
+    sequence: u64,
+    renew_every: Duration,
+    renew_at: Instant,
+}
+
+struct Sender {
+    link: Arc<Link>,
+    ttl: Option<Duration>,
+    lease: Option<Lease>,
+    queue: VecDeque<Submission>,
+}
+
+impl Sender {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Submission>) {
+        loop {
+            if self.queue.is_empty() {
+                let next = match &self.lease {
+                    Some(lease) => tokio::time::timeout_at(lease.renew_at, inbox.recv()).await,
+                    None => Ok(inbox.recv().await),
+                };
+                match next {
+                    Ok(Some(submission)) => self.queue.push_back(submission),
+                    Ok(None) => break,
+                    Err(_) => {
+                        self.write(Vec::new()).await;
+                        continue;
+                    }
+                }
+            }
+            self.ensure_lease().await;
+            self.queue.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
+            let batch = self.next_batch();
+            if !batch.is_empty() {
+                self.write(batch).await;
+            }
+        }
+        if self.lease.is_some() {
+            let operation =
+                v1::Operation { kind: Some(operation::Kind::CloseLease(v1::CloseLease {})) };
+            let caller = oneshot::channel().0;
+            self.write(vec![Submission { operation, lease: None, taken: Arc::default(), caller }])
+                .await;
+        }
+    }
+
+    /// Opens a lease if the next operation needs one. If that is refused, so is the operation.
+    async fn ensure_lease(&mut self) {
+        while self.lease.is_none()
+            && let Some(next) = self.queue.pop_front()
+        {
+            if next.lease.is_some() || closes_lease(&next.operation) {
+                _ = next.caller.send(Err(expired()));
+                continue;
+            }
+            match self.open_lease().await {
+                Ok(lease) => {
+                    self.lease = Some(lease);
+                    self.queue.push_front(next);
+                }
+                Err(error) => _ = next.caller.send(Err(error)),
+            }
+        }
+    }
+
+    async fn open_lease(&self) -> Result<Lease> {
+        let nonce = uuid::Uuid::new_v4().as_bytes().to_vec().into();
+        let open = request::Kind::OpenLease(v1::OpenLease { nonce, ttl_ms: self.ttl.map(millis) });
+        let lease = extract!(response::Kind::Lease, self.link.call(open).await.reply?)?;
+        let renew_every = Duration::from_millis(lease.ttl_ms) / 4;
+        Ok(Lease {
+            id: LeaseId(lease.id),
+            sequence: 0,
+            renew_every,
+            renew_at: Instant::now() + renew_every,
+        })
+    }
+
+    fn next_batch(&mut self) -> Vec<Submission> {
+        let Some(lease) = &self.lease else { return Vec::new() };
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while batch.len() < MAX_OPERATIONS
+            && let Some(next) = self
+                .queue
+                .pop_front_if(|next| bytes + next.operation.encoded_len() <= PAYLOAD_BYTES)
+        {
+            if next.lease.is_some_and(|needed| needed != lease.id) {
+                _ = next.caller.send(Err(expired()));
+            } else if !next.taken.swap(true, Ordering::Relaxed) {
+                bytes += next.operation.encoded_len();
+                batch.push(next);
+            }
+        }
+        batch
+    }
+
+    async fn write(&mut self, batch: Vec<Submission>) {
+        let Some(lease) = &mut self.lease else { return };
+        lease.sequence += 1;
+        lease.renew_at = Instant::now() + lease.renew_every;
+        let id = lease.id;
+        let operations: Vec<_> = batch.iter().map(|next| next.operation.clone()).collect();
+        let closing = operations.iter().any(closes_lease);
+        let write = v1::Write { lease: id.0, sequence: lease.sequence, operations };
+        let answer = self.link.call(request::Kind::Write(write)).await;
+        let reply = answer.reply.and_then(|reply| extract!(response::Kind::Write, reply));
+        if closing || reply.is_err() {
+            self.lease = None;
+        }
+        match reply {
+            Ok(reply) => {
+                for (next, outcome) in batch.into_iter().zip(reply.outcomes) {
+                    _ = next.caller.send(match outcome.kind {
+                        Some(outcome::Kind::Error(error)) => Err(Error::refusal(error)),
+                        Some(outcome) => Ok(Done { lease: id, outcome }),
+                        None => Err(Error::unexpected_reply()),
+                    });
+                }
+            }
+            // The write certainly did nothing, so what needs no particular lease can use the next.
+            Err(error) if error.kind() == ErrorKind::LeaseExpired && !answer.resent => {
+                for next in batch.into_iter().rev() {
+                    self.queue.push_front(Submission { taken: Arc::default(), ..next });
+                }
+            }
+            Err(error) => {
+                let error = if answer.resent { unknown(&error.to_string()) } else { error };
+                batch.into_iter().for_each(|next| _ = next.caller.send(Err(error.clone())));
+            }
+        }
+    }
+}
+
+fn closes_lease(operation: &v1::Operation) -> bool {
+    matches!(operation.kind, Some(operation::Kind::CloseLease(_)))
+}
+
+fn expired() -> Error {
+    Error::new(
+        ErrorKind::LeaseExpired,
+        "the client's lease has ended, and with it all that it held",
+    )
+}

@@ -1,0 +1,135 @@
+//! Packs waiting requests into log entries and stamps them. While a timer runs in the ledger it
+//! also writes empty entries, which are what moves the ledger's clock. Otherwise it writes nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allot_ledger::{RULES, Reply, default_limits};
+use allot_proto::internal::{Batch, Command, command};
+use allot_proto::v1::{self, ErrorCode};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use openraft::impls::ProgressResponder;
+use openraft::type_config::alias::CommittedLeaderIdOf;
+use prost::Message;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use crate::raft::{EncodedBatch, Raft, Types};
+use crate::route::Route;
+use crate::state_machine::Applied;
+
+/// An entry ends with the request that takes it past this.
+const ENTRY_BYTES: usize = 1 << 20;
+/// Requests that come while this many entries are on their way share the next one.
+const ENTRIES_IN_FLIGHT: usize = 2;
+const QUEUE_BYTES: usize = 64 << 20;
+const QUEUE_OVERHEAD_BYTES: usize = 256;
+/// A leader that is cut off never answers the writes that it had accepted.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps a refused tick from being tried again in a tight loop.
+const LEAST_TICK_GAP_MS: u64 = 5;
+
+struct Proposal {
+    command: Command,
+    reply: oneshot::Sender<Reply>,
+    room: OwnedSemaphorePermit,
+}
+
+pub(crate) struct Proposer {
+    queue: mpsc::UnboundedSender<Proposal>,
+    room: Arc<Semaphore>,
+}
+
+impl Proposer {
+    /// Also returns the loop that serves it.
+    pub fn new(
+        raft: Raft,
+        applied: Arc<Applied>,
+        route: watch::Receiver<Route>,
+    ) -> (Self, impl Future<Output = ()> + Send) {
+        let (queue, waiting) = mpsc::unbounded_channel();
+        (
+            Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) },
+            run(raft, applied, route, waiting),
+        )
+    }
+
+    pub async fn propose(&self, kind: command::Kind) -> Result<Reply, v1::Error> {
+        let unavailable = |why| ErrorCode::Unavailable.because(why);
+        let bytes = (kind.encoded_len() + QUEUE_OVERHEAD_BYTES) as u32;
+        let room = self.room.clone().try_acquire_many_owned(bytes);
+        let room = room.map_err(|_| unavailable("the leader has too many writes waiting"))?;
+        let (reply, replied) = oneshot::channel();
+        _ = self.queue.send(Proposal { command: Command { kind: Some(kind) }, reply, room });
+        replied.await.map_err(|_| unavailable("the leader could not get a quorum for the write"))
+    }
+}
+
+async fn run(
+    raft: Raft,
+    applied: Arc<Applied>,
+    mut route: watch::Receiver<Route>,
+    mut waiting: mpsc::UnboundedReceiver<Proposal>,
+) {
+    let epoch = Instant::now();
+    let mut stamp_ms = 0;
+    let mut in_flight = FuturesUnordered::new();
+    loop {
+        let term = match *route.borrow_and_update() {
+            Route::Here { term } => Some(term),
+            _ => None,
+        };
+        let (has_limits, tick_ms) = {
+            let ledger = applied.ledger.read().await;
+            (ledger.has_limits(), ledger.next_tick_ms())
+        };
+        let tick_at =
+            epoch + Duration::from_millis(stamp_ms + tick_ms.unwrap_or(0).max(LEAST_TICK_GAP_MS));
+        let ticking = term.is_some() && tick_ms.is_some() && in_flight.is_empty();
+
+        let first = tokio::select! {
+            biased;
+            changed = route.changed() => {
+                in_flight.clear();
+                match changed {
+                    Ok(()) => continue,
+                    Err(_) => return,
+                }
+            }
+            Some(()) = in_flight.next() => continue,
+            // A new leader may learn of timers only as it applies its predecessor's entries.
+            () = applied.timers_started.notified(), if tick_ms.is_none() => continue,
+            Some(proposal) = waiting.recv(), if in_flight.len() < ENTRIES_IN_FLIGHT => Some(proposal),
+            () = tokio::time::sleep_until(tick_at), if ticking => None,
+        };
+        let Some(term) = term else { continue };
+
+        stamp_ms = epoch.elapsed().as_millis() as u64;
+        let first_limits = (!has_limits).then(default_limits);
+        let mut batch = Batch { rules: RULES, stamp_ms, first_limits, commands: Vec::new() };
+        let (mut callers, mut bytes) = (Vec::new(), 0);
+        for proposal in first.into_iter().chain(std::iter::from_fn(|| waiting.try_recv().ok())) {
+            bytes += proposal.room.num_permits();
+            batch.commands.push(proposal.command);
+            callers.push((proposal.reply, proposal.room));
+            if bytes >= ENTRY_BYTES {
+                break;
+            }
+        }
+
+        let (responder, written) = ProgressResponder::complete_only();
+        let write = raft.write(EncodedBatch(batch.encode_to_vec().into())).responder(responder);
+        // In a later term the stamp would count time that another leader has already counted.
+        if write.with_leader(CommittedLeaderIdOf::<Types>::new(term)).await.is_err() {
+            return;
+        }
+        in_flight.push(async move {
+            if let Ok(Ok(Ok(written))) = tokio::time::timeout(WRITE_TIMEOUT, written).await {
+                for ((caller, _room), reply) in callers.into_iter().zip(written.data) {
+                    _ = caller.send(reply);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,91 @@
+//! Where requests go right now: to this node, to the leader, or nowhere.
+//!
+//! This is only a hint, which lets requests fail fast. Raft itself guards every read and write.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, ServerState};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::identity::Identity;
+use crate::peer::Peer;
+use crate::raft::{LONGEST_ELECTION_TIMEOUT, Location, Raft};
+
+/// A leader that loses its quorum keeps its role, so that loss shows only as time passes.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(crate) enum Route {
+    Here { term: u64 },
+    Leader(Arc<Peer>),
+    Nowhere,
+}
+
+#[derive(PartialEq)]
+enum View {
+    Leading { term: u64 },
+    CutOff,
+    Following { term: u64, id: u64, location: Location },
+    Leaderless,
+}
+
+pub(crate) async fn run(raft: Raft, identity: Arc<Identity>, route: watch::Sender<Route>) {
+    let mut changes = raft.server_metrics();
+    let (mut shown, mut changed_at) = (View::Leaderless, Instant::now());
+    loop {
+        let view = look(&raft, changed_at);
+        if view != shown {
+            route.send_replace(follow(&view, &identity));
+            shown = view;
+        }
+        match tokio::time::timeout(CHECK_INTERVAL, changes.changed()).await {
+            Ok(Ok(())) => changed_at = Instant::now(),
+            Ok(Err(_)) => return,
+            Err(_) => {}
+        }
+    }
+}
+
+fn look(raft: &Raft, changed_at: Instant) -> View {
+    let metrics = raft.metrics();
+    let metrics = metrics.borrow_watched();
+    let term = metrics.current_term;
+    if metrics.state == ServerState::Leader {
+        let silence =
+            metrics.last_quorum_acked.as_ref().map_or(changed_at.elapsed(), |at| at.elapsed());
+        return if silence < 2 * LONGEST_ELECTION_TIMEOUT {
+            View::Leading { term }
+        } else {
+            View::CutOff
+        };
+    }
+    let leader = metrics.current_leader.filter(|&id| id != metrics.id);
+    match leader.and_then(|id| Some((id, metrics.membership_config.get_node(&id)?.clone()))) {
+        Some((id, location)) => View::Following { term, id, location },
+        None => View::Leaderless,
+    }
+}
+
+fn follow(view: &View, identity: &Arc<Identity>) -> Route {
+    match view {
+        &View::Leading { term } => {
+            tracing::info!(term, "leading");
+            Route::Here { term }
+        }
+        View::Following { term, id, location } => {
+            tracing::info!(term, leader = id, "following");
+            Route::Leader(Arc::new(Peer::new(identity.clone(), location.clone())))
+        }
+        View::CutOff => {
+            tracing::warn!("lost the quorum");
+            Route::Nowhere
+        }
+        View::Leaderless => {
+            tracing::info!("there is no leader");
+            Route::Nowhere
+        }
+    }
+}

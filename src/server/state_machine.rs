@@ -1,0 +1,179 @@
+//! Feeds committed entries to the ledger, wakes the reads that wait on them, and makes snapshots.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use allot_ledger::{Ledger, Reply, Topic};
+use allot_proto::internal::{Batch, LedgerState};
+use bytes::Bytes;
+use futures::{FutureExt, Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::{Notify, RwLock};
+use tokio_util::sync::CancellationToken;
+
+use crate::raft::{
+    EncodedBatch, LogId, Snapshot, SnapshotData, SnapshotMeta, StoredMembership, Types, entry_bytes,
+};
+use crate::storage::{Snapshots, blocking};
+
+/// What the rest of the node sees of the state machine.
+#[derive(Default)]
+pub(crate) struct Applied {
+    pub ledger: RwLock<Ledger>,
+    /// Fires when the ledger comes to have a timer after having none.
+    pub timers_started: Notify,
+    pub entries_since_snapshot: AtomicU64,
+    pub bytes_since_snapshot: AtomicU64,
+    /// An entry goes when its topic next changes, which for a scan is at its end at the latest.
+    watched: Mutex<HashMap<Topic, CancellationToken>>,
+}
+
+impl Applied {
+    /// Fires at the topic's next change. Call it with the ledger locked, so that none is missed.
+    pub fn watch(&self, topic: Topic) -> CancellationToken {
+        self.watched.lock().entry(topic).or_default().clone()
+    }
+
+    fn restart_counts(&self) {
+        self.entries_since_snapshot.store(0, Ordering::Relaxed);
+        self.bytes_since_snapshot.store(0, Ordering::Relaxed);
+    }
+}
+
+pub(crate) struct StateMachine {
+    pub applied: Arc<Applied>,
+    snapshots: Arc<Snapshots>,
+    last_log_id: Option<LogId>,
+    membership: StoredMembership,
+}
+
+impl StateMachine {
+    /// It starts empty. openraft installs the stored snapshot, and replays the log after it.
+    pub fn new(snapshots: Arc<Snapshots>) -> Self {
+        let membership = StoredMembership::default();
+        Self { applied: Arc::default(), snapshots, last_log_id: None, membership }
+    }
+
+    async fn apply_batch(&self, term: u64, batch: EncodedBatch) -> io::Result<Vec<Reply>> {
+        let batch = Batch::decode(batch.0)?;
+        let mut ledger = self.applied.ledger.write().await;
+        let had_timers = ledger.next_tick_ms().is_some();
+        let applied = ledger.apply(term, batch).map_err(io::Error::other)?;
+        if !had_timers && ledger.next_tick_ms().is_some() {
+            self.applied.timers_started.notify_one();
+        }
+        let mut watched = self.applied.watched.lock();
+        applied
+            .changed
+            .iter()
+            .filter_map(|topic| watched.remove(topic))
+            .for_each(|topic| topic.cancel());
+        Ok(applied.replies)
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = SnapshotBuilder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        Ok((self.last_log_id, self.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.applied.entries_since_snapshot.fetch_add(1, Ordering::Relaxed);
+            self.applied
+                .bytes_since_snapshot
+                .fetch_add(entry_bytes(&entry) as u64, Ordering::Relaxed);
+            self.last_log_id = Some(entry.log_id);
+            let replies = match entry.payload {
+                EntryPayload::Blank => Vec::new(),
+                EntryPayload::Normal(batch) => {
+                    self.apply_batch(entry.log_id.leader_id.term, batch).await?
+                }
+                EntryPayload::Membership(membership) => {
+                    self.membership = StoredMembership::new(self.last_log_id, membership);
+                    Vec::new()
+                }
+            };
+            if let Some(responder) = responder {
+                responder.send(replies);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        self.applied.restart_counts();
+        SnapshotBuilder {
+            state: self.applied.ledger.read().await.save(),
+            meta: SnapshotMeta {
+                last_log_id: self.last_log_id,
+                last_membership: self.membership.clone(),
+            },
+            snapshots: self.snapshots.clone(),
+        }
+    }
+
+    async fn install_snapshot(
+        &mut self,
+        meta: &SnapshotMeta,
+        data: SnapshotData,
+    ) -> io::Result<()> {
+        let (data, snapshots, stored_meta) = (data.await?, self.snapshots.clone(), meta.clone());
+        let ledger = blocking(move || {
+            // Decoding a slice copies, so that no output keeps the whole snapshot in memory.
+            let ledger =
+                Ledger::restore(LedgerState::decode(&data[..])?).map_err(io::Error::other)?;
+            snapshots.save(&stored_meta, &data)?;
+            Ok(ledger)
+        });
+        let ledger = ledger.await?;
+        *self.applied.ledger.write().await = ledger;
+        self.applied.watched.lock().drain().for_each(|(_, topic)| topic.cancel());
+        self.applied.timers_started.notify_one();
+        self.applied.restart_counts();
+        (self.last_log_id, self.membership) = (meta.last_log_id, meta.last_membership.clone());
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.snapshots.current())
+    }
+}
+
+/// A copy of the state, which is encoded and written while the ledger moves on.
+pub(crate) struct SnapshotBuilder {
+    state: LedgerState,
+    meta: SnapshotMeta,
+    snapshots: Arc<Snapshots>,
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = SnapshotData;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let state = std::mem::take(&mut self.state);
+        let (meta, snapshots) = (self.meta.clone(), self.snapshots.clone());
+        let data = blocking(move || {
+            let data = Bytes::from(state.encode_to_vec());
+            snapshots.save(&meta, &data)?;
+            let index = meta.last_log_id.map(|id| id.index);
+            tracing::info!(index, bytes = data.len(), "saved a snapshot");
+            Ok(data)
+        });
+        Ok(Snapshot {
+            meta: self.meta.clone(),
+            snapshot: std::future::ready(Ok(data.await?)).boxed(),
+        })
+    }
+}

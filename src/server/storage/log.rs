@@ -1,0 +1,233 @@
+//! The Raft log and vote.
+//!
+//! openraft calls in from its core task, so nothing here blocks. An appended entry is readable at
+//! once from the tail in memory, and is reported as flushed only after the writer has synced it.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use parking_lot::Mutex;
+use rocksdb::{Direction, IteratorMode};
+
+use super::writer::{Change, Writer};
+use super::{Disk, LOG, blocking};
+use crate::raft::{Entry, LogId, Types, Vote, Wire, entry_bytes};
+
+const VOTE: &str = "vote";
+const COMMITTED: &str = "committed";
+const PURGED: &str = "purged";
+
+/// Enough that applying, and replicating to a healthy follower, never read the disk.
+const TAIL_BYTES: usize = 8 << 20;
+/// A request to a follower ends with the entry that takes it past this.
+const REQUEST_BYTES: usize = 1 << 20;
+
+pub(crate) struct Log {
+    reader: Reader,
+    writer: Writer,
+    last: Option<LogId>,
+    committed: Option<LogId>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Reader {
+    disk: Arc<Disk>,
+    tail: Arc<Mutex<Tail>>,
+}
+
+/// The end of the log. Every entry before it is on disk.
+#[derive(Default)]
+struct Tail {
+    entries: BTreeMap<u64, Entry>,
+    bytes: usize,
+    purged: Option<LogId>,
+    vote: Option<Vote>,
+}
+
+impl Tail {
+    fn remove(&mut self, indexes: Range<u64>) {
+        for (_, entry) in self.entries.extract_if(indexes, |_, _| true) {
+            self.bytes -= entry_bytes(&entry);
+        }
+    }
+
+    fn shrink(&mut self, written_end: u64) {
+        while self.bytes > TAIL_BYTES
+            && let Some(oldest) =
+                self.entries.first_entry().filter(|oldest| *oldest.key() < written_end)
+        {
+            self.bytes -= entry_bytes(&oldest.remove());
+        }
+    }
+}
+
+impl Log {
+    pub fn open(disk: Arc<Disk>) -> io::Result<Self> {
+        let purged = disk.get(PURGED)?.map(LogId::from_wire);
+        let vote = disk.get(VOTE)?.map(Vote::from_wire);
+        let last = match disk.db.iterator_cf(disk.family(LOG), IteratorMode::End).next() {
+            Some(item) => Some(Entry::decode(&item.map_err(io::Error::other)?.1)?.log_id),
+            None => purged,
+        };
+        Ok(Self {
+            last,
+            committed: disk.get(COMMITTED)?.map(LogId::from_wire),
+            writer: Writer::spawn(disk.clone())?,
+            reader: Reader {
+                disk,
+                tail: Arc::new(Mutex::new(Tail { purged, vote, ..Tail::default() })),
+            },
+        })
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Reader;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let purged = self.reader.tail.lock().purged;
+        Ok(LogState { last_purged_log_id: purged, last_log_id: self.last.max(purged) })
+    }
+
+    async fn get_log_reader(&mut self) -> Reader {
+        self.reader.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.writer.write_synced(Change::Set(VOTE, vote.encode())).await?;
+        self.reader.tail.lock().vote = Some(*vote);
+        Ok(())
+    }
+
+    /// Not synced: an older value only means that less is replayed before the node rejoins.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.committed = committed;
+        let change = committed.map(|id| Change::Set(COMMITTED, id.encode()));
+        self.writer.send(change.into_iter().collect(), None)
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.committed)
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let entries: Vec<Entry> = entries.into_iter().collect();
+        let mut tail = self.reader.tail.lock();
+        for entry in &entries {
+            tail.bytes += entry_bytes(entry);
+            tail.entries.insert(entry.log_id.index, entry.clone());
+            self.last = Some(entry.log_id);
+        }
+        let (tail, written_end) = (self.reader.tail.clone(), self.last.next_index());
+        let on_synced = move |result: io::Result<()>| {
+            if result.is_ok() {
+                tail.lock().shrink(written_end);
+            }
+            flushed.io_completed(result);
+        };
+        self.writer.send(vec![Change::Append(entries)], Some(Box::new(on_synced)))
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        let indexes = last.next_index()..u64::MAX;
+        self.writer.write_synced(Change::Delete(indexes.clone())).await?;
+        self.reader.tail.lock().remove(indexes);
+        if self.last.next_index() > last.next_index() {
+            self.last = last;
+        }
+        Ok(())
+    }
+
+    /// Not synced: if it is lost, the entries are merely still there.
+    async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
+        let indexes = 0..last_purged.index + 1;
+        let mut tail = self.reader.tail.lock();
+        tail.purged = Some(last_purged);
+        tail.remove(indexes.clone());
+        let changes = vec![Change::Set(PURGED, last_purged.encode()), Change::Delete(indexes)];
+        self.writer.send(changes, None)
+    }
+}
+
+impl Reader {
+    /// The entries in the range, up to the one that takes them past `limit_bytes`.
+    async fn read(&self, indexes: Range<u64>, limit_bytes: usize) -> io::Result<Vec<Entry>> {
+        let (on_disk, in_tail) = {
+            let tail = self.tail.lock();
+            let start = indexes.start.max(tail.purged.next_index());
+            let end = indexes.end.max(start);
+            let tail_start = tail.entries.keys().next().map_or(end, |&first| first.min(end));
+            let in_tail = tail.entries.range(start..end).map(|(_, entry)| Ok(entry.clone()));
+            (start..tail_start, up_to(limit_bytes, in_tail)?)
+        };
+        if on_disk.is_empty() {
+            return Ok(in_tail);
+        }
+        let disk = self.disk.clone();
+        blocking(move || {
+            let from = on_disk.start.to_be_bytes();
+            let stored = disk
+                .db
+                .iterator_cf(disk.family(LOG), IteratorMode::From(&from, Direction::Forward))
+                .map(|item| Entry::decode(&item.map_err(io::Error::other)?.1))
+                .take_while(
+                    |entry| !matches!(entry, Ok(entry) if entry.log_id.index >= on_disk.end),
+                );
+            up_to(limit_bytes, stored.chain(in_tail.into_iter().map(Ok)))
+        })
+        .await
+    }
+}
+
+fn up_to(
+    limit_bytes: usize,
+    entries: impl Iterator<Item = io::Result<Entry>>,
+) -> io::Result<Vec<Entry>> {
+    let mut bytes = 0;
+    let has_room = |entry: &io::Result<Entry>| {
+        let before = bytes;
+        bytes += entry.as_ref().map_or(0, entry_bytes);
+        before < limit_bytes
+    };
+    entries.take_while(has_room).collect()
+}
+
+impl RaftLogReader<Types> for Reader {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let start = match range.start_bound() {
+            Bound::Included(&index) => index,
+            Bound::Excluded(&index) => index.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&index) => index.saturating_add(1),
+            Bound::Excluded(&index) => index,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.read(start..end, usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let mut entries = self.read(start..end, REQUEST_BYTES).await?;
+        // If a purge took the first, openraft would send the rest as though they followed on.
+        if entries.first().is_some_and(|first| first.log_id.index != start) {
+            entries.clear();
+        }
+        Ok(entries)
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.tail.lock().vote)
+    }
+}

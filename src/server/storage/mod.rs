@@ -1,0 +1,113 @@
+//! The data directory: a `FORMAT` file, and a RocksDB with the log, the vote and the snapshot.
+//!
+//! | Column family | Key | Value |
+//! |---|---|---|
+//! | `default` | `identity`, `vote`, `committed`, `purged`, `snapshot` | a message of raft.proto |
+//! | `log` | index, big-endian | `Entry` |
+//! | `snapshot` | generation and chunk number, big-endian | a piece of an encoded `LedgerState` |
+
+mod log;
+mod snapshots;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use prost::Message;
+use rocksdb::{ColumnFamily, DB, DBCompressionType, DBRecoveryMode, WriteBatch, WriteOptions};
+
+pub(crate) use log::Log;
+pub(crate) use snapshots::{CHUNK_BYTES, Snapshots, digest};
+
+const FORMAT: &str = "1";
+const LOG: &str = "log";
+const SNAPSHOT: &str = "snapshot";
+
+/// An open data directory. Its calls block.
+pub(crate) struct Disk {
+    db: DB,
+    _lock: File,
+}
+
+impl Disk {
+    pub fn open(dir: &Path) -> io::Result<Arc<Self>> {
+        let lock = lock_and_check_format(dir)?;
+        let mut options = rocksdb::Options::default();
+        options.create_if_missing(true);
+        options.create_missing_column_families(true);
+        // A torn tail is what a power cut leaves. Damage before it must stop the node.
+        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+        // Builds of RocksDB differ in their codecs, and each must open what another wrote.
+        options.set_compression_type(DBCompressionType::None);
+        options.set_write_buffer_size(16 << 20);
+        options.set_max_total_wal_size(64 << 20);
+        options.set_max_manifest_file_size(16 << 20);
+        options.set_max_log_file_size(4 << 20);
+        options.set_keep_log_file_num(2);
+        options.set_stats_dump_period_sec(0);
+        options.set_stats_persist_period_sec(0);
+        let families = [rocksdb::DEFAULT_COLUMN_FAMILY_NAME, LOG, SNAPSHOT];
+        let families = families.map(|name| (name, options.clone()));
+        let db =
+            DB::open_cf_with_opts(&options, dir.join("db"), families).map_err(io::Error::other)?;
+        // Otherwise a power cut could lose the new directories, with all that was synced in them.
+        for dir in dir.canonicalize()?.ancestors().filter_map(|dir| File::open(dir).ok()).take(2) {
+            dir.sync_all()?;
+        }
+        Ok(Arc::new(Self { db, _lock: lock }))
+    }
+
+    pub fn get<M: Message + Default>(&self, key: &str) -> io::Result<Option<M>> {
+        let bytes = self.db.get_pinned(key).map_err(io::Error::other)?;
+        Ok(bytes.map(|bytes| M::decode(&*bytes)).transpose()?)
+    }
+
+    pub fn put_synced(&self, key: &str, value: &impl Message) -> io::Result<()> {
+        let mut batch = WriteBatch::default();
+        batch.put(key, value.encode_to_vec());
+        self.write(batch, true)
+    }
+
+    fn write(&self, batch: WriteBatch, sync: bool) -> io::Result<()> {
+        let mut options = WriteOptions::default();
+        options.set_sync(sync);
+        self.db.write_opt(batch, &options).map_err(io::Error::other)
+    }
+
+    fn family(&self, name: &str) -> &ColumnFamily {
+        self.db.cf_handle(name).expect("every column family is made on opening")
+    }
+}
+
+/// Runs disk work off the async threads.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// This comes before RocksDB, which would change a directory of another format by opening it.
+fn lock_and_check_format(dir: &Path) -> io::Result<File> {
+    fs::create_dir_all(dir)?;
+    let mut file = File::options().read(true).append(true).create(true).open(dir.join("FORMAT"))?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("it is locked by another coordinator"),
+        TryLockError::Error(error) => error,
+    })?;
+    let mut format = String::new();
+    file.read_to_string(&mut format)?;
+    match format.trim() {
+        "" => writeln!(file, "{FORMAT}").and_then(|()| file.sync_all())?,
+        FORMAT => {}
+        other => {
+            return Err(io::Error::other(format!(
+                "it has format {other:?}, and this binary reads format {FORMAT}. Upgrade it"
+            )));
+        }
+    }
+    Ok(file)
+}

@@ -1,0 +1,122 @@
+//! The one stored snapshot. It never moves backwards, and a crash leaves the old or the new, whole.
+//!
+//! Chunks bypass the write-ahead log, so that the log's syncs do not wait behind them. They are
+//! flushed, and only then does a synced write point at them.
+
+use std::io;
+use std::sync::Arc;
+
+use allot_proto::internal::{Digest, StoredSnapshot};
+use bytes::Bytes;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use rocksdb::{WriteBatch, WriteOptions};
+
+use super::{Disk, SNAPSHOT, blocking};
+use crate::raft::{Snapshot, SnapshotMeta, Wire};
+
+pub(crate) const CHUNK_BYTES: usize = 1 << 20;
+
+/// The log is kept back to the oldest of this many snapshots. A follower that is sent the newest
+/// thus has two whole intervals to install it, before it would need another.
+const SNAPSHOTS_OF_LOG_KEPT: usize = 3;
+
+pub(crate) struct Snapshots {
+    disk: Arc<Disk>,
+    current: Mutex<Option<StoredSnapshot>>,
+    /// Held while chunks are read or written.
+    chunks: Mutex<()>,
+}
+
+impl Snapshots {
+    pub fn open(disk: Arc<Disk>) -> io::Result<Arc<Self>> {
+        let current = Mutex::new(disk.get(SNAPSHOT)?);
+        Ok(Arc::new(Self { disk, current, chunks: Mutex::new(()) }))
+    }
+
+    pub fn current(self: &Arc<Self>) -> Option<Snapshot> {
+        let (this, stored) = (self.clone(), self.current.lock().clone()?);
+        let meta = meta_of(&stored);
+        Some(Snapshot { meta, snapshot: blocking(move || this.load(&stored)).boxed() })
+    }
+
+    pub fn current_bytes(&self) -> u64 {
+        self.current
+            .lock()
+            .as_ref()
+            .and_then(|stored| stored.digest)
+            .map_or(0, |digest| digest.bytes)
+    }
+
+    /// The last log index that need not be kept.
+    pub fn purgeable_index(&self) -> Option<u64> {
+        let current = self.current.lock();
+        let indexes = &current.as_ref()?.recent_indexes;
+        indexes.len().checked_sub(SNAPSHOTS_OF_LOG_KEPT).map(|oldest| indexes[oldest])
+    }
+
+    /// Blocks. Does nothing unless the snapshot is newer than the stored one.
+    pub fn save(&self, meta: &SnapshotMeta, data: &[u8]) -> io::Result<()> {
+        let _chunks = self.chunks.lock();
+        let old = self.current.lock().clone();
+        if old.as_ref().is_some_and(|old| meta_of(old).last_log_id >= meta.last_log_id) {
+            return Ok(());
+        }
+        let StoredSnapshot { generation, mut recent_indexes, .. } = old.unwrap_or_default();
+        let generation = generation + 1;
+        let (db, family) = (&self.disk.db, self.disk.family(SNAPSHOT));
+        let mut unlogged = WriteOptions::default();
+        unlogged.disable_wal(true);
+        for (number, chunk) in (0..).zip(data.chunks(CHUNK_BYTES)) {
+            db.put_cf_opt(family, key(generation, number), chunk, &unlogged)
+                .map_err(io::Error::other)?;
+        }
+        db.flush_cf(family).map_err(io::Error::other)?;
+
+        recent_indexes.extend(meta.last_log_id.map(|id| id.index));
+        recent_indexes.drain(..recent_indexes.len().saturating_sub(SNAPSHOTS_OF_LOG_KEPT));
+        let (meta, digest) = (Some(meta.to_wire()), Some(digest(data)));
+        let stored = StoredSnapshot { meta, digest, generation, recent_indexes };
+        self.disk.put_synced(SNAPSHOT, &stored)?;
+        *self.current.lock() = Some(stored);
+
+        let (first, end) = (key(0, 0), key(generation, 0));
+        let mut older = WriteBatch::default();
+        older.delete_range_cf(family, &first, &end);
+        db.write_opt(older, &unlogged).map_err(io::Error::other)?;
+        db.compact_range_cf(family, Some(first), Some(key(generation - 1, u64::MAX)));
+        Ok(())
+    }
+
+    fn load(&self, stored: &StoredSnapshot) -> io::Result<Bytes> {
+        let _chunks = self.chunks.lock();
+        if self.current.lock().as_ref() != Some(stored) {
+            return Err(io::Error::new(io::ErrorKind::Interrupted, "there is a newer snapshot"));
+        }
+        let expected = stored.digest.unwrap_or_default();
+        let mut data = Vec::with_capacity(expected.bytes as usize);
+        for number in 0..expected.bytes.div_ceil(CHUNK_BYTES as u64) {
+            let chunk = self
+                .disk
+                .db
+                .get_pinned_cf(self.disk.family(SNAPSHOT), key(stored.generation, number));
+            data.extend_from_slice(chunk.map_err(io::Error::other)?.as_deref().unwrap_or_default());
+        }
+        if digest(&data) != expected {
+            return Err(io::Error::other("the stored snapshot is damaged: its checksum is wrong"));
+        }
+        Ok(data.into())
+    }
+}
+
+pub(crate) fn digest(data: &[u8]) -> Digest {
+    Digest { bytes: data.len() as u64, xxh3: xxhash_rust::xxh3::xxh3_64(data) }
+}
+
+fn meta_of(stored: &StoredSnapshot) -> SnapshotMeta {
+    SnapshotMeta::from_wire(stored.meta.clone().unwrap_or_default())
+}
+
+pub(super) fn key(generation: u64, chunk: u64) -> Vec<u8> {
+    [generation.to_be_bytes(), chunk.to_be_bytes()].concat()
+}
