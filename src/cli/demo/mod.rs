@@ -1,0 +1,239 @@
+//! `allot demo`: a scan that loses its leader and its initiator, checked against a direct read.
+//!
+//! Every actor is a real process of this binary, and every death is a kill -9.
+
+mod table;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use allot_client::cluster::{self, Role};
+use allot_client::{Client, ScanState};
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use serde::Deserialize;
+use tokio::task::spawn_blocking;
+
+use crate::local::{LocalCluster, Process};
+use crate::output::{self, clean, note};
+use crate::parquet::Totals;
+use crate::signals;
+use table::{Holding, Table};
+
+const SCAN: &str = "demo";
+/// The replicas are slowed so that the scan takes about this long, however small the table.
+const SCAN_TIME: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Scans your own Parquet files, which are only read [default: sample files]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+
+    /// Adds up this column, as well as counting rows [default for the sample files: amount]
+    #[arg(long, value_name = "COLUMN")]
+    sum: Option<String>,
+}
+
+/// The part of a line of `scan wait --json` that the demo uses.
+#[derive(Deserialize)]
+struct CommitLine {
+    replica: String,
+    output: String,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    signals::until_stopped(async {
+        let scratch = tempfile::Builder::new().prefix("allot-demo-").tempdir()?;
+        let started = Instant::now();
+        let table = match args.dir {
+            Some(dir) => Table::of_user(dir, args.sum, scratch.path()).await?,
+            None => Table::sample(args.sum, scratch.path())?,
+        };
+        let cluster = LocalCluster::start(scratch.path(), 0).await?;
+        let commits =
+            Story { started, scratch: scratch.path(), table: &table, cluster }.play().await?;
+        let title = table.sum_column.as_ref().map(|column| format!("SUM({column})"));
+        let direct = spawn_blocking(move || table.read_directly()).await??;
+        compare(&commits, &direct, title)
+    })
+    .await
+}
+
+struct Story<'a> {
+    started: Instant,
+    scratch: &'a Path,
+    table: &'a Table,
+    cluster: LocalCluster,
+}
+
+impl Story<'_> {
+    /// Returns the commits that the second initiator printed.
+    async fn play(mut self) -> Result<Vec<String>> {
+        self.tell(format!("three coordinators are up, on {}", self.cluster.addresses().join(", ")));
+        let tasks = self.table.tasks();
+        let start = [
+            "scan",
+            "start",
+            SCAN,
+            "--replicas",
+            "3",
+            "--task-marks",
+            &self.table.task_marks().to_string(),
+        ];
+        self.spawn("start", start.map(Into::into))?.finish().await?;
+        let initiator = self.spawn_initiator()?;
+        self.tell(format!(
+            "an initiator (pid {}) starts a scan and collects its results",
+            initiator.pid()
+        ));
+
+        let pace = (3 * SCAN_TIME / tasks.max(1) as u32).min(SCAN_TIME / 3);
+        let mut workers = Vec::new();
+        for holding in &self.table.holdings {
+            self.tell(format!("replica {} {}", holding.replica, holding.story));
+            workers.push(self.spawn_worker(holding, pace)?);
+        }
+        let working = try_join_all(workers.iter_mut().map(Process::finish));
+        let (commits, _) =
+            tokio::try_join!(self.interrupt_and_collect(initiator, tasks, pace), working)?;
+        Ok(commits)
+    }
+
+    async fn interrupt_and_collect(
+        &mut self,
+        mut initiator: Process,
+        tasks: u64,
+        pace: Duration,
+    ) -> Result<Vec<String>> {
+        let scan = Client::connect(self.cluster.addresses()).await?.scan(SCAN).await?;
+        while scan.report().await?.summary.state == ScanState::Gathering {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        self.tell(format!(
+            "the plan has {tasks} tasks, each slowed by {} ms so that you can watch",
+            pace.as_millis()
+        ));
+        let mut seen = Vec::new();
+        while (seen.len() as u64) < tasks / 3 {
+            seen.push(initiator.next_line().await?.context("the scan ended too early")?);
+        }
+
+        let leader = self.leader().await?;
+        let progress = scan.report().await?.summary.progress;
+        self.tell(format!(
+            "{} tasks are committed, and {} are granted",
+            progress.committed_tasks, progress.held_tasks
+        ));
+        self.cluster.nodes[leader].process.kill();
+        self.tell(format!("kill -9 the leader, coordinator {}", self.cluster.nodes[leader].id));
+        initiator.kill();
+        self.tell(format!("kill -9 the initiator (pid {})", initiator.pid()));
+        let leader = self.leader().await?;
+        self.tell(format!("coordinator {} is the new leader", self.cluster.nodes[leader].id));
+
+        let mut initiator = self.spawn_initiator()?;
+        self.tell(format!(
+            "a new initiator (pid {}) takes over, knowing only the scan's id",
+            initiator.pid()
+        ));
+        let mut commits = Vec::new();
+        while let Some(line) = initiator.next_line().await? {
+            commits.push(line);
+        }
+        ensure!(
+            commits.starts_with(&seen),
+            "the new initiator did not get the commits that the first saw"
+        );
+        self.tell(format!("the scan is done, with {} commits", commits.len()));
+        Ok(commits)
+    }
+
+    /// Waits for a leader, and returns its position among the nodes.
+    async fn leader(&self) -> Result<usize> {
+        Client::connect(self.cluster.addresses()).await?;
+        loop {
+            let nodes = cluster::status(self.cluster.addresses()).await?.nodes;
+            if let Some(position) = nodes.iter().position(|node| node.role == Role::Leader) {
+                return Ok(position);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    fn spawn_initiator(&self) -> Result<Process> {
+        self.spawn("initiator", ["scan", "wait", SCAN, "--json"].map(Into::into))
+    }
+
+    fn spawn_worker(&self, holding: &Holding, pace: Duration) -> Result<Process> {
+        let pace = format!("--pace={}us", pace.as_micros());
+        let fixed =
+            ["work", SCAN, "--replica", holding.replica, "--names", self.table.names, &pace];
+        let sharing = ["--jobs=1", "--short-scan=0", "--allow-empty", "--dir"];
+        let mut arguments: Vec<OsString> =
+            fixed.into_iter().chain(sharing).map(Into::into).collect();
+        arguments.push(holding.dir.clone().into());
+        arguments
+            .extend(self.table.sum_column.iter().map(|column| format!("--sum={column}").into()));
+        self.spawn(holding.replica, arguments)
+    }
+
+    fn spawn(&self, name: &str, arguments: impl IntoIterator<Item = OsString>) -> Result<Process> {
+        let endpoints = format!("--endpoints={}", self.cluster.addresses().join(","));
+        Process::spawn(
+            arguments.into_iter().chain([endpoints.into()]),
+            self.scratch.join(format!("{name}.log")),
+        )
+    }
+
+    fn tell(&self, event: String) {
+        note!("{:5.1}s  {}", self.started.elapsed().as_secs_f64(), clean(&event));
+    }
+}
+
+fn compare(commits: &[String], direct: &Totals, sum_title: Option<String>) -> Result<()> {
+    let mut shares: BTreeMap<String, (usize, Totals)> =
+        table::REPLICAS.map(|name| (name.into(), Default::default())).into();
+    let mut total = Totals::default();
+    for line in commits {
+        let CommitLine { replica, output } = serde_json::from_str(line)?;
+        let totals = Totals::from_json(&output)?;
+        let share = shares.entry(replica).or_default();
+        share.0 += 1;
+        share.1 += &totals;
+        total += &totals;
+    }
+    let row = |label: &str, tasks: String, totals: &Totals| {
+        let sum = sum_title.as_ref().map(|_| totals.sum.to_plain_string());
+        [label.to_owned(), tasks, totals.rows.to_string(), sum.unwrap_or_default()]
+    };
+    let rows = shares
+        .iter()
+        .map(|(name, (tasks, totals))| row(&format!("replica {name}"), tasks.to_string(), totals));
+    let rows = rows.chain([
+        row("total", commits.len().to_string(), &total),
+        row("direct read", String::new(), direct),
+    ]);
+    note!("");
+    output::table(["", "TASKS", "ROWS", &clean(sum_title.as_deref().unwrap_or_default())], rows)?;
+    ensure!(total == *direct, "the scan's total differs from the direct read");
+    output::line("\nThe totals match: every row counted exactly once.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_total_that_differs_is_an_error() {
+        let commit = String::from(r#"{"replica": "a", "output": "{\"rows\": 2, \"sum\": 5}"}"#);
+        let direct = |rows, sum: u32| Totals { rows, sum: sum.into() };
+        let commits = [commit.clone(), commit];
+        assert!(compare(&commits, &direct(4, 10), None).is_ok());
+        assert!(compare(&commits, &direct(4, 11), None).is_err());
+        assert!(compare(&commits, &direct(2, 10), None).is_err());
+    }
+}

@@ -1,0 +1,128 @@
+//! The `allot` command. It holds arguments and printing, and uses the client crate as any program would.
+
+mod demo;
+mod dev;
+mod local;
+mod output;
+mod parquet;
+mod scan;
+mod serve;
+mod signals;
+mod status;
+mod text;
+mod work;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use allot_client::Client;
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use output::{clean, note};
+
+/// Lets replicas share one read, so that every range of the data counts exactly once.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The coordinators. Any one will do, except for `cluster init`
+    #[arg(
+        long,
+        global = true,
+        env = "ALLOT_ENDPOINTS",
+        value_name = "HOST:PORT,...",
+        value_delimiter = ',',
+        default_value = "127.0.0.1:7400,127.0.0.1:7401,127.0.0.1:7402",
+        display_order = 100
+    )]
+    endpoints: Vec<String>,
+
+    /// Exits when standard input closes, so that a killed parent leaves no process behind
+    #[arg(long, global = true, hide = true)]
+    exit_with_stdin: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Shows a scan surviving the death of its leader and its initiator
+    #[command(after_help = "Example:\n  allot demo --dir ./sales --sum amount")]
+    Demo(demo::Args),
+    /// Runs three coordinators on this machine
+    #[command(after_help = "Example:\n  allot dev --dir ./allot-dev")]
+    Dev(dev::Args),
+    /// Runs one coordinator
+    #[command(after_help = "Example:\n  allot serve --config node1.toml")]
+    Serve(serve::Args),
+    /// Creates a cluster
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
+    /// Shows the coordinators, their roles and lag. Succeeds only if all is well
+    Status(output::Format),
+    /// Starts, follows and ends scans
+    #[command(subcommand)]
+    Scan(scan::Command),
+    /// Joins a scan as a replica, and reads Parquet files or runs a COMMAND for each task
+    #[command(after_help = work::HELP)]
+    Work(work::Args),
+}
+
+#[derive(Subcommand)]
+enum ClusterCommand {
+    /// Founds a cluster of all the endpoints, which must be running and new
+    #[command(
+        after_help = "Example:\n  allot cluster init --endpoints host1:7400,host2:7400,host3:7400"
+    )]
+    Init,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // openraft logs each missed heartbeat. The server reports what matters of that itself.
+    let filter =
+        EnvFilter::try_from_env("ALLOT_LOG").unwrap_or_else(|_| "info,openraft=off".into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
+    if cli.exit_with_stdin {
+        std::thread::spawn(|| {
+            _ = io::copy(&mut io::stdin(), &mut io::sink());
+            std::process::exit(1);
+        });
+    }
+
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run(cli));
+        // A long read on a blocking thread must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if let Some(stopped) = error.downcast_ref::<signals::Stopped>() {
+        return stopped.exit_code();
+    }
+    note!("error: {}", clean(&format!("{error:#}")));
+    ExitCode::FAILURE
+}
+
+async fn run(Cli { endpoints, command, .. }: Cli) -> Result<()> {
+    match command {
+        Command::Demo(args) => demo::run(args).await,
+        Command::Dev(args) => dev::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Cluster(ClusterCommand::Init) => {
+            allot_client::cluster::init(&endpoints).await?;
+            output::line("the cluster is ready")
+        }
+        Command::Status(format) => status::run(&endpoints, format).await,
+        Command::Scan(command) => {
+            let client = Client::connect(&endpoints).await?;
+            let result = scan::run(&client, command).await;
+            client.close().await;
+            result
+        }
+        Command::Work(args) => work::run(&endpoints, args).await,
+    }
+}

@@ -1,0 +1,63 @@
+//! Printing. Results go to standard output, and everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use crate::signals::Stopped;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Prints JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// Like `eprintln!`, but a closed standard error is no reason to panic.
+macro_rules! note {
+    ($($arguments:tt)*) => {
+        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($arguments)*)))
+    };
+}
+pub(crate) use note;
+
+/// Prints a line of the result, and flushes it.
+pub fn line(text: impl Display) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            Err(Stopped::BY_CLOSED_PIPE.into())
+        }
+        written => written.context("cannot write the output"),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string(value)?)
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| clean(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    line(table.trim_fmt())
+}
+
+/// Escapes control characters, so that users' text stays on its line and cannot drive the terminal.
+pub fn clean(text: &str) -> String {
+    let mut cleaned = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => cleaned.extend(character.escape_default()),
+            false => cleaned.push(character),
+        }
+    }
+    cleaned
+}

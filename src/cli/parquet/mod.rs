@@ -1,0 +1,80 @@
+//! Parquet files as parts. A row group is a mark, and a hash of the footer is the checksum.
+
+mod file;
+mod sum;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use walkdir::{DirEntry, WalkDir};
+
+pub use file::ParquetFile;
+pub use sum::Totals;
+
+const EXTENSION: &str = ".parquet";
+
+/// The Parquet files in a folder and below, following links. Any that is unreadable is an error.
+pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<ParquetFile>> {
+    ensure!(dir.is_dir(), "{} is not a folder", dir.display());
+    let walk = WalkDir::new(dir).follow_links(true).sort_by_file_name().min_depth(1);
+    let (mut files, mut targets) = (Vec::new(), HashMap::new());
+    for entry in walk.into_iter().filter_entry(|entry| !is_bookkeeping(entry)) {
+        let entry = entry?;
+        let path = entry.path();
+        let context = || format!("cannot read {}", path.display());
+        if entry.file_type().is_dir() {
+            continue;
+        }
+        if !entry.file_type().is_file() || !is_parquet(path).with_context(context)? {
+            tracing::warn!(?path, "skipped a file that is not Parquet");
+            continue;
+        }
+        if let Some(other) =
+            targets.insert(path.canonicalize().with_context(context)?, path.to_owned())
+        {
+            tracing::warn!(?path, ?other, "a link makes these the same file, and both count");
+        }
+        let name = path
+            .strip_prefix(dir)?
+            .to_str()
+            .context("its name is not UTF-8")
+            .with_context(context)?;
+        files.push(ParquetFile::open(path, name, sum_column).with_context(context)?);
+    }
+    Ok(files)
+}
+
+pub fn without_extension(name: &str) -> &str {
+    match name.split_at_checked(name.len().saturating_sub(EXTENSION.len())) {
+        Some((stem, extension)) if extension.eq_ignore_ascii_case(EXTENSION) => stem,
+        _ => name,
+    }
+}
+
+fn has_extension(path: &Path) -> bool {
+    let name = path.to_string_lossy();
+    without_extension(&name) != name
+}
+
+/// Spark and Hive keep markers, checksums and unfinished output under names that begin with `.` or
+/// `_`. A name with `=` is a partition, whatever it begins with.
+fn is_bookkeeping(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    let hidden = name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
+    if hidden && (entry.file_type().is_dir() || has_extension(entry.path())) {
+        tracing::warn!(path = ?entry.path(), "skipped, since its name begins with . or _");
+    }
+    hidden
+}
+
+/// Hive writes data files with no extension.
+fn is_parquet(path: &Path) -> std::io::Result<bool> {
+    let mut magic = Vec::new();
+    File::open(path)?.take(4).read_to_end(&mut magic)?;
+    Ok(has_extension(path) || magic == b"PAR1" || magic == b"PARE")
+}

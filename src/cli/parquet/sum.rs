@@ -1,0 +1,145 @@
+//! Adds up a column: exactly for integers and decimals, and skipping nulls.
+//!
+//! Floats are added within each row group, and those sums are added exactly. So a total never
+//! depends on how the row groups were cut into tasks, nor on their order.
+
+use std::fs::File;
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use bigdecimal::BigDecimal;
+use bigdecimal::num_bigint::BigInt;
+use parquet::basic::{ConvertedType, LogicalType, Type};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::data_type::DataType;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+const BATCH_ROWS: usize = 8192;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub rows: u64,
+    pub sum: BigDecimal,
+}
+
+impl Totals {
+    pub fn to_json(&self) -> String {
+        format!(r#"{{"rows": {}, "sum": {}}}"#, self.rows, self.sum.to_plain_string())
+    }
+
+    pub fn from_json(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Fields<'a> {
+            rows: u64,
+            #[serde(borrow)]
+            sum: &'a RawValue,
+        }
+        let Fields { rows, sum } = serde_json::from_str(text)?;
+        Ok(Self { rows, sum: sum.get().parse()? })
+    }
+}
+
+impl AddAssign<&Self> for Totals {
+    fn add_assign(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.sum += &other.sum;
+    }
+}
+
+enum Kind {
+    Signed,
+    Unsigned,
+    Float,
+    Decimal { scale: i32 },
+}
+
+/// None unless the column has at most one number in each row.
+fn kind_of(column: &ColumnDescriptor) -> Option<Kind> {
+    use ConvertedType::*;
+    let integer = matches!(column.physical_type(), Type::INT32 | Type::INT64);
+    // A timestamp in nanoseconds has a logical type, but no converted one.
+    let plain = matches!(column.logical_type_ref(), None | Some(LogicalType::Unknown));
+    match column.converted_type() {
+        _ if column.max_rep_level() > 0 => None,
+        DECIMAL => Some(Kind::Decimal { scale: column.type_scale() }),
+        UINT_8 | UINT_16 | UINT_32 | UINT_64 => Some(Kind::Unsigned),
+        INT_8 | INT_16 | INT_32 | INT_64 => Some(Kind::Signed),
+        NONE if plain && integer => Some(Kind::Signed),
+        NONE if matches!(column.physical_type(), Type::FLOAT | Type::DOUBLE) => Some(Kind::Float),
+        _ => None,
+    }
+}
+
+/// A nested column is named by its path, with dots.
+pub fn find_column(schema: &SchemaDescriptor, name: &str) -> Result<usize> {
+    let columns =
+        schema.columns().iter().enumerate().filter(|(_, column)| kind_of(column).is_some());
+    let numeric: Vec<_> = columns.map(|(index, column)| (index, column.path().string())).collect();
+    let found = numeric.iter().find(|(_, path)| path == name);
+    found.map(|(index, _)| *index).with_context(|| {
+        let names: Vec<_> = numeric.iter().map(|(_, path)| path).collect();
+        format!("it has no numeric column {name:?}, only {names:?}")
+    })
+}
+
+pub fn of_chunk(file: Arc<File>, chunk: &ColumnChunkMetaData, rows: usize) -> Result<BigDecimal> {
+    let kind = kind_of(chunk.column_descr()).context("the column is not numeric")?;
+    let pages = SerializedPageReader::new(file, chunk, rows, None)?;
+    let unscaled: BigInt =
+        match (get_column_reader(chunk.column_descr_ptr(), Box::new(pages)), &kind) {
+            (ColumnReader::Int32ColumnReader(reader), Kind::Unsigned) => {
+                add_up(reader, rows, |value| i128::from(value.cast_unsigned()))?.into()
+            }
+            (ColumnReader::Int64ColumnReader(reader), Kind::Unsigned) => {
+                add_up(reader, rows, |value| i128::from(value.cast_unsigned()))?.into()
+            }
+            (ColumnReader::Int32ColumnReader(reader), _) => {
+                add_up(reader, rows, |&value| i128::from(value))?.into()
+            }
+            (ColumnReader::Int64ColumnReader(reader), _) => {
+                add_up(reader, rows, |&value| i128::from(value))?.into()
+            }
+            (ColumnReader::ByteArrayColumnReader(reader), _) => {
+                add_up(reader, rows, |value| BigInt::from_signed_bytes_be(value.data()))?
+            }
+            (ColumnReader::FixedLenByteArrayColumnReader(reader), _) => {
+                add_up(reader, rows, |value| BigInt::from_signed_bytes_be(value.data()))?
+            }
+            (ColumnReader::FloatColumnReader(reader), _) => {
+                return finite(add_up(reader, rows, |&value| f64::from(value))?);
+            }
+            (ColumnReader::DoubleColumnReader(reader), _) => {
+                return finite(add_up(reader, rows, |&value| value)?);
+            }
+            _ => bail!("the column is not numeric"),
+        };
+    Ok(BigDecimal::new(unscaled, if let Kind::Decimal { scale } = kind { scale.into() } else { 0 }))
+}
+
+fn add_up<T: DataType, S: Default + AddAssign>(
+    mut reader: ColumnReaderImpl<T>,
+    rows: usize,
+    widen: impl Fn(&T::T) -> S,
+) -> Result<S> {
+    let (mut sum, mut rows_read) = (S::default(), 0);
+    let (mut levels, mut values) = (Vec::new(), Vec::new());
+    while let (records @ 1.., _, _) =
+        reader.read_records(BATCH_ROWS, Some(&mut levels), None, &mut values)?
+    {
+        rows_read += records;
+        levels.clear();
+        values.drain(..).for_each(|value| sum += widen(&value));
+    }
+    ensure!(rows_read == rows, "the column has {rows_read} rows, and the footer says {rows}");
+    Ok(sum)
+}
+
+fn finite(sum: f64) -> Result<BigDecimal> {
+    ensure!(sum.is_finite(), "the column adds up to {sum}, which is no JSON number");
+    Ok(sum.to_string().parse()?)
+}

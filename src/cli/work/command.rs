@@ -1,0 +1,83 @@
+//! Runs the user's COMMAND for one task.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Stdio;
+
+use allot_client::Task;
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+
+/// Far above any output that can be committed. It stops a command that prints without end.
+const MOST_OUTPUT_BYTES: usize = 1 << 20;
+const ERROR_TAIL_BYTES: usize = 512;
+
+/// Kills the command and its children, unless it has been waited for.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+            _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+/// Returns its standard output, if it succeeds.
+pub async fn run(
+    program: &OsStr,
+    arguments: &[OsString],
+    task: &Task,
+    spec: &[u8],
+    path: Option<&Path>,
+) -> Result<Vec<u8>> {
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .env("ALLOT_PART", task.part())
+        .env("ALLOT_BEGIN", task.marks().start.to_string())
+        .env("ALLOT_END", task.marks().end.to_string())
+        .env("ALLOT_SPEC", OsStr::from_bytes(spec))
+        .env("ALLOT_TOKEN", task.token().to_string())
+        .env_remove("ALLOT_PATH")
+        .envs(path.map(|path| ("ALLOT_PATH", path)))
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0);
+    let mut group = Group(command.spawn().with_context(|| format!("cannot run {program:?}"))?);
+    let (stdout, stderr) = group.0.stdout.take().zip(group.0.stderr.take()).context("no pipes")?;
+    let (output, error_tail) = tokio::try_join!(read_output(stdout), relay_errors(stderr))?;
+    let status = group.0.wait().await?;
+    let separator = if error_tail.is_empty() { "" } else { ": " };
+    ensure!(status.success(), "{program:?} ended with {status}{separator}{error_tail}");
+    Ok(output)
+}
+
+async fn read_output(stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
+    let mut output = Vec::new();
+    stdout.take(MOST_OUTPUT_BYTES as u64).read_to_end(&mut output).await?;
+    ensure!(
+        output.len() < MOST_OUTPUT_BYTES,
+        "its output is too large: over {MOST_OUTPUT_BYTES} bytes"
+    );
+    Ok(output)
+}
+
+/// Passes standard error on, and returns the end of it, which tells the initiator why a task failed.
+async fn relay_errors(mut stderr: impl AsyncRead + Unpin) -> Result<String> {
+    let (mut own, mut buffer, mut tail) = (tokio::io::stderr(), [0; 8192], Vec::new());
+    loop {
+        let count = stderr.read(&mut buffer).await?;
+        if count == 0 {
+            _ = own.flush().await;
+            return Ok(String::from_utf8_lossy(&tail).trim().to_owned());
+        }
+        _ = own.write_all(&buffer[..count]).await;
+        tail.extend(&buffer[..count]);
+        tail.drain(..tail.len().saturating_sub(ERROR_TAIL_BYTES));
+    }
+}

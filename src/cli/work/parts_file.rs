@@ -1,0 +1,87 @@
+//! The JSON Lines that `--parts` holds and `--parts-command` prints.
+
+use allot_client::Part;
+use anyhow::{Result, anyhow};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_with::{DisplayFromStr, PickFirst, serde_as};
+
+/// ClickHouse's JSONEachRow may quote its 64-bit numbers.
+type Number = PickFirst<(serde_with::Same, DisplayFromStr)>;
+
+#[serde_as]
+#[derive(Deserialize)]
+struct Line {
+    name: String,
+    #[serde_as(as = "Number")]
+    marks: u64,
+    #[serde_as(as = "Number")]
+    bytes: u64,
+    #[serde(default)]
+    checksum: Value,
+    #[serde_as(as = "Option<Vec<(Number, Number)>>")]
+    #[serde(default)]
+    ranges: Option<Vec<(u64, u64)>>,
+}
+
+pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>> {
+    let text = crate::text::decode(bytes)?;
+    let mut parts = Vec::new();
+    for (number, text) in (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty()) {
+        let line: Line = serde_json::from_str(text).map_err(|error| {
+            // The position that it ends with counts from this line, and would mislead.
+            let message = error.to_string();
+            let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+            anyhow!("line {number}, column {}: {}", error.column(), cause.replace('\n', " "))
+        })?;
+        let part = Part::new(rename(&line.name), line.marks, line.bytes);
+        let part = match line.checksum {
+            Value::Null => part,
+            Value::String(checksum) => part.checksum(checksum),
+            other => part.checksum(other.to_string()),
+        };
+        parts.push(match line.ranges {
+            Some(ranges) => part.ranges(ranges.into_iter().map(|(begin, end)| begin..end)),
+            None => part,
+        });
+    }
+    Ok(parts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(bytes: &[u8]) -> String {
+        parse(bytes, str::to_owned)
+            .map_or_else(|error| error.to_string(), |parts| format!("{parts:?}"))
+    }
+
+    #[test]
+    fn exported_forms_read_like_the_plain_one() {
+        let plain = r#"{"name": "é", "marks": 9, "bytes": 90, "checksum": "7", "ranges": [[0, 2], [4, 9]]}"#;
+        let quoted = r#"{"name":"é","marks":"9","bytes":"90","checksum":7,"ranges":[["0","2"],["4","9"]],"rows":1}"#;
+        let utf16 =
+            format!("\u{feff}{plain}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let expected = format!("{:?}", [Part::new("é", 9, 90).checksum("7").ranges([0..2, 4..9])]);
+        for bytes in [
+            plain.into(),
+            quoted.into(),
+            format!("\u{feff}\r\n{plain}\r\n \r\n").into_bytes(),
+            utf16,
+        ] {
+            assert_eq!(parsed(&bytes), expected);
+        }
+    }
+
+    #[test]
+    fn an_error_names_its_line() {
+        let good = r#"{"name": "a", "marks": 1, "bytes": 1}"#;
+        let text = format!("{good}\n\n{}", r#"{"name": "b", "bytes": 1}"#);
+        assert_eq!(parsed(text.as_bytes()), "line 3, column 25: missing field `marks`");
+        assert!(
+            parsed(br#"{"name": "b", "marks": -1, "bytes": 1}"#).starts_with("line 1, column 25: ")
+        );
+        assert_eq!(parsed(b"{\"name\": \"\xe9\"}"), "it is not UTF-8 text");
+    }
+}

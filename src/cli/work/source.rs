@@ -1,0 +1,141 @@
+//! Where a worker's list of parts comes from.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+
+use allot_client::{Names, Part, Scan};
+use allot_ledger::MergeTreeName;
+use anyhow::{Context, Result, ensure};
+use tokio::task::spawn_blocking;
+
+use super::parts_file;
+use crate::parquet::{self, ParquetFile};
+
+/// By part name. Empty unless the parts come from `--dir`.
+pub type Files = HashMap<String, Arc<ParquetFile>>;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("origin").required(true))]
+pub struct Source {
+    /// Holds the Parquet files in this folder and below. A row group is a mark
+    #[arg(long, group = "origin")]
+    dir: Option<PathBuf>,
+
+    /// Holds the parts in this JSON Lines file (- for standard input), each like
+    /// {"name": "all_1_3_1", "marks": 120, "bytes": 4000000}, with optional "checksum" and "ranges"
+    #[arg(long, value_name = "FILE", group = "origin", requires = "command")]
+    parts: Option<PathBuf>,
+
+    /// Holds the parts that this shell command prints, in the same form. It gets ALLOT_SPEC
+    #[arg(long, value_name = "SH", group = "origin", requires = "command")]
+    parts_command: Option<String>,
+
+    /// What the parts' names mean [default: files]
+    #[arg(long)]
+    names: Option<NameKind>,
+
+    /// Joins also with no parts at all
+    #[arg(long)]
+    allow_empty: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum NameKind {
+    /// Every name stands for data of its own
+    Files,
+    /// partition_minblock_maxblock_level[_mutation]: a merged part stands in for its sources
+    MergeTree,
+}
+
+impl Source {
+    pub fn names(&self) -> Names {
+        match self.names {
+            Some(NameKind::MergeTree) => Names::MergeTree,
+            Some(NameKind::Files) | None => Names::Files,
+        }
+    }
+
+    /// A mistyped path should show now, and not once the scan has started.
+    pub fn check(&self) -> Result<()> {
+        if let Some(path) = self.dir.as_ref().or(self.parts.as_ref()).filter(|path| *path != "-") {
+            path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    pub async fn list(
+        &self,
+        scan: &Scan,
+        sum_column: Option<String>,
+        files: &mut Files,
+    ) -> Result<Vec<Part>> {
+        let announced = |name: &str| match self.names {
+            Some(NameKind::MergeTree) => parquet::without_extension(name).to_owned(),
+            _ => name.to_owned(),
+        };
+        let mut parts = Vec::new();
+        if let Some(dir) = self.dir.clone() {
+            for file in spawn_blocking(move || parquet::list(&dir, sum_column.as_deref())).await?? {
+                let name = announced(&file.name);
+                parts.push(
+                    Part::new(&name, file.marks(), file.bytes())
+                        .checksum(format!("{:032x}", file.checksum)),
+                );
+                files.insert(name, Arc::new(file));
+            }
+        } else if let Some(path) = self.parts.clone() {
+            let context = format!("cannot read {}", path.display());
+            let bytes = spawn_blocking(move || read(&path)).await?.context(context.clone())?;
+            parts = parts_file::parse(&bytes, announced).context(context)?;
+        } else if let Some(command) = &self.parts_command {
+            let bytes = run(command, scan.spec()).await?;
+            parts = parts_file::parse(&bytes, announced)
+                .context("cannot read what --parts-command printed")?;
+        }
+        self.check_parts(&parts)?;
+        Ok(parts)
+    }
+
+    fn check_parts(&self, parts: &[Part]) -> Result<()> {
+        if parts.is_empty() {
+            let place = self.dir.as_ref().map(|dir| format!("Parquet files in {}", dir.display()));
+            let what = place.unwrap_or("parts".into());
+            ensure!(
+                self.allow_empty,
+                "found no {what}. If this replica holds none, pass --allow-empty"
+            );
+            return Ok(());
+        }
+        let is_merge_tree =
+            |part: &Part| parquet::without_extension(part.name()).parse::<MergeTreeName>().is_ok();
+        ensure!(
+            self.names.is_some() || !parts.iter().all(is_merge_tree),
+            "every name, such as {:?}, reads as a MergeTree part, and a wrong guess would drop or \
+             double data. Pass --names merge-tree or --names files",
+            parts[0].name()
+        );
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> std::io::Result<Vec<u8>> {
+    if path != "-" {
+        return std::fs::read(path);
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+}
+
+async fn run(script: &str, spec: &[u8]) -> Result<Vec<u8>> {
+    let mut command = tokio::process::Command::new("sh");
+    command.args(["-c", script]).env("ALLOT_SPEC", OsStr::from_bytes(spec));
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
+    let output = child.context("cannot run --parts-command")?.wait_with_output().await?;
+    ensure!(output.status.success(), "--parts-command ended with {}", output.status);
+    Ok(output.stdout)
+}
