@@ -1,0 +1,89 @@
+//! Starting nodes, and founding a cluster once.
+
+use std::fs;
+
+use allot_client::{ErrorKind, ScanOptions};
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_cluster_is_founded_once_and_only_whole() {
+    let mut cluster = Cluster::uninitialized("").await;
+    assert_has(&cluster.run("status").fails().await, "Run `allot cluster init`");
+    assert_has(&cluster.run("scan list").fails().await, "Run `allot cluster init`");
+    let alone = format!("cluster init --endpoints {}", cluster.addresses[0]);
+    assert_has(&cluster.run(&alone).fails().await, "needs 3 or more coordinators, not 1");
+    cluster.nodes[2].kill();
+    assert_has(
+        &cluster.run("cluster init").fails().await,
+        &format!("{} is not", cluster.addresses[2]),
+    );
+
+    cluster.restart(2).await;
+    cluster.run("cluster init").succeeds().await;
+    assert_has(&cluster.run("cluster init").fails().await, "already belongs to a cluster");
+    cluster.healthy().await;
+}
+
+#[tokio::test]
+async fn a_wiped_node_does_not_vote_as_its_former_self() {
+    let mut cluster = Cluster::start().await;
+    cluster.healthy().await;
+    // Nodes 1 and 2 acknowledge a scan that node 0 never sees. Then 1 is wiped, and 2 is down.
+    cluster.nodes[0].kill();
+    let scan = cluster.scan(1).await;
+    cluster.nodes.iter_mut().for_each(Process::kill);
+    fs::remove_dir_all(cluster.path("data1")).unwrap();
+    cluster.restart(0).await;
+    cluster.restart(1).await;
+    assert_has(&cluster.run("scan list").fails().await, "cannot reach the cluster");
+    assert_has(&cluster.run("cluster init").fails().await, "already belongs to a cluster");
+
+    cluster.restart(2).await;
+    assert_eq!(scan.report().await.unwrap().summary.id, "q");
+    assert_has(
+        &cluster.run("status").fails().await,
+        &format!("{} is no member", cluster.addresses[1]),
+    );
+}
+
+#[tokio::test]
+async fn a_rebuilt_cluster_refuses_the_scans_and_leases_of_the_one_before() {
+    let mut cluster = Cluster::start().await;
+    let client = cluster.client().await;
+    let old = client.start_scan("q", ScanOptions::new(1)).await.unwrap();
+    cluster.nodes.iter_mut().for_each(Process::kill);
+    for node in 0..3 {
+        fs::remove_dir_all(cluster.path(&format!("data{node}"))).unwrap();
+        cluster.restart(node).await;
+    }
+    cluster.run("cluster init").succeeds().await;
+    assert_eq!(cluster.scan(1).await.number(), old.number());
+
+    assert_eq!(collect(&old).await.unwrap_err().kind(), ErrorKind::WrongCluster);
+    assert_eq!(old.cancel().await.unwrap_err().kind(), ErrorKind::WrongCluster);
+}
+
+#[tokio::test]
+async fn a_node_that_cannot_start_says_why() {
+    let mut cluster = Cluster::uninitialized("").await;
+    cluster.nodes[1].signal(Signal::TERM);
+    cluster.nodes[1].succeeds().await;
+    let [used, free, _] = &cluster.addresses[..] else { panic!() };
+    for (config, cause) in [
+        (format!("id = 4\nlisten = '{used}'\ndata_dir = 'new'"), "Address already in use"),
+        (
+            format!("id = 1\nlisten = '{free}'\ndata_dir = 'data0'"),
+            "data0: it is locked by another coordinator",
+        ),
+        (
+            format!("id = 4\nlisten = '{free}'\ndata_dir = 'data1'"),
+            "it belongs to node 2, and this is node 4",
+        ),
+        (format!("id = 4\nlisten = '{free}'\ndatadir = 'new'"), "line 3: unknown field `datadir`"),
+    ] {
+        fs::write(cluster.path("other.toml"), config).unwrap();
+        assert_has(&cluster.run("serve --config other.toml").fails().await, cause);
+    }
+}

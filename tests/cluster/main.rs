@@ -1,0 +1,10 @@
+//! Allot as it is deployed: real processes, sockets and RocksDB.
+
+mod birth;
+mod client;
+mod commands;
+mod crashes;
+mod demo;
+mod protocol;
+mod support;
+mod work;

@@ -1,0 +1,99 @@
+//! What the tests are made of.
+
+mod cluster;
+mod process;
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allot_client::{Commit, Error, Names, Part, Replica, ReplicaOptions, Scan, ScanReport};
+use parquet::data_type::Int64Type;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+pub use cluster::Cluster;
+pub use process::{Process, allot};
+
+/// Only a hang takes this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn soon<T>(what: &str, future: impl Future<Output = T>) -> T {
+    let finished = tokio::time::timeout(PATIENCE, future).await;
+    finished.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let polling = async {
+        loop {
+            match check().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    };
+    soon(what, polling).await
+}
+
+pub async fn report_when(scan: &Scan, holds: impl Fn(&ScanReport) -> bool) -> ScanReport {
+    until("a state of the scan", async || Some(scan.report().await.unwrap()).filter(&holds)).await
+}
+
+pub async fn collect(scan: &Scan) -> Result<Vec<Commit>, Error> {
+    let (mut commits, mut all) = (scan.commits(), Vec::new());
+    while let Some(commit) = soon("a commit", commits.next()).await? {
+        all.push(commit);
+    }
+    Ok(all)
+}
+
+/// A replica that claims one task at a time, and only when asked for one.
+pub fn one_at_a_time(name: &str) -> ReplicaOptions {
+    ReplicaOptions::new(name, Names::Files).byte_budget(1).short_scan(0).prefetch(false)
+}
+
+/// Joins with one part, of 100 bytes a mark.
+pub async fn join(scan: &Scan, options: ReplicaOptions, marks: u64) -> Replica {
+    join_with(scan, options, vec![Part::new("p", marks, 100 * marks)]).await.unwrap()
+}
+
+pub async fn join_with(
+    scan: &Scan,
+    options: ReplicaOptions,
+    parts: Vec<Part>,
+) -> Result<Replica, Error> {
+    soon("joining", scan.join(options, async || Ok(parts))).await
+}
+
+pub async fn next_task(replica: &Replica) -> allot_client::Task {
+    soon("a task", replica.next()).await.unwrap().unwrap()
+}
+
+/// Commits every task with no output, until the scan is done.
+pub async fn drain(replica: &Replica) {
+    while let Some(task) = soon("a task", replica.next()).await.unwrap() {
+        task.commit("").await.unwrap();
+    }
+}
+
+/// Writes a column `x` with these values, ten to a row group.
+pub fn write_parquet(path: &Path, values: std::ops::Range<i64>) {
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let schema = Arc::new(parse_message_type("message table { required int64 x; }").unwrap());
+    let mut writer =
+        SerializedFileWriter::new(File::create(path).unwrap(), schema, Arc::default()).unwrap();
+    for values in values.collect::<Vec<_>>().chunks(10) {
+        let mut group = writer.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<Int64Type>().write_batch(values, None, None).unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+    }
+    writer.close().unwrap();
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, expected: &str) {
+    assert!(text.contains(expected), "{expected:?} is not in:\n{text}");
+}

@@ -1,0 +1,92 @@
+//! Child processes whose output is kept, and which never outlive their test.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
+use tempfile::NamedTempFile;
+
+use super::until;
+
+/// The binary, with arguments split at spaces.
+pub fn allot(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
+    command.arg("--exit-with-stdin").args(arguments.split_whitespace()).env_remove("ALLOT_LOG");
+    command
+}
+
+/// It leads a process group of its own.
+pub struct Process {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        command
+            .stdin(Stdio::piped())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap());
+        Self { child: command.process_group(0).spawn().unwrap(), stdout, stderr }
+    }
+
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    /// Waits for the text on either stream.
+    pub async fn says(&self, text: &str) {
+        until(text, async || (self.stdout() + &self.stderr()).contains(text).then_some(())).await;
+    }
+
+    pub async fn exits(&mut self) -> ExitStatus {
+        until("a process to exit", async || self.child.try_wait().unwrap()).await
+    }
+
+    /// Returns its standard output.
+    pub async fn succeeds(&mut self) -> String {
+        assert_eq!(self.exits().await.code(), Some(0), "{}", self.stderr());
+        self.stdout()
+    }
+
+    /// Returns its standard error.
+    pub async fn fails(&mut self) -> String {
+        assert_eq!(self.exits().await.code(), Some(1), "{}", self.stderr());
+        self.stderr()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// As Ctrl-C in a terminal does, this reaches its children too.
+    pub fn interrupt_group(&self) {
+        kill_process_group(Pid::from_child(&self.child), Signal::INT).unwrap();
+    }
+
+    pub fn group_is_gone(&self) -> bool {
+        test_kill_process_group(Pid::from_child(&self.child)).is_err()
+    }
+
+    /// kill -9.
+    pub fn kill(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("--- process {} ---\n{}", self.child.id(), self.stderr());
+        }
+    }
+}

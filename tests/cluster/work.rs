@@ -1,0 +1,181 @@
+//! `allot work`.
+
+use std::fs;
+
+use allot_client::{ErrorKind, Scan, ScanOptions};
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+
+use crate::support::*;
+
+async fn outputs(scan: &Scan) -> Vec<String> {
+    let commits = collect(scan).await.unwrap();
+    let mut outputs: Vec<_> =
+        commits.into_iter().map(|commit| String::from_utf8(commit.output).unwrap()).collect();
+    outputs.sort();
+    outputs
+}
+
+async fn cluster_with_parts(marks: u64) -> (Cluster, Scan) {
+    let cluster = Cluster::start().await;
+    fs::write(cluster.path("parts"), format!(r#"{{"name": "p", "marks": {marks}, "bytes": 100}}"#))
+        .unwrap();
+    let scan = cluster.scan(1).await;
+    (cluster, scan)
+}
+
+/// A process that nobody has reaped yet is as good as gone.
+fn is_running(pid: Pid) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[tokio::test]
+async fn lagging_and_merged_parquet_files_count_once() {
+    let cluster = Cluster::start().await;
+    for (path, values) in [
+        ("a/all_1_1_0", 0..35),
+        ("a/all_2_2_0", 35..70),
+        ("b/all_1_3_1", 0..100),
+        ("a/all_4_4_0", 100..150),
+    ] {
+        write_parquet(&cluster.path(&format!("{path}.parquet")), values);
+    }
+    let work = |name| {
+        cluster.run(&format!("work q --replica {name} --dir {name} --sum x --names merge-tree"))
+    };
+    let mut workers = ["a", "b"].map(work);
+    workers[0].says("waiting for scan \"q\" to start").await;
+    let scan = cluster.scan(2).await;
+
+    let totals: Vec<Value> =
+        outputs(&scan).await.iter().map(|output| serde_json::from_str(output).unwrap()).collect();
+    let add = |field| totals.iter().map(|totals| totals[field].as_i64().unwrap()).sum::<i64>();
+    assert_eq!((add("rows"), add("sum")), (150, (0..150).sum()));
+    scan.close().await.unwrap();
+    for worker in &mut workers {
+        worker.succeeds().await;
+    }
+}
+
+#[tokio::test]
+async fn different_files_of_one_name_fail_the_scan() {
+    let cluster = Cluster::start().await;
+    write_parquet(&cluster.path("a/t.parquet"), 0..10);
+    write_parquet(&cluster.path("b/t.parquet"), 1..11);
+    cluster.scan(2).await;
+    let workers =
+        ["a", "b"].map(|name| cluster.run(&format!("work q --replica {name} --dir {name}")));
+    for mut process in workers.into_iter().chain([cluster.run("scan wait q")]) {
+        assert_has(&process.fails().await, "file \"t.parquet\" has 1 marks and checksum");
+    }
+}
+
+#[tokio::test]
+async fn a_worker_that_cannot_list_its_parts_says_why_and_does_not_join() {
+    let cluster = Cluster::start().await;
+    let scan = cluster.scan(1).await;
+    write_parquet(&cluster.path("merge/all_1_1_0.parquet"), 0..10);
+    write_parquet(&cluster.path("broken/good.parquet"), 0..10);
+    fs::write(cluster.path("broken/bad.parquet"), "PAR1 and no more").unwrap();
+    fs::create_dir(cluster.path("empty")).unwrap();
+    fs::write(
+        cluster.path("reversed"),
+        r#"{"name": "p", "marks": 9, "bytes": 9, "ranges": [[5, 2]]}"#,
+    )
+    .unwrap();
+    for (arguments, cause) in [
+        ("--dir missing", "cannot read missing"),
+        ("--dir empty", "pass --allow-empty"),
+        ("--dir broken", "bad.parquet: it has no Parquet footer"),
+        ("--dir merge", "Pass --names merge-tree or --names files"),
+        ("--dir merge --names files --sum y", "no numeric column \"y\", only [\"x\"]"),
+        ("--dir merge --names files --byte-budget 0", "the byte budget must be"),
+        ("--parts reversed -- true", "part \"p\": the range 5..2 is reversed"),
+        ("--parts broken/bad.parquet -- true", "line 1, column 1: expected value"),
+        ("--parts-command false -- true", "--parts-command ended with exit status: 1"),
+    ] {
+        assert_has(&cluster.run(&format!("work q --replica a {arguments}")).fails().await, cause);
+    }
+    assert!(scan.report().await.unwrap().replicas.is_empty());
+    cluster.run("work q --replica a --dir empty --allow-empty").succeeds().await;
+    assert_eq!(collect(&scan).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_command_gets_its_task_and_the_spec_as_text() {
+    const SPEC: &str = "$(exit 1) 'x'";
+    let cluster = Cluster::start().await;
+    let client = cluster.client().await;
+    let echo = r#"printf '%s|' "$ALLOT_PART" "$ALLOT_BEGIN" "$ALLOT_END" "$ALLOT_SPEC" "$ALLOT_TOKEN" "${ALLOT_PATH-none}""#;
+
+    let scan = client.start_scan("q", ScanOptions::new(1).task_marks(4).spec(SPEC)).await.unwrap();
+    let list =
+        r#"printf '{"name": "%s", "marks": "9", "bytes": "90", "ranges": [[3, 6]]}' "$ALLOT_SPEC""#;
+    let mut work = cluster.command("work q --replica a --parts-command");
+    Process::spawn(work.args([list, "--", "sh", "-c", echo])).succeeds().await;
+    assert_eq!(
+        outputs(&scan).await,
+        [format!("{SPEC}|3|4|{SPEC}|1|none|"), format!("{SPEC}|4|6|{SPEC}|2|none|")]
+    );
+
+    let scan = client.start_scan("r", ScanOptions::new(1)).await.unwrap();
+    write_parquet(&cluster.path("data/k=1/t.parquet"), 0..20);
+    cluster.work("r --replica a --dir data", echo).succeeds().await;
+    let path = cluster.path("data/k=1/t.parquet").canonicalize().unwrap();
+    assert_eq!(outputs(&scan).await, [format!("k=1/t.parquet|0|2||3|{}|", path.display())]);
+}
+
+#[tokio::test]
+async fn exactly_jobs_commands_run_at_a_time() {
+    let (cluster, scan) = cluster_with_parts(9).await;
+    fs::create_dir(cluster.path("running")).unwrap();
+    // None ends before three have run at once. Each prints how many it saw running.
+    let script = r#"
+        touch running/$ALLOT_TOKEN
+        until [ -e three ]; do [ $(ls running | wc -l) -ge 3 ] && touch three; sleep 0.02; done
+        ls running | wc -l; rm running/$ALLOT_TOKEN"#;
+    cluster.work("q --replica a --parts parts --jobs 3", script).succeeds().await;
+    assert_eq!(outputs(&scan).await.last().unwrap().trim(), "3");
+}
+
+#[tokio::test]
+async fn a_command_that_always_fails_ends_the_scan_with_its_error() {
+    let (cluster, scan) = cluster_with_parts(1).await;
+    let mut worker =
+        cluster.work("q --replica a --parts parts", "echo partial; echo disk on fire >&2; exit 3");
+    assert_has(
+        &worker.fails().await,
+        "failed 5 times, last on \"a\": \"sh\" ended with exit status: 3: disk on fire",
+    );
+    assert_eq!(scan.commits().next().await.unwrap_err().kind(), ErrorKind::ScanFailed);
+
+    cluster.run("scan start endless --replicas 1").succeeds().await;
+    assert_has(
+        &cluster.run("work endless --replica a --parts parts -- yes").fails().await,
+        "output is too large",
+    );
+}
+
+#[tokio::test]
+async fn a_stopped_worker_gives_its_tasks_back_and_a_cancelled_one_fails() {
+    let (cluster, scan) = cluster_with_parts(2).await;
+    for cancel in [false, true] {
+        let script = "sleep 600 & echo $! > pid.new; mv pid.new pid; wait";
+        let mut worker = cluster.work("q --replica a --parts parts --lease 1h", script);
+        let pid = until("the command", async || fs::read_to_string(cluster.path("pid")).ok()).await;
+        let grandchild = Pid::from_raw(pid.trim().parse().unwrap()).unwrap();
+        fs::remove_file(cluster.path("pid")).unwrap();
+        if cancel {
+            scan.cancel().await.unwrap();
+            assert_has(&worker.fails().await, "was cancelled");
+        } else {
+            worker.signal(Signal::TERM);
+            assert_eq!(worker.exits().await.code(), Some(143));
+            assert_has(
+                &scan.report().await.unwrap().waiting_for.unwrap(),
+                "a live holder of \"p\"",
+            );
+        }
+        until("the command's child to die", async || (!is_running(grandchild)).then_some(())).await;
+    }
+}
