@@ -37,7 +37,7 @@ impl<K> Default for Timers<K> {
     }
 }
 
-impl<K: Copy + Ord> Timers<K> {
+impl<K: Clone + Ord> Timers<K> {
     pub fn set(&mut self, key: K, due_ms: u64) {
         self.0.insert((due_ms, key));
     }
@@ -51,6 +51,6 @@ impl<K: Copy + Ord> Timers<K> {
     }
 
     pub fn first_due(&self, now_ms: u64) -> Option<K> {
-        self.0.first().filter(|&&(due_ms, _)| due_ms <= now_ms).map(|&(_, key)| key)
+        self.0.first().filter(|&&(due_ms, _)| due_ms <= now_ms).map(|(_, key)| key.clone())
     }
 }

@@ -8,9 +8,32 @@ pub(crate) struct LeaseId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ScanNumber(pub u64);
 
-/// Rises with each grant, across all scans.
+/// Rises with each request for a ref or a move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct HoldId(pub u64);
+
+/// A waiter's place in the one order that all storages share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Turn(pub u64);
+
+/// Rises with each grant of a task, a ref or a move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Token(pub u64);
+
+/// Where tokens come from.
+#[derive(Default)]
+pub(crate) struct Tokens {
+    pub last: u64,
+    /// How many more tasks the present write may be granted. This bounds its reply.
+    pub allowance: u64,
+}
+
+impl Tokens {
+    pub fn next(&mut self) -> Token {
+        self.last += 1;
+        Token(self.last)
+    }
+}
 
 macro_rules! positions {
     ($($(#[$doc:meta])* $name:ident),*) => {$(

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use allot_proto::internal::{Batch, LedgerState, Limits, command};
-use allot_proto::v1::{self, ErrorCode, operation, outcome};
+use allot_proto::v1::{self, ErrorCode, outcome};
 
 use crate::clock::Clock;
-use crate::ids::{LeaseId, ScanNumber, Token};
+use crate::holds::Holds;
+use crate::ids::{LeaseId, ScanNumber, Tokens};
 use crate::lease::Leases;
 use crate::scan::{Context, Scan};
-use crate::scans::{Scans, not_open};
+use crate::scans::Scans;
 use crate::{Result, Topic};
 
 /// The version of the rules in this crate. It rises whenever an old entry would apply differently.
@@ -41,8 +42,10 @@ pub struct Ledger {
     pub(crate) limits: Limits,
     pub(crate) leases: Leases,
     pub(crate) scans: Scans,
-    clock: Clock,
-    changed: BTreeSet<Topic>,
+    pub(crate) holds: Holds,
+    pub(crate) tokens: Tokens,
+    pub(crate) clock: Clock,
+    pub(crate) changed: BTreeSet<Topic>,
 }
 
 impl Ledger {
@@ -76,8 +79,9 @@ impl Ledger {
 
     /// How long after the last entry the next is needed to keep the timers true. None if none runs.
     pub fn next_tick_ms(&self) -> Option<u64> {
-        let due_ms = self.leases.timers.next_ms().into_iter().chain(self.scans.timers.next_ms());
-        let wait_ms = due_ms.min()?.saturating_sub(self.clock.now_ms());
+        let due_ms =
+            [self.leases.timers.next_ms(), self.scans.timers.next_ms(), self.holds.next_due_ms()];
+        let wait_ms = due_ms.into_iter().flatten().min()?.saturating_sub(self.clock.now_ms());
         Some(wait_ms.min(self.limits.clock_step_ms / 2))
     }
 
@@ -88,10 +92,12 @@ impl Ledger {
             limits: Some(self.limits),
             clock: Some(self.clock.0),
             last_lease: self.leases.last_id,
+            last_token: self.tokens.last,
             leases: self.leases.save(),
             ..LedgerState::default()
         };
         self.scans.save(&mut state);
+        self.holds.save(&mut state);
         state
     }
 
@@ -102,6 +108,8 @@ impl Ledger {
         }
         let mut ledger = Self {
             scans: Scans::restore(&mut state),
+            holds: Holds::restore(&mut state),
+            tokens: Tokens { last: state.last_token, allowance: 0 },
             limits: state.limits.unwrap_or_default(),
             clock: Clock(state.clock.unwrap_or_default()),
             ..Self::default()
@@ -113,19 +121,29 @@ impl Ledger {
         Ok(ledger)
     }
 
+    /// Nothing is granted until all that is due has gone, so nothing goes to a waiter that is due too.
     fn expire(&mut self) {
         let now_ms = self.clock.now_ms();
+        while let Some(hold) = self.holds.deadlines.first_due(now_ms) {
+            self.holds.time_out(hold, now_ms, &self.limits);
+        }
         while let Some(lease) = self.leases.timers.first_due(now_ms) {
             self.end_lease(lease);
         }
         while let Some(number) = self.scans.timers.first_due(now_ms) {
-            self.scans.time_out(number, now_ms, &self.limits);
-            self.touch(number);
+            if self.scans.get(number).is_ok_and(|scan| scan.state.has_ended()) {
+                self.scans.forget(number, &self.limits);
+            } else {
+                self.in_scan(number, |scan, context| scan.time_out(context));
+            }
         }
+        self.holds.forget_idle_storages(now_ms);
+        self.settle();
     }
 
-    fn end_lease(&mut self, lease: LeaseId) {
+    pub(crate) fn end_lease(&mut self, lease: LeaseId) {
         self.leases.remove(lease);
+        self.holds.end_lease(lease, self.clock.now_ms(), &self.limits);
         for number in self.scans.unlink(lease) {
             self.in_scan(number, |scan, _| scan.leave(lease, None));
             self.touch(number);
@@ -142,9 +160,10 @@ impl Ledger {
             return Ok(stored);
         }
         let lease = LeaseId(write.lease);
-        self.scans.tokens.allowance = self.limits.grants_per_write;
+        self.tokens.allowance = self.limits.grants_per_write;
         let outcomes = write.operations.into_iter().map(|operation| {
             let kind = self.operate(lease, operation).unwrap_or_else(outcome::Kind::Error);
+            self.settle();
             v1::Outcome { kind: Some(kind) }
         });
         let reply = v1::WriteReply { outcomes: outcomes.collect() };
@@ -152,105 +171,43 @@ impl Ledger {
         Ok(reply)
     }
 
-    fn operate(&mut self, lease: LeaseId, operation: v1::Operation) -> Result<outcome::Kind> {
-        // An earlier operation of this write may have closed it.
-        self.leases.check_live(lease)?;
-        match operation.kind.ok_or_else(unknown_kind)? {
-            operation::Kind::CloseLease(_) => self.end_lease(lease),
-            operation::Kind::StartScan(start) => {
-                let number = self.scans.start(start, self.clock.now_ms(), &self.limits)?;
-                self.changed.insert(Topic::NewScan);
-                return Ok(outcome::Kind::Started(v1::Started { scan: number.0 }));
-            }
-            operation::Kind::CancelScan(cancel) => {
-                self.in_open_scan(cancel.scan, |scan, context| scan.cancel(context))?;
-            }
-            operation::Kind::CloseScan(close) => {
-                self.scans.close(ScanNumber(close.scan), &self.limits)?;
-            }
-            operation::Kind::Announce(page) => {
-                return self.announce(lease, page).map(outcome::Kind::Announced);
-            }
-            operation::Kind::Leave(leave) => {
-                let number = ScanNumber(leave.scan);
-                self.in_scan(number, |scan, _| scan.leave(lease, Some(&leave.replica)));
-                self.touch(number);
-            }
-            operation::Kind::Claim(claim) => {
-                return self.claim(lease, &claim).map(outcome::Kind::Claimed);
-            }
-            operation::Kind::Commit(commit) => {
-                self.changed.insert(Topic::Commits(commit.scan));
-                self.in_open_scan(commit.scan, |scan, context| {
-                    scan.commit(lease, &commit, context)
-                })
-                // A refused commit may have failed its task, and so freed it.
-                .inspect_err(|_| self.touch(ScanNumber(commit.scan)))?;
-            }
-            operation::Kind::GiveBack(back) => {
-                self.in_open_scan(back.scan, |scan, _| scan.give_back(lease, Token(back.token)))?;
-                self.touch(ScanNumber(back.scan));
-            }
-            operation::Kind::Fail(fail) => {
-                self.in_open_scan(fail.scan, |scan, context| {
-                    scan.fail_task(lease, Token(fail.token), &fail.error, context)
-                })?;
-                self.touch(ScanNumber(fail.scan));
-            }
-        }
-        Ok(outcome::Kind::Accepted(v1::Accepted {}))
-    }
-
-    fn announce(&mut self, lease: LeaseId, page: v1::Announce) -> Result<v1::Announced> {
-        let number = ScanNumber(page.scan);
-        let Some(announced) =
-            self.in_scan(number, |scan, context| scan.announce(lease, page, context))
-        else {
-            return self.scans.check_was_done(number).map(|()| v1::Announced::default());
-        };
-        self.scans.link(lease, number);
-        self.touch(number);
-        announced
-    }
-
-    fn claim(&mut self, lease: LeaseId, claim: &v1::Claim) -> Result<v1::Claimed> {
-        let number = ScanNumber(claim.scan);
-        self.in_scan(number, |scan, context| scan.claim(lease, claim, context)).unwrap_or_else(
-            || {
-                self.scans.check_was_done(number)?;
-                Ok(v1::Claimed { done: true, ..v1::Claimed::default() })
-            },
-        )
-    }
-
-    fn in_open_scan(
-        &mut self,
-        number: u64,
-        change: impl FnOnce(&mut Scan, &mut Context) -> Result<()>,
-    ) -> Result<()> {
-        let number = ScanNumber(number);
-        self.in_scan(number, change).unwrap_or_else(|| Err(not_open(number)))
-    }
-
-    /// Changes a scan, if it is open, and wakes its readers if that moved it to another state.
-    fn in_scan<T>(
+    /// Changes a scan, if it is open. If that moves it to another state its readers are woken, and
+    /// if that ends it, however it ends, its ref goes too.
+    pub(crate) fn in_scan<T>(
         &mut self,
         number: ScanNumber,
         change: impl FnOnce(&mut Scan, &mut Context) -> T,
     ) -> Option<T> {
-        let (result, moved) =
-            self.scans.update(number, self.clock.now_ms(), &self.limits, |scan, context| {
+        let (now_ms, limits) = (self.clock.now_ms(), &self.limits);
+        let (tokens, holds) = (&mut self.tokens, &self.holds);
+        let (result, moved, spent_ref) =
+            self.scans.update(number, |scan, other_scans_memory_bytes| {
                 let before = scan.state;
-                (change(scan, context), scan.state != before)
+                let result = change(
+                    scan,
+                    &mut Context { now_ms, limits, tokens, holds, other_scans_memory_bytes },
+                );
+                (result, scan.state != before, scan.hold.take_if(|_| scan.state.has_ended()))
             })?;
+        if let Some(hold) = spent_ref {
+            self.holds.unshare(hold, number, &self.scans, now_ms, &self.limits);
+        }
         if moved {
             self.touch(number);
         }
         Some(result)
     }
 
-    fn touch(&mut self, number: ScanNumber) {
+    pub(crate) fn touch(&mut self, number: ScanNumber) {
         self.changed.extend([Topic::Replicas(number.0), Topic::Commits(number.0)]);
+    }
+
+    /// Runs after every event, so that no waiter is ever left who could be granted.
+    pub(crate) fn settle(&mut self) {
+        for number in self.holds.settle(self.clock.now_ms(), &self.limits, &mut self.tokens) {
+            self.in_scan(number, |scan, context| scan.admit(context));
+        }
+        self.changed.extend(self.holds.changed.drain(..).map(|hold| Topic::Hold(hold.0)));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Allot's replicated state machine: leases, and scans from start to collect.
+//! Allot's replicated state machine: leases, scans from start to collect, refs and moves.
 //!
 //! [`Ledger::apply`] takes one log entry and returns a reply to each request in it. It does no
 //! I/O and reads no clock or random source, so equal logs give equal states and equal replies. No
@@ -7,21 +7,25 @@
 //! The ledger decides who may have a task. What to ask for, and when, is the client's business.
 //!
 //! A scan moves through these modules: `announcement` checks what a replica holds, `cover` picks
-//! the parts to read, `plan` cuts them into tasks, and `board` hands the tasks out.
+//! the parts to read, `plan` cuts them into tasks, and `board` hands the tasks out. Refs and
+//! moves are kept in `holds`, and granted by `scheduler`.
 
 mod announcement;
 mod board;
 mod clock;
 mod cover;
+mod holds;
 mod ids;
 mod lease;
 mod ledger;
 mod limits;
 mod merge_tree;
+mod operations;
 mod plan;
 mod read;
 mod scan;
 mod scans;
+mod scheduler;
 
 pub use ledger::{Applied, Ledger, RULES, Reply, UnknownRules};
 pub use limits::default_limits;

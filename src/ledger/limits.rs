@@ -40,6 +40,13 @@ pub fn default_limits() -> Limits {
         default_retention_ms: 60 * MINUTE_MS,
         default_task_bytes: 32 * MIB,
         default_tasks_per_scan: 100_000,
+        storages: 100_000,
+        storages_per_hold: 1_000,
+        note_bytes: 4 * KIB,
+        hold_memory_bytes: 256 * MIB,
+        storage_idle_ms: MINUTE_MS,
+        default_ref_quota: 300,
+        default_move_quota: 1,
     }
 }
 

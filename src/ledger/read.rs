@@ -1,11 +1,12 @@
 //! Reads, which change nothing, and what each waits for.
 
+use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode, ScanState, read, read_reply};
 use prost::Message;
 
-use crate::ids::{LeaseId, ScanNumber, Token};
+use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
 use crate::ledger::unknown_kind;
-use crate::limits::check_name;
+use crate::limits::{check_name, default_limits};
 use crate::scan::Scan;
 use crate::{Ledger, Result};
 
@@ -21,6 +22,8 @@ pub enum Topic {
     Replicas(u64),
     /// The scan of this number has changed its state, or has a new commit.
     Commits(u64),
+    /// The ref or move of this number has been granted, has timed out, or has ended.
+    Hold(u64),
 }
 
 /// A read's present answer.
@@ -53,7 +56,9 @@ impl Ledger {
             }
             read::Kind::DescribeScan(describe) => {
                 let scan = self.scans.get(ScanNumber(describe.scan))?;
-                read_reply::Kind::Description(scan.describe(Token(describe.after_token)))
+                read_reply::Kind::Description(
+                    scan.describe(Token(describe.after_token), &self.holds),
+                )
             }
             read::Kind::GetPlan(get) => {
                 read_reply::Kind::Plan(match self.scan_for_replica(get.scan, get.lease)? {
@@ -71,13 +76,32 @@ impl Ledger {
                 let scan = self.scans.get(ScanNumber(collect.scan))?;
                 read_reply::Kind::Commits(scan.commit_page(collect.cursor)?)
             }
+            read::Kind::AwaitScanRef(wait) => {
+                let scan = self.scan_unless_done(wait.scan)?;
+                scan.map(Scan::check_sound).transpose()?;
+                let queued = scan.is_some_and(|scan| scan.state == ScanState::Queued);
+                read_reply::Kind::ScanRef(v1::ScanRef { queued })
+            }
+            read::Kind::AwaitHold(wait) => {
+                self.leases.check_live(LeaseId(wait.lease))?;
+                read_reply::Kind::Hold(self.holds.standing(HoldId(wait.hold), LeaseId(wait.lease))?)
+            }
+            read::Kind::ListStorages(list) => {
+                read_reply::Kind::Storages(self.holds.list(&list.after, &self.limits()))
+            }
+            read::Kind::DescribeStorage(describe) => {
+                check_name("the storage's name", &describe.storage, &self.limits())?;
+                read_reply::Kind::Storage(self.holds.describe(
+                    describe,
+                    self.clock.now_ms(),
+                    &self.limits(),
+                ))
+            }
         })
     }
 
     fn find_scan(&self, id: &str) -> Result<v1::ScanSummary> {
-        if self.has_limits() {
-            check_name("the scan's id", id, &self.limits)?;
-        }
+        check_name("the scan's id", id, &self.limits())?;
         self.scans.find(id).map(Scan::summary).ok_or_else(|| {
             ErrorCode::NotFound.because(format!(
                 "there is no scan {id:?}: it was never started, was closed, or its retention ran out"
@@ -85,15 +109,26 @@ impl Ledger {
         })
     }
 
-    /// None if the scan was done and has been closed.
     fn scan_for_replica(&self, number: u64, lease: u64) -> Result<Option<&Scan>> {
-        let Ok(scan) = self.scans.get(ScanNumber(number)) else {
-            return self.scans.check_was_done(ScanNumber(number)).map(|()| None);
-        };
-        if !scan.state.has_ended() {
+        let scan = self.scan_unless_done(number)?;
+        if scan.is_some_and(|scan| !scan.state.has_ended()) {
             self.leases.check_live(LeaseId(lease))?;
         }
-        Ok(Some(scan))
+        Ok(scan)
+    }
+
+    /// None if the scan was done and has been closed.
+    fn scan_unless_done(&self, number: u64) -> Result<Option<&Scan>> {
+        let number = ScanNumber(number);
+        self.scans
+            .get(number)
+            .map(Some)
+            .or_else(|_| self.scans.check_was_done(number).map(|()| None))
+    }
+
+    /// A cluster may be read before its first entry, which will bring these.
+    fn limits(&self) -> Limits {
+        if self.has_limits() { self.limits } else { default_limits() }
     }
 }
 
@@ -114,6 +149,10 @@ fn waits_on(read: &read::Kind, reply: &Result<read_reply::Kind>) -> Option<Topic
         (read::Kind::Collect(collect), Ok(Reply::Commits(page))) => {
             (page.commits.is_empty() && !page.done).then_some(Topic::Commits(collect.scan))
         }
+        (read::Kind::AwaitScanRef(wait), Ok(Reply::ScanRef(standing))) => {
+            standing.queued.then_some(Topic::Replicas(wait.scan))
+        }
+        (_, Ok(Reply::Hold(hold))) => hold.token.is_none().then_some(Topic::Hold(hold.hold)),
         _ => None,
     }
 }

@@ -7,15 +7,13 @@ use allot_proto::internal::{ClosedScan, LedgerState, Limits};
 use allot_proto::v1::{self, ErrorCode, ScanState};
 
 use crate::Result;
-use crate::board::Tokens;
 use crate::clock::Timers;
 use crate::ids::{LeaseId, ScanNumber};
-use crate::scan::{Context, Scan};
+use crate::scan::Scan;
 
 #[derive(Default)]
 pub(crate) struct Scans {
     pub timers: Timers<ScanNumber>,
-    pub tokens: Tokens,
     last_number: u64,
     open: BTreeMap<ScanNumber, Scan>,
     by_id: BTreeMap<String, ScanNumber>,
@@ -30,12 +28,8 @@ pub(crate) struct Scans {
 }
 
 impl Scans {
-    pub fn start(
-        &mut self,
-        start: v1::StartScan,
-        now_ms: u64,
-        limits: &Limits,
-    ) -> Result<ScanNumber> {
+    /// A scan that may start. Nothing changes until it is [inserted](Self::insert).
+    pub fn prepare(&self, start: v1::StartScan, now_ms: u64, limits: &Limits) -> Result<Scan> {
         let number = ScanNumber(self.last_number + 1);
         let scan = Scan::start(number, start, now_ms, limits)?;
         let id = &scan.settings.id;
@@ -55,9 +49,7 @@ impl Scans {
                 "the cluster holds {limit}. Close the scans that have been collected"
             )));
         }
-        self.last_number = number.0;
-        self.insert(scan);
-        Ok(number)
+        Ok(scan)
     }
 
     pub fn close(&mut self, number: ScanNumber, limits: &Limits) -> Result<()> {
@@ -72,30 +64,18 @@ impl Scans {
         Ok(())
     }
 
-    /// Acts on a scan whose timer is due.
-    pub fn time_out(&mut self, number: ScanNumber, now_ms: u64, limits: &Limits) {
-        if self.open[&number].state.has_ended() {
-            self.forget(number, limits);
-        } else {
-            self.update(number, now_ms, limits, |scan, context| scan.time_out(context));
-        }
-    }
-
     /// Changes a scan, and keeps its timer and the memory total in step. None if it is not open.
+    /// The change is also given the memory of all other scans.
     pub fn update<T>(
         &mut self,
         number: ScanNumber,
-        now_ms: u64,
-        limits: &Limits,
-        change: impl FnOnce(&mut Scan, &mut Context) -> T,
+        change: impl FnOnce(&mut Scan, u64) -> T,
     ) -> Option<T> {
         let scan = self.open.get_mut(&number)?;
         let due_ms = scan.due_ms();
-        let other_scans_memory_bytes = self.memory_bytes - scan.memory_bytes;
-        let tokens = &mut self.tokens;
-        let result =
-            change(scan, &mut Context { now_ms, limits, tokens, other_scans_memory_bytes });
-        self.memory_bytes = other_scans_memory_bytes + scan.memory_bytes;
+        let others_bytes = self.memory_bytes - scan.memory_bytes;
+        let result = change(scan, others_bytes);
+        self.memory_bytes = others_bytes + scan.memory_bytes;
         if scan.due_ms() != due_ms {
             self.timers.clear(number, due_ms);
             self.timers.set(number, scan.due_ms());
@@ -148,14 +128,12 @@ impl Scans {
             state: self.closed[number].into(),
         };
         state.last_scan = self.last_number;
-        state.last_token = self.tokens.last;
         state.scans = self.open.values().map(Scan::save).collect();
         state.closed_scans = self.closing_order.iter().map(closed).collect();
     }
 
     pub fn restore(state: &mut LedgerState) -> Self {
         let mut scans = Self { last_number: state.last_scan, ..Self::default() };
-        scans.tokens.last = state.last_token;
         for record in state.scans.drain(..) {
             scans.insert(Scan::restore(record));
         }
@@ -166,7 +144,8 @@ impl Scans {
         scans
     }
 
-    fn insert(&mut self, scan: Scan) {
+    pub fn insert(&mut self, scan: Scan) {
+        self.last_number = self.last_number.max(scan.number.0);
         for lease in scan.leases() {
             self.link(lease, scan.number);
         }
@@ -176,7 +155,7 @@ impl Scans {
         self.open.insert(scan.number, scan);
     }
 
-    fn forget(&mut self, number: ScanNumber, limits: &Limits) {
+    pub fn forget(&mut self, number: ScanNumber, limits: &Limits) {
         let Some(scan) = self.open.remove(&number) else { return };
         for lease in self.leases_of.remove(&number).unwrap_or_default() {
             self.scans_of.entry(lease).and_modify(|numbers| _ = numbers.remove(&number));

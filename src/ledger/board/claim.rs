@@ -6,15 +6,7 @@ use allot_proto::v1::{self, ErrorCode};
 
 use super::{Board, Grant};
 use crate::Result;
-use crate::ids::{ReplicaId, TaskId, Token};
-
-/// Where tokens come from.
-#[derive(Default)]
-pub(crate) struct Tokens {
-    pub last: u64,
-    /// How many more the present write may be granted. This bounds its reply.
-    pub allowance: u64,
-}
+use crate::ids::{ReplicaId, TaskId, Tokens};
 
 /// A claim that is being filled.
 struct Basket<'a> {
@@ -75,8 +67,7 @@ impl Board {
             }
             basket.room_bytes = basket.room_bytes.saturating_sub(bytes);
             basket.tokens.allowance = basket.tokens.allowance.saturating_sub(1);
-            basket.tokens.last += 1;
-            let token = Token(basket.tokens.last);
+            let token = basket.tokens.next();
             self.grant(Grant { token, task, replica: basket.replica });
             basket.grants.push(v1::Grant { task: task.0, token: token.0 });
         }

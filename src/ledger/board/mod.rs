@@ -16,7 +16,6 @@ use bytes::Bytes;
 
 use crate::ids::{PartId, ReplicaId, TaskId, Token};
 use crate::plan::Plan;
-pub(crate) use claim::Tokens;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Grant {

@@ -4,14 +4,15 @@
 //! most blocks. Block numbers have gaps, so `1_1` and `3_3` may or may not be all of `1_3`. Counting
 //! by names lets the merged part win, which is right in both cases.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use super::{Candidate, parse};
 use crate::MergeTreeName;
 
-/// Compared in order: blocks; then, summed over the blocks, holders, mutation and level.
-type Weight = [u128; 4];
+/// Compared in order: blocks; then, summed over the blocks, holders, mutation and level; then
+/// marks, so that a copy which has lost rows does not win a tie with a whole one.
+type Weight = [u128; 5];
 
 const GAPS_NAMED: usize = 5;
 
@@ -41,11 +42,14 @@ fn heaviest(parts: &[(MergeTreeName, Candidate)]) -> Vec<bool> {
     let ending_before =
         |name: &MergeTreeName| parts.partition_point(|(other, _)| other.max_block < name.min_block);
     // best[n] is the heaviest choice among the first n parts.
-    let mut best: Vec<Weight> = vec![[0; 4]];
+    let mut best: Vec<Weight> = vec![[0; 5]];
     for (index, (name, candidate)) in parts.iter().enumerate() {
-        let per_block = [1, candidate.holders, name.mutation, name.level];
+        let blocks = name.blocks();
+        let [holders, mutation, level] = [candidate.holders, name.mutation, name.level]
+            .map(|per_block| blocks * u128::from(per_block));
+        let own = [blocks, holders, mutation, level, candidate.part.marks.into()];
         let before = best[ending_before(name)];
-        let with = std::array::from_fn(|i| before[i] + name.blocks() * u128::from(per_block[i]));
+        let with = std::array::from_fn(|i| before[i] + own[i]);
         best.push(best[index].max(with));
     }
     let mut chosen = vec![false; parts.len()];
@@ -114,28 +118,34 @@ fn first_reaching(cover: &[MergeTreeName], name: &MergeTreeName) -> usize {
     })
 }
 
-/// Announced drop ranges, by partition.
+/// Announced drop ranges in order of partition and first block. Each comes with the highest last
+/// block so far in its partition, which tells a search when to stop looking back.
 #[derive(Default)]
-pub(super) struct DropRanges(BTreeMap<String, Vec<MergeTreeName>>);
+pub(super) struct DropRanges(Vec<(MergeTreeName, i64)>);
 
 impl DropRanges {
     pub fn contain(&self, name: &MergeTreeName) -> bool {
-        self.0
-            .get(&name.partition)
-            .is_some_and(|drops| drops.iter().any(|drop| drop.contains(name)))
+        let start = (&name.partition, name.min_block);
+        let count = self.0.partition_point(|(drop, _)| (&drop.partition, drop.min_block) <= start);
+        let in_reach = |(drop, reach): &&(MergeTreeName, i64)| {
+            drop.partition == name.partition && *reach >= name.max_block
+        };
+        self.0[..count].iter().rev().take_while(in_reach).any(|(drop, _)| drop.contains(name))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &MergeTreeName> {
-        self.0.values().flatten()
+        self.0.iter().map(|(drop, _)| drop)
     }
 }
 
 impl FromIterator<MergeTreeName> for DropRanges {
     fn from_iter<I: IntoIterator<Item = MergeTreeName>>(names: I) -> Self {
-        let mut by_partition: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for name in names {
-            by_partition.entry(name.partition.clone()).or_default().push(name);
+        let mut drops: Vec<(MergeTreeName, i64)> = Vec::new();
+        for name in BTreeSet::from_iter(names) {
+            let before = drops.last().filter(|(last, _)| last.partition == name.partition);
+            let reach = before.map_or(name.max_block, |&(_, reach)| reach.max(name.max_block));
+            drops.push((name, reach));
         }
-        Self(by_partition)
+        Self(drops)
     }
 }

@@ -20,7 +20,7 @@ pub(crate) use ranges::share_of_bytes;
 pub(crate) struct Announcement<'a> {
     pub replica: &'a str,
     pub parts: &'a [Part],
-    /// False if the replica has since announced again without them. Their data must still be read.
+    /// False if the replica has left, or has come back without them. Their data must still be read.
     pub held: bool,
 }
 

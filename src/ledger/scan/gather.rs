@@ -31,7 +31,7 @@ impl Scan {
         let names = page.names();
         check_name("the replica's name", &page.replica, context.limits)?;
         check_page(&mut page.parts, names, context.limits)?;
-        self.check_may_join(&page.replica, lease, names, context)?;
+        self.check_may_join(&page, lease, context)?;
 
         let key = (lease, page.replica);
         let earlier = match self.drafts.get(&key) {
@@ -99,7 +99,7 @@ impl Scan {
     pub(super) fn end_gathering(&mut self, context: &Context) {
         self.grace_ends_ms = None;
         let announcements = self.replicas.iter().flat_map(|replica| {
-            [(&replica.announced, true), (&replica.superseded, false)]
+            [(&replica.announced, replica.lease.is_some()), (&replica.superseded, false)]
                 .map(|(parts, held)| Announcement { replica: &replica.name, parts, held })
         });
         let plan = Cover::choose(self.names, announcements)
@@ -134,14 +134,13 @@ impl Scan {
         self.replicas.iter_mut().map(take).collect()
     }
 
-    fn check_may_join(
-        &self,
-        name: &str,
-        lease: LeaseId,
-        names: Names,
-        context: &Context,
-    ) -> Result<()> {
-        let scan = &self.settings.id;
+    fn check_may_join(&self, page: &v1::Announce, lease: LeaseId, context: &Context) -> Result<()> {
+        let (scan, name, names) = (&self.settings.id, &page.replica, page.names());
+        if self.state == ScanState::Queued {
+            return Err(ErrorCode::WrongState.because(format!(
+                "scan {scan:?} does not hold its ref yet. List the parts only once it does"
+            )));
+        }
         if self.names != Names::Unspecified && self.names != names {
             let kind = if self.names == Names::Files { "files" } else { "MergeTree parts" };
             return Err(ErrorCode::InvalidArgument.because(format!(
@@ -154,7 +153,9 @@ impl Scan {
                 .because(format!("scan {scan:?} has its limit of {most} replicas"))),
             Some(Some(holder)) if holder == lease => Err(ErrorCode::AlreadyExists
                 .because(format!("this client is already replica {name:?} of scan {scan:?}"))),
-            Some(Some(holder)) if holder > lease => self.seated(name, lease).map(drop),
+            Some(Some(holder)) if holder > lease || page.rejoin => {
+                self.seated(name, lease).map(drop)
+            }
             _ => Ok(()),
         }
     }
@@ -166,7 +167,13 @@ impl Scan {
         parts: Vec<Part>,
         context: &Context,
     ) -> ReplicaId {
-        let id = self.replica_ids.get(&name).copied().unwrap_or_else(|| self.add_replica(name));
+        let known = self.replica_ids.get(&name).copied();
+        let id = known.unwrap_or_else(|| self.add_replica(name));
+        // A replica that keeps crashing and coming back must not keep the scan alive for ever.
+        if !self.state.has_ended() && (known.is_none() || !self.rejoined) {
+            self.note_progress(context);
+            self.rejoined = known.is_some();
+        }
         if self.replicas[id.index()].lease.is_some() {
             self.unseat(id);
         }
@@ -177,13 +184,11 @@ impl Scan {
                 replica.replace_announced(parts);
                 self.memory_bytes += replica.announced_bytes();
                 (replica.lease, replica.gathered) = (Some(lease), true);
-                self.note_progress(context);
                 self.count_gathered(context);
             }
             ScanState::Running => {
                 replica.lease = Some(lease);
                 self.place(id, &parts);
-                self.note_progress(context);
             }
             // There is no work left, but the scan still reports that a latecomer had more.
             _ => self.place(id, &parts),

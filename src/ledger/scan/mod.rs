@@ -1,4 +1,5 @@
-//! One scan, from start to end: `gathering`, `running`, then `done`, `failed` or `cancelled`.
+//! One scan, from start to end: `queued` for its ref, `gathering`, `running`, then `done`, `failed`
+//! or `cancelled`.
 //!
 //! A scan always has one deadline, so none waits for ever: it fails when it stalls, and is forgotten
 //! when its retention runs out.
@@ -17,8 +18,9 @@ use allot_proto::v1::{self, ErrorCode, Names, Part, ScanState, Verdict};
 use bytes::Bytes;
 
 use crate::Result;
-use crate::board::{Board, Tokens};
-use crate::ids::{LeaseId, PartId, ReplicaId, ScanNumber};
+use crate::board::Board;
+use crate::holds::Holds;
+use crate::ids::{HoldId, LeaseId, PartId, ReplicaId, ScanNumber, Tokens};
 use crate::limits::{check_name, check_range, check_size};
 
 /// What a scan needs from the rest of the ledger.
@@ -26,6 +28,7 @@ pub(crate) struct Context<'a> {
     pub now_ms: u64,
     pub limits: &'a Limits,
     pub tokens: &'a mut Tokens,
+    pub holds: &'a Holds,
     pub other_scans_memory_bytes: u64,
 }
 
@@ -36,12 +39,17 @@ pub(crate) struct Scan {
     pub state: ScanState,
     /// An estimate, which is what the memory limits count.
     pub memory_bytes: u64,
+    /// Its ref, until it ends or gives that up.
+    pub hold: Option<HoldId>,
+    has_ref: bool,
     error: String,
     /// Fixed by the first whole announcement.
     names: Names,
     /// When it has stalled or, once it has ended, when it is forgotten.
     deadline_ms: u64,
     grace_ends_ms: Option<u64>,
+    /// Whether the last sign of progress was only a replica coming back.
+    rejoined: bool,
     /// Announcements that are not whole yet, by lease and replica name.
     drafts: BTreeMap<(LeaseId, String), Draft>,
     replicas: Vec<Replica>,
@@ -90,14 +98,19 @@ impl Scan {
         check_settings(&settings, limits)?;
         // A slice would keep its whole log entry in memory.
         settings.spec = Bytes::copy_from_slice(&settings.spec);
+        // The ledger's holds keep what the ref is on.
+        let has_ref = settings.r#ref.take().is_some();
         Ok(Self {
             number,
-            state: ScanState::Gathering,
+            state: if has_ref { ScanState::Queued } else { ScanState::Gathering },
             memory_bytes: (1024 + 2 * settings.id.len() + settings.spec.len()) as u64,
             error: String::new(),
             names: Names::Unspecified,
             deadline_ms: now_ms + settings.stall_ms(),
             grace_ends_ms: None,
+            rejoined: false,
+            has_ref,
+            hold: None,
             drafts: BTreeMap::new(),
             replicas: Vec::new(),
             replica_ids: BTreeMap::new(),
@@ -107,7 +120,7 @@ impl Scan {
     }
 
     pub fn due_ms(&self) -> u64 {
-        self.grace_ends_ms.map_or(self.deadline_ms, |grace_ms| grace_ms.min(self.deadline_ms))
+        self.grace_ends_ms.unwrap_or(self.deadline_ms)
     }
 
     /// For a scan that has not ended, when [`Self::due_ms`] has come.
@@ -118,10 +131,30 @@ impl Scan {
             let stall = humantime::format_duration(std::time::Duration::from_millis(
                 self.settings.stall_ms(),
             ));
-            let why =
-                format!("nothing happened for {stall} while it waited for {}", self.waiting_for());
+            let why = format!(
+                "nothing happened for {stall} while it waited for {}",
+                self.waiting_for(context.holds)
+            );
             self.fail(why, context);
         }
+    }
+
+    /// Its ref has been granted.
+    pub fn admit(&mut self, context: &Context) {
+        self.state = ScanState::Gathering;
+        self.note_progress(context);
+    }
+
+    /// Returns the ref, if it still had it.
+    pub fn give_up_ref(&mut self) -> Result<Option<HoldId>> {
+        let refusal = match self.state {
+            _ if !self.has_ref => "was started without a ref",
+            ScanState::Queued | ScanState::Gathering => {
+                "needs its ref until every replica has listed its parts"
+            }
+            _ => return Ok(self.hold.take()),
+        };
+        Err(ErrorCode::WrongState.because(format!("scan {:?} {refusal}", self.settings.id)))
     }
 
     pub fn cancel(&mut self, context: &Context) -> Result<()> {
@@ -189,6 +222,7 @@ impl Scan {
 
     fn note_progress(&mut self, context: &Context) {
         self.deadline_ms = context.now_ms + self.settings.stall_ms();
+        self.rejoined = false;
         if self.board.as_ref().is_some_and(Board::is_complete) {
             self.end(ScanState::Done, context);
         }

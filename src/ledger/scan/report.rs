@@ -6,6 +6,7 @@ use allot_proto::v1;
 
 use super::{Replica, Scan};
 use crate::board::{Board, Grant};
+use crate::holds::Holds;
 use crate::ids::{PartId, Token};
 use crate::read::fill_page;
 
@@ -21,13 +22,15 @@ impl Scan {
             error: self.error.clone(),
             expected_replicas: self.settings.replicas,
             progress: Some(self.progress()),
+            has_ref: self.has_ref,
         }
     }
 
-    pub fn describe(&self, after: Token) -> v1::ScanDescription {
+    pub fn describe(&self, after: Token, holds: &Holds) -> v1::ScanDescription {
         let mut description = v1::ScanDescription {
             summary: Some(self.summary()),
-            waiting_for: self.waiting_for(),
+            waiting_for: self.waiting_for(holds),
+            storages: self.hold.map(|hold| holds.storages_of(hold)).unwrap_or_default(),
             replicas: (0..self.replicas.len()).map(|index| self.replica_report(index)).collect(),
             ..v1::ScanDescription::default()
         };
@@ -56,9 +59,12 @@ impl Scan {
     }
 
     /// Completes the sentence "The scan is waiting for".
-    pub(super) fn waiting_for(&self) -> String {
+    pub(super) fn waiting_for(&self, holds: &Holds) -> String {
         if self.state.has_ended() {
             return String::new();
+        }
+        if let Some(hold) = self.hold.filter(|_| self.state == v1::ScanState::Queued) {
+            return holds.waiting_for(hold);
         }
         let Some(board) = &self.board else {
             let (expected, gathered) = (self.settings.replicas, self.replicas.len() as u32);
@@ -113,6 +119,11 @@ impl Scan {
             live: replica.lease.is_some(),
             gathered: replica.gathered,
             extra_parts: replica.extra_parts,
+            differing_parts: replica
+                .placements
+                .iter()
+                .filter(|placed| placed.verdict() == v1::Verdict::Differs)
+                .count() as u32,
             claims: replica.claims,
             held_tasks: seat.map_or(0, |seat| seat.tokens.len() as u32),
             committed_tasks: seat.map_or(0, |seat| seat.committed_tasks),

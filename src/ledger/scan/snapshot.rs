@@ -4,7 +4,7 @@ use allot_proto::internal::{DraftState, ReplicaState, ScanRecord};
 
 use super::{Draft, Replica, Scan};
 use crate::board::Board;
-use crate::ids::{LeaseId, ReplicaId, ScanNumber};
+use crate::ids::{HoldId, LeaseId, ReplicaId, ScanNumber};
 
 impl Scan {
     pub fn save(&self) -> ScanRecord {
@@ -22,6 +22,9 @@ impl Scan {
             names: self.names.into(),
             deadline_ms: self.deadline_ms,
             grace_ends_ms: self.grace_ends_ms,
+            rejoined: self.rejoined,
+            has_ref: self.has_ref,
+            hold: self.hold.map(|hold| hold.0),
             memory_bytes: self.memory_bytes,
             drafts: self.drafts.iter().map(draft).collect(),
             replicas: self.replicas.iter().map(ReplicaState::from).collect(),
@@ -56,6 +59,9 @@ impl Scan {
             names,
             deadline_ms: record.deadline_ms,
             grace_ends_ms: record.grace_ends_ms,
+            rejoined: record.rejoined,
+            has_ref: record.has_ref,
+            hold: record.hold.map(HoldId),
             drafts: record.drafts.into_iter().map(draft).collect(),
             replica_ids: with_ids().map(|(id, replica)| (replica.name.clone(), id)).collect(),
             replicas,

@@ -112,7 +112,7 @@ impl Driver {
         parts: Vec<v1::Part>,
     ) -> Result<v1::Announced> {
         let (replica, names) = (replica.into(), names.into());
-        let page = v1::Announce { scan, replica, names, offset: 0, parts, more: false };
+        let page = v1::Announce { scan, replica, names, parts, ..Default::default() };
         extract!(outcome::Kind::Announced, self.operate(lease, Op::Announce(page)))
     }
 
@@ -147,6 +147,10 @@ impl Driver {
         let collect = read::Kind::Collect(v1::Collect { scan, cursor });
         extract!(read_reply::Kind::Commits, self.read(collect))
     }
+}
+
+pub fn refusal(error: v1::Error) -> String {
+    format!("refused ({:?}): {}", error.code(), error.message)
 }
 
 pub const MARK_BYTES: u64 = 100;

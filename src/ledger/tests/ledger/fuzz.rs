@@ -1,8 +1,8 @@
 //! Any requests at all, valid or not. Numbers are mostly small, so that many of them hit something.
 
 use allot_ledger::{Ledger, RULES, Reply, default_limits};
-use allot_proto::internal::{Batch, Command, Limits, command};
-use allot_proto::v1::start_scan::TaskSize;
+use allot_proto::internal::{Batch, Command, LedgerState, Limits, command};
+use allot_proto::v1::start_scan::{Ref, TaskSize};
 use allot_proto::v1::{self, ErrorCode, operation::Kind as Op, outcome, read};
 use proptest::collection::vec;
 use proptest::option;
@@ -88,8 +88,47 @@ fn start() -> impl Strategy<Value = v1::StartScan> {
                 stall_ms,
                 retention_ms,
                 spec: "query".into(),
+                r#ref: None,
             }
         })
+}
+
+fn storages() -> impl Strategy<Value = Vec<String>> {
+    prop_oneof![20 => vec(text(&["s", "t"]), 1..3), 1 => Just(vec![])]
+}
+
+fn scan_ref() -> impl Strategy<Value = Ref> {
+    prop_oneof![
+        storages().prop_map(|names| Ref::Storages(v1::Storages { names })),
+        scan().prop_map(Ref::ShareWith)
+    ]
+}
+
+fn hold_operation() -> impl Strategy<Value = Op> {
+    let (hold, quota) =
+        (|| number(1..6), || option::of(number(0..3).prop_map(|quota| quota as u32)));
+    let kind = prop_oneof![20 => 1..3, 1 => 0..4];
+    let request = (kind, storages(), option::of(number(0..900)), text(&["me"])).prop_map(
+        |(kind, storages, timeout_ms, label)| v1::RequestHold { kind, storages, timeout_ms, label },
+    );
+    let quotas = (option::of(text(&["s"])), quota(), quota(), any::<bool>()).prop_map(
+        |(storage, ref_quota, move_quota, reset)| v1::SetQuotas {
+            storage,
+            ref_quota,
+            move_quota,
+            reset,
+        },
+    );
+    prop_oneof![
+        3 => request.prop_map(Op::RequestHold),
+        1 => quotas.prop_map(Op::SetQuotas),
+        6 => (hold(), text(&["note"])).prop_map(|(hold, note)| Op::BeginMove(v1::BeginMove { hold, note })),
+        2 => hold().prop_map(|hold| Op::ReleaseHold(v1::ReleaseHold { hold })),
+        4 => hold().prop_map(|hold| Op::AbandonHold(v1::AbandonHold { hold })),
+        3 => (hold(), text(&["heir"])).prop_map(|(hold, label)| Op::AdoptMove(v1::AdoptMove { hold, label })),
+        1 => hold().prop_map(|hold| Op::ForceRelease(v1::ForceRelease { hold })),
+        1 => scan().prop_map(|scan| Op::ReleaseScanRef(v1::ReleaseScanRef { scan })),
+    ]
 }
 
 fn operation() -> impl Strategy<Value = Op> {
@@ -98,11 +137,12 @@ fn operation() -> impl Strategy<Value = Op> {
     let offset = prop_oneof![6 => Just(0), 1 => 0..4u32];
     prop_oneof![
         1 => Just(Op::CloseLease(v1::CloseLease {})),
-        8 => start().prop_map(Op::StartScan),
+        8 => (start(), option::weighted(0.4, scan_ref())).prop_map(|(start, r#ref)| Op::StartScan(v1::StartScan { r#ref, ..start })),
+        50 => hold_operation(),
         1 => scan().prop_map(|scan| Op::CancelScan(v1::CancelScan { scan })),
         2 => scan().prop_map(|scan| Op::CloseScan(v1::CloseScan { scan })),
         20 => (scan(), replica(), names, offset, vec(part(), 0..4), proptest::bool::weighted(0.2)).prop_map(
-            |(scan, replica, names, offset, parts, more)| Op::Announce(v1::Announce { scan, replica, names, offset, parts, more })
+            |(scan, replica, names, offset, parts, more)| Op::Announce(v1::Announce { scan, replica, names, offset, parts, more, rejoin: offset == 1 })
         ),
         2 => (scan(), replica()).prop_map(|(scan, replica)| Op::Leave(v1::Leave { scan, replica })),
         30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3)).prop_map(
@@ -134,7 +174,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         6 => number(0..700).prop_map(Step::Stamp),
         1 => Just(Step::Elect),
     ];
-    vec(step, 0..150).prop_map(|steps| [vec![Step::Open(None); 2], steps].concat())
+    vec(step, 0..200).prop_map(|steps| [vec![Step::Open(None); 2], steps].concat())
 }
 
 /// Small enough to be hit.
@@ -153,6 +193,9 @@ fn driver() -> Driver {
         scan_memory_bytes: 6000,
         admission_memory_bytes: 6000,
         total_memory_bytes: 9000,
+        storages: 3,
+        hold_memory_bytes: 30_000,
+        storage_idle_ms: 1000,
         ..default_limits()
     };
     driver
@@ -186,7 +229,18 @@ fn all_reads() -> Vec<v1::Read> {
         read::Kind::ListScans(v1::ListScans { after: 1, skip_ended: true, ..Default::default() }),
         read::Kind::ListScans(v1::ListScans { after: u64::MAX, ..Default::default() }),
     ];
+    kinds.push(read::Kind::ListStorages(v1::ListStorages::default()));
+    for (storage, after_hold) in [("s", 0), ("t", 0), ("s", u64::MAX)] {
+        kinds.push(read::Kind::DescribeStorage(v1::DescribeStorage {
+            storage: storage.into(),
+            after_hold,
+        }));
+    }
+    kinds.extend(
+        (2..12).map(|n| read::Kind::AwaitHold(v1::AwaitHold { hold: n / 2, lease: 1 + n % 2 })),
+    );
     for scan in 1..3 {
+        kinds.push(read::Kind::AwaitScanRef(v1::AwaitScanRef { scan }));
         for cursor in [0, 1, u32::MAX] {
             kinds.push(read::Kind::Collect(v1::Collect { scan, cursor }));
         }
@@ -222,19 +276,42 @@ fn plain_refusal(reply: &Reply) -> Option<&v1::Error> {
     (![ErrorCode::ScanFailed, ErrorCode::OutputTooLarge].contains(&error.code())).then_some(error)
 }
 
+/// A refused request still renews its lease, and has its reply stored.
+fn without_leases(driver: &Driver) -> LedgerState {
+    LedgerState { leases: vec![], ..driver.ledger.save() }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(200))]
 
     #[test]
-    fn nothing_panics_and_a_refusal_changes_no_scan(steps in steps()) {
+    fn nothing_panics_and_a_refusal_changes_nothing(steps in steps()) {
         let mut driver = driver();
         for step in steps {
             let commands = commands(&mut driver, step);
             driver.apply(vec![]);
-            let before = driver.ledger.save().scans;
+            let before = without_leases(&driver);
             if let [reply] = &driver.apply(commands).replies[..] && let Some(error) = plain_refusal(reply) {
                 prop_assert!(!error.message.is_empty());
-                prop_assert_eq!(driver.ledger.save().scans, before);
+                prop_assert_eq!(without_leases(&driver), before);
+            }
+        }
+    }
+
+    #[test]
+    fn no_move_overlaps_a_ref_and_no_scan_reads_without_its_own(steps in steps()) {
+        let mut driver = driver();
+        for step in steps {
+            let commands = commands(&mut driver, step);
+            driver.apply(commands);
+            let LedgerState { holds, scans, .. } = driver.ledger.save();
+            let held = || holds.iter().filter(|hold| hold.token.is_some());
+            for (one, other) in held().flat_map(|one| held().map(move |other| (one, other))) {
+                prop_assert!(one.kind == other.kind || !one.storages.iter().any(|name| other.storages.contains(name)));
+            }
+            for scan in scans.iter().filter(|scan| scan.has_ref) {
+                let is_held = held().any(|hold| hold.scans.contains(&scan.number));
+                prop_assert!(is_held == (scan.state() == v1::ScanState::Gathering) || scan.state() == v1::ScanState::Running);
             }
         }
     }

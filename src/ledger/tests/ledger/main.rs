@@ -5,9 +5,18 @@ mod driver;
 mod fuzz;
 mod model;
 mod pages;
-mod scripts;
+mod queues;
+mod scans;
 
 use proptest::test_runner::{Config, RngSeed};
+
+fn play_all<Story: goldenscript::Runner + Default>(dir: &str) {
+    let scripts: Vec<_> = std::fs::read_dir(dir).unwrap().collect();
+    assert!(!scripts.is_empty());
+    for script in scripts {
+        goldenscript::run(&mut Story::default(), script.unwrap().path()).unwrap();
+    }
+}
 
 /// The same cases on every run. Set `PROPTEST_RNG_SEED` and `PROPTEST_CASES` to explore others.
 fn seeded(cases: u32) -> Config {

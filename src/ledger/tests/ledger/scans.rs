@@ -1,4 +1,4 @@
-//! Runs the stories in `tests/scripts`. `UPDATE_GOLDENFILES=1` records their output.
+//! Runs the stories in `tests/scripts/scans`. `UPDATE_GOLDENFILES=1` records their output.
 //!
 //! A part is written `name`, with any of `:marks=N` (default 8), `:checksum=X`, `:bytes=N` (of each
 //! range; default 100 a mark) and `:ranges=0..2,4..6`, in quotes. Each client has its own lease,
@@ -51,6 +51,8 @@ enum Command {
         #[arg(key, optional)]
         more: bool,
         #[arg(key, optional)]
+        rejoin: bool,
+        #[arg(key, optional)]
         offset: u32,
         #[arg(optional)]
         parts: Vec<String>,
@@ -101,7 +103,7 @@ impl goldenscript::Runner for Story {
         command: &Command,
         _: &goldenscript::Context,
     ) -> std::result::Result<String, Box<dyn Error>> {
-        let output = self.play(command).unwrap_or_else(refusal);
+        let output = self.play(command).unwrap_or_else(driver::refusal);
         self.driver.restart();
         Ok(output)
     }
@@ -151,7 +153,7 @@ impl Story {
                 };
                 self.as_initiator(|driver, lease| driver.operate(lease, operation))?;
             }
-            Command::Announce { scan, client, files, more, offset, parts } => {
+            Command::Announce { scan, client, files, more, rejoin, offset, parts } => {
                 let page = v1::Announce {
                     scan: self.select(scan),
                     replica: replica(client),
@@ -159,6 +161,7 @@ impl Story {
                     offset: *offset,
                     parts: parts.iter().map(|text| part(text)).collect(),
                     more: *more,
+                    rejoin: *rejoin,
                 };
                 return self.operate(client, Op::Announce(page));
             }
@@ -337,10 +340,6 @@ fn replica(client: &str) -> String {
     client.split('.').next().unwrap().to_owned()
 }
 
-fn refusal(error: v1::Error) -> String {
-    format!("refused ({:?}): {}", error.code(), error.message)
-}
-
 fn granted(task: &v1::GrantedTask) -> String {
     format!("{}[{}..{}] token={}", task.part, task.begin, task.end, task.token)
 }
@@ -384,9 +383,5 @@ fn part(text: &str) -> v1::Part {
 
 #[test]
 fn stories_play_as_recorded() {
-    let paths: Vec<_> = std::fs::read_dir("tests/scripts").unwrap().collect();
-    assert!(!paths.is_empty());
-    for entry in paths {
-        goldenscript::run(&mut Story::default(), entry.unwrap().path()).unwrap();
-    }
+    crate::play_all::<Story>("tests/scripts/scans");
 }

@@ -1,0 +1,83 @@
+//! What one operation costs inside `apply` as the state grows. There is no disk or network here.
+
+#[allow(dead_code)]
+#[path = "../tests/ledger/driver.rs"]
+mod driver;
+
+use std::time::{Duration, Instant};
+
+use allot_proto::v1::{self, HoldKind, Names, operation::Kind as Op, outcome};
+use driver::{Driver, extract};
+
+const OPERATIONS: u32 = 100_000;
+const REPLICAS: usize = 10;
+
+fn main() {
+    println!("| Tasks | Planning | Claim | Commit |\n|---|---|---|---|");
+    for parts in [100, 100_000] {
+        scan(parts);
+    }
+    println!("\n| Storages | Waiters | Release, grant and new request |\n|---|---|---|");
+    for (storages, waiters) in [(1, 10), (1, 10_000), (1000, 10_000)] {
+        holds(storages, waiters);
+    }
+}
+
+/// Ten tasks to a part, every part on every replica, and one task to a claim.
+fn scan(parts: u32) {
+    let mut driver = Driver::default();
+    let lease = driver.open(None).unwrap();
+    let (rounds, names) = (
+        OPERATIONS.div_ceil(10 * parts),
+        Vec::from_iter((0..REPLICAS).map(|name| name.to_string())),
+    );
+    let [mut planning, mut claiming, mut committing] = [Duration::ZERO; 3];
+    for round in 0..rounds {
+        let scan = driver
+            .start(lease, v1::StartScan { id: round.to_string(), ..driver::scan(REPLICAS, 1) })
+            .unwrap();
+        for name in &names {
+            let parts =
+                (0..parts).map(|part| driver::part(&format!("all_{part}_{part}_0"), 10)).collect();
+            let started = Instant::now();
+            driver.announce(lease, scan, name, Names::MergeTree, parts).unwrap();
+            // The last announcement ends gathering.
+            planning += if Some(name) == names.last() { started.elapsed() } else { Duration::ZERO };
+        }
+        for task in 0..OPERATIONS / rounds {
+            let started = Instant::now();
+            let claimed =
+                driver.claim(lease, scan, &names[task as usize % REPLICAS], 1, vec![task]).unwrap();
+            let claimed_at = Instant::now();
+            let commit = v1::Commit { scan, token: claimed.grants[0].token, output: "42".into() };
+            driver.operate(lease, Op::Commit(commit)).unwrap();
+            (claiming, committing) =
+                (claiming + (claimed_at - started), committing + claimed_at.elapsed());
+        }
+    }
+    let [claim, commit] = [claiming, committing].map(|total| total / OPERATIONS);
+    println!("| {} | {:.1?} | {claim:.1?} | {commit:.1?} |", 10 * parts, planning / rounds);
+}
+
+/// Refs and moves alternate on each storage, so that every release grants one waiter.
+fn holds(storages: u64, waiters: u64) {
+    let mut driver = Driver::default();
+    driver.limits.default_ref_quota = 1;
+    let lease = driver.open(None).unwrap();
+    let request = |driver: &mut Driver, number: u64| {
+        let kind = [HoldKind::Ref, HoldKind::Move][(number / storages % 2) as usize].into();
+        let storages = vec![format!("storage-{}", number % storages)];
+        let request = v1::RequestHold { kind, storages, ..Default::default() };
+        extract!(outcome::Kind::Hold, driver.operate(lease, Op::RequestHold(request))).unwrap();
+    };
+    let alive = storages + waiters;
+    (0..alive).for_each(|number| request(&mut driver, number));
+    let started = Instant::now();
+    for oldest in 0..u64::from(OPERATIONS) {
+        driver.operate(lease, Op::ReleaseHold(v1::ReleaseHold { hold: oldest + 1 })).unwrap();
+        request(&mut driver, alive + oldest);
+    }
+    let elapsed = started.elapsed();
+    assert_eq!(driver.ledger.save().last_token, storages + u64::from(OPERATIONS));
+    println!("| {storages} | {waiters} | {:.1?} |", elapsed / OPERATIONS);
+}

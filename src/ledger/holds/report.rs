@@ -1,0 +1,167 @@
+//! What storages tell people: who holds, who waits, for how long and why.
+
+use std::collections::BTreeSet;
+use std::ops::Bound::{Excluded, Unbounded};
+
+use allot_proto::internal::Limits;
+use allot_proto::v1::{self, HoldKind, HoldState};
+
+use super::storages::default_quotas;
+use super::{Holds, Owner};
+use crate::ids::HoldId;
+use crate::read::fill_page;
+use crate::scheduler::{Kind, Name, Storage};
+
+const HOLDS_NAMED: usize = 4;
+const LABEL_CHARS: usize = 80;
+const HOLDS_PER_PAGE: usize = 1000;
+
+impl From<Kind> for HoldKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Ref => Self::Ref,
+            Kind::Move => Self::Move,
+        }
+    }
+}
+
+impl Holds {
+    pub fn list(&self, after: &str, limits: &Limits) -> v1::StoragePage {
+        let storages = self.scheduler.storages.range::<str, _>((Excluded(after), Unbounded));
+        v1::StoragePage {
+            storages: fill_page(storages.map(|(name, storage)| summary(name, storage, limits))),
+            default_ref_quota: limits.default_ref_quota,
+            default_move_quota: limits.default_move_quota,
+        }
+    }
+
+    pub fn describe(
+        &self,
+        read: &v1::DescribeStorage,
+        now_ms: u64,
+        limits: &Limits,
+    ) -> v1::StorageDescription {
+        let idle = Storage::default();
+        let storage = self.scheduler.storages.get(read.storage.as_str()).unwrap_or(&idle);
+        let queues = storage.sides.iter().flat_map(|side| [&side.holders, &side.waiters]);
+        let later = (Excluded(HoldId(read.after_hold)), Unbounded);
+        let ids: BTreeSet<_> =
+            queues.flat_map(|queue| queue.range(later).take(HOLDS_PER_PAGE)).collect();
+        v1::StorageDescription {
+            summary: Some(summary(&read.storage, storage, limits)),
+            holds: fill_page(
+                ids.into_iter().take(HOLDS_PER_PAGE).map(|&id| self.report(id, now_ms)),
+            ),
+        }
+    }
+
+    pub fn storages_of(&self, id: HoldId) -> Vec<String> {
+        self.holds[&id].storages.iter().map(Name::to_string).collect()
+    }
+
+    /// Completes the sentence "It is waiting for". Empty if it is not.
+    pub fn waiting_for(&self, id: HoldId) -> String {
+        let Some(request) =
+            self.scheduler.requests.get(&id).filter(|_| self.holds[&id].token.is_none())
+        else {
+            return String::new();
+        };
+        let storages = request.storages.iter().map(|name| (name, &self.scheduler.storages[name]));
+        let mut closed =
+            storages.filter(|(_, storage)| !storage.admits(request.kind, request.turn));
+        // Whoever was in its way has timed out in this same entry.
+        let Some((name, storage)) = closed.next() else {
+            return "a request that has only just left".into();
+        };
+        let holders =
+            storage.sealed_by.iter().chain(storage.sides.iter().flat_map(|side| &side.holders));
+        let turns = storage.sides[request.kind.other()].turns.iter();
+        let earlier = turns.take_while(|&&(turn, _)| request.turn.is_none_or(|own| turn < own));
+        let older = storage.sides.iter().flat_map(|side| side.waiters.range(..id));
+        let clauses = [
+            (", held by", self.name_some(holders)),
+            (", with the next turn owed to", self.name_some(earlier.map(|(_, id)| id))),
+            (", behind", self.name_some(older.filter(|older| !self.has_earlier_turn(**older, id)))),
+        ];
+        let mut text = format!("storage {name:?}");
+        for (lead, named) in clauses.into_iter().filter(|(_, named)| !named.is_empty()) {
+            text += &format!("{lead} {named}");
+        }
+        match closed.count() {
+            0 => text,
+            more => format!("{text}; and for {more} more of its storages"),
+        }
+    }
+
+    fn has_earlier_turn(&self, rival: HoldId, id: HoldId) -> bool {
+        let (rival, own) = (&self.scheduler.requests[&rival], &self.scheduler.requests[&id]);
+        rival.kind != own.kind
+            && rival.turn.is_some_and(|turn| own.turn.is_none_or(|own| turn < own))
+    }
+
+    /// Looks at only the first few, so that a timeout costs the same however long the queue.
+    fn name_some<'a>(&self, ids: impl Iterator<Item = &'a HoldId>) -> String {
+        let mut seen = BTreeSet::new();
+        let mut ids = ids.filter(|id| seen.insert(**id));
+        let mut named: Vec<_> = ids.by_ref().take(HOLDS_NAMED).map(|&id| self.name(id)).collect();
+        named.extend(ids.next().map(|_| "more".into()));
+        named.join(" and ")
+    }
+
+    fn name(&self, id: HoldId) -> String {
+        let hold = &self.holds[&id];
+        let kind = match (hold.kind, hold.state) {
+            (Kind::Ref, _) => "ref",
+            (Kind::Move, HoldState::Abandoned) => "abandoned move",
+            (Kind::Move, _) => "move",
+        };
+        let label: String = self.label(id).chars().take(LABEL_CHARS).collect();
+        if label.is_empty() {
+            format!("{kind} {}", id.0)
+        } else {
+            format!("{kind} {} ({label:?})", id.0)
+        }
+    }
+
+    /// A scan's ref is labelled with the id of the oldest scan that owns it.
+    fn label(&self, id: HoldId) -> String {
+        let hold = &self.holds[&id];
+        match &hold.owner {
+            Owner::Scans(scans) if scans.len() > 1 => {
+                format!("scan {}, shared by {} scans", hold.label, scans.len())
+            }
+            Owner::Scans(_) => format!("scan {}", hold.label),
+            _ => hold.label.clone(),
+        }
+    }
+
+    fn report(&self, id: HoldId, now_ms: u64) -> v1::HoldReport {
+        let hold = &self.holds[&id];
+        v1::HoldReport {
+            hold: id.0,
+            kind: HoldKind::from(hold.kind).into(),
+            state: hold.state.into(),
+            label: self.label(id),
+            storages: self.storages_of(id),
+            token: hold.token.map(|token| token.0),
+            for_ms: now_ms - hold.since_ms,
+            waiting_for: self.waiting_for(id),
+            note: hold.note.clone(),
+        }
+    }
+}
+
+fn summary(name: &str, storage: &Storage, limits: &Limits) -> v1::StorageSummary {
+    let quotas = storage.quotas(default_quotas(limits));
+    let [refs, moves] = Kind::BOTH.map(|kind| {
+        let side = &storage.sides[kind];
+        let (held, waiting) = (side.holders.len() as u32, side.waiters.len() as u32);
+        Some(v1::Queue { quota: quotas[kind], strike: side.strike, held, waiting })
+    });
+    v1::StorageSummary {
+        name: name.into(),
+        refs,
+        moves,
+        unfinished_moves: storage.sealed_by.len() as u32,
+    }
+}

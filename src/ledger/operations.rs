@@ -1,0 +1,170 @@
+//! Hands each operation of a write to the part of the ledger that it is for.
+
+use allot_proto::v1::start_scan::Ref;
+use allot_proto::v1::{self, ErrorCode, HoldKind, operation, outcome};
+
+use crate::holds::Owner;
+use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
+use crate::ledger::unknown_kind;
+use crate::scan::{Context, Scan};
+use crate::scans::not_open;
+use crate::{Ledger, Result, Topic};
+
+impl Ledger {
+    pub(crate) fn operate(
+        &mut self,
+        lease: LeaseId,
+        operation: v1::Operation,
+    ) -> Result<outcome::Kind> {
+        // An earlier operation of this write may have closed it.
+        self.leases.check_live(lease)?;
+        let now_ms = self.clock.now_ms();
+        match operation.kind.ok_or_else(unknown_kind)? {
+            operation::Kind::CloseLease(_) => self.end_lease(lease),
+            operation::Kind::StartScan(start) => {
+                return self.start_scan(start).map(outcome::Kind::Started);
+            }
+            operation::Kind::CancelScan(cancel) => {
+                self.in_open_scan(cancel.scan, |scan, context| scan.cancel(context))?;
+            }
+            operation::Kind::CloseScan(close) => {
+                self.scans.close(ScanNumber(close.scan), &self.limits)?;
+            }
+            operation::Kind::Announce(page) => {
+                return self.announce(lease, page).map(outcome::Kind::Announced);
+            }
+            operation::Kind::Leave(leave) => {
+                let number = ScanNumber(leave.scan);
+                self.in_scan(number, |scan, _| scan.leave(lease, Some(&leave.replica)));
+                self.touch(number);
+            }
+            operation::Kind::Claim(claim) => {
+                return self.claim(lease, &claim).map(outcome::Kind::Claimed);
+            }
+            operation::Kind::Commit(commit) => {
+                self.changed.insert(Topic::Commits(commit.scan));
+                self.in_open_scan(commit.scan, |scan, context| {
+                    scan.commit(lease, &commit, context)
+                })
+                // A refused commit may have failed its task, and so freed it.
+                .inspect_err(|_| self.touch(ScanNumber(commit.scan)))?;
+            }
+            operation::Kind::GiveBack(back) => {
+                self.in_open_scan(back.scan, |scan, _| scan.give_back(lease, Token(back.token)))?;
+                self.touch(ScanNumber(back.scan));
+            }
+            operation::Kind::Fail(fail) => {
+                self.in_open_scan(fail.scan, |scan, context| {
+                    scan.fail_task(lease, Token(fail.token), &fail.error, context)
+                })?;
+                self.touch(ScanNumber(fail.scan));
+            }
+            operation::Kind::ReleaseScanRef(release) => {
+                if let Some(hold) = self.in_open_scan(release.scan, |scan, _| scan.give_up_ref())? {
+                    self.holds.unshare(
+                        hold,
+                        ScanNumber(release.scan),
+                        &self.scans,
+                        now_ms,
+                        &self.limits,
+                    );
+                }
+            }
+            operation::Kind::RequestHold(request) => {
+                return self.request_hold(lease, request).map(outcome::Kind::Hold);
+            }
+            operation::Kind::BeginMove(begin) => self.holds.begin(lease, begin, &self.limits)?,
+            operation::Kind::ReleaseHold(release) => {
+                self.holds.release(HoldId(release.hold), lease, now_ms, &self.limits)?
+            }
+            operation::Kind::AbandonHold(abandon) => {
+                self.holds.abandon(HoldId(abandon.hold), lease, now_ms, &self.limits)?
+            }
+            operation::Kind::AdoptMove(adopt) => {
+                let adopted =
+                    self.holds.adopt(lease, adopt, now_ms, &self.limits, &mut self.tokens);
+                return adopted.map(outcome::Kind::Hold);
+            }
+            operation::Kind::ForceRelease(force) => {
+                self.holds.force_release(force.hold, now_ms, &self.limits)?
+            }
+            operation::Kind::SetQuotas(set) => {
+                self.holds.set_quotas(set, now_ms, &mut self.limits)?
+            }
+        }
+        Ok(outcome::Kind::Accepted(v1::Accepted {}))
+    }
+
+    fn announce(&mut self, lease: LeaseId, page: v1::Announce) -> Result<v1::Announced> {
+        let number = ScanNumber(page.scan);
+        let Some(announced) =
+            self.in_scan(number, |scan, context| scan.announce(lease, page, context))
+        else {
+            return self.scans.check_was_done(number).map(|()| v1::Announced::default());
+        };
+        self.scans.link(lease, number);
+        self.touch(number);
+        announced
+    }
+
+    fn claim(&mut self, lease: LeaseId, claim: &v1::Claim) -> Result<v1::Claimed> {
+        let number = ScanNumber(claim.scan);
+        self.in_scan(number, |scan, context| scan.claim(lease, claim, context)).unwrap_or_else(
+            || {
+                self.scans.check_was_done(number)?;
+                Ok(v1::Claimed { done: true, ..v1::Claimed::default() })
+            },
+        )
+    }
+
+    fn start_scan(&mut self, start: v1::StartScan) -> Result<v1::Started> {
+        let (now_ms, wanted_ref) = (self.clock.now_ms(), start.r#ref.clone());
+        let mut scan = self.scans.prepare(start, now_ms, &self.limits)?;
+        let (number, mut granted) = (scan.number, false);
+        scan.hold = match wanted_ref {
+            None => None,
+            Some(Ref::Storages(v1::Storages { names: storages })) => {
+                let (kind, label) = (HoldKind::Ref.into(), scan.settings.id.clone());
+                let request = v1::RequestHold { kind, storages, timeout_ms: None, label };
+                Some(self.holds.request(
+                    request,
+                    Owner::Scans([number].into()),
+                    now_ms,
+                    &self.limits,
+                )?)
+            }
+            Some(Ref::ShareWith(other)) => {
+                let other = self.scans.get(ScanNumber(other))?;
+                let hold = other.hold.ok_or_else(|| {
+                    ErrorCode::WrongState
+                        .because(format!("scan {:?} has no ref to share", other.settings.id))
+                })?;
+                granted = self.holds.share(hold, number);
+                Some(hold)
+            }
+        };
+        self.scans.insert(scan);
+        if granted {
+            self.in_scan(number, |scan, context| scan.admit(context));
+        }
+        self.changed.insert(Topic::NewScan);
+        Ok(v1::Started { scan: number.0 })
+    }
+
+    /// A request that is granted at once needs no second round trip to hear so.
+    fn request_hold(&mut self, lease: LeaseId, request: v1::RequestHold) -> Result<v1::Hold> {
+        let id =
+            self.holds.request(request, Owner::Lease(lease), self.clock.now_ms(), &self.limits)?;
+        self.settle();
+        self.holds.standing(id, lease)
+    }
+
+    fn in_open_scan<T>(
+        &mut self,
+        number: u64,
+        change: impl FnOnce(&mut Scan, &mut Context) -> Result<T>,
+    ) -> Result<T> {
+        let number = ScanNumber(number);
+        self.in_scan(number, change).unwrap_or_else(|| Err(not_open(number)))
+    }
+}
