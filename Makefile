@@ -11,7 +11,7 @@ export ROCKSDB_LIB_DIR := $(CURDIR)/.deps/rocksdb/lib
 export CARGO_ENCODED_RUSTFLAGS := $(shell printf '%s\037' $(RUSTFLAGS) -C)link-arg=-Wl,-rpath,$(ROCKSDB_LIB_DIR)
 endif
 
-.PHONY: build demo test lint setup
+.PHONY: build demo test lint bench setup
 
 build: setup
 	cargo build --release --locked
@@ -21,6 +21,9 @@ demo: build
 
 test: setup
 	cargo test --workspace --locked $(ARGS)
+
+bench: setup
+	cargo bench --workspace --locked --bench scale --bench starvation
 
 lint: export PATH := $(PATH):$(CURDIR)/.deps/buf/bin
 lint: setup

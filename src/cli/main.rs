@@ -2,13 +2,16 @@
 
 mod demo;
 mod dev;
+mod hold;
 mod local;
+mod options;
 mod output;
 mod parquet;
 mod scan;
 mod serve;
 mod signals;
 mod status;
+mod storage;
 mod text;
 mod work;
 
@@ -20,6 +23,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
+use options::closing;
 use output::{clean, note};
 
 /// Lets replicas share one read, so that every range of the data counts exactly once.
@@ -68,6 +72,17 @@ enum Command {
     /// Joins a scan as a replica, and reads Parquet files or runs a COMMAND for each task
     #[command(after_help = work::HELP)]
     Work(work::Args),
+    /// Runs a COMMAND while no data moves in or out of the storages
+    #[command(after_help = hold::REF_HELP)]
+    Ref(hold::RefArgs),
+    /// Runs a COMMAND that moves data, while no scan reads the storages
+    #[command(after_help = hold::MOVE_HELP)]
+    Move(hold::MoveArgs),
+    /// Shows storages' queues, sets their quotas, and releases abandoned moves
+    #[command(subcommand)]
+    Storage(storage::Command),
+    #[command(hide = true)]
+    Watchdog(hold::watchdog::Args),
 }
 
 #[derive(Subcommand)]
@@ -100,8 +115,8 @@ fn main() -> ExitCode {
         result
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
-    if let Some(stopped) = error.downcast_ref::<signals::Stopped>() {
-        return stopped.exit_code();
+    if let Some(&signals::Exit(code)) = error.downcast_ref() {
+        return code.into();
     }
     note!("error: {}", clean(&format!("{error:#}")));
     ExitCode::FAILURE
@@ -118,11 +133,20 @@ async fn run(Cli { endpoints, command, .. }: Cli) -> Result<()> {
         }
         Command::Status(format) => status::run(&endpoints, format).await,
         Command::Scan(command) => {
-            let client = Client::connect(&endpoints).await?;
-            let result = scan::run(&client, command).await;
-            client.close().await;
-            result
+            closing(Client::connect(&endpoints).await?, async |client| {
+                scan::run(client, command).await
+            })
+            .await
         }
         Command::Work(args) => work::run(&endpoints, args).await,
+        Command::Ref(args) => hold::run_ref(&endpoints, args).await,
+        Command::Move(args) => hold::run_move(&endpoints, args).await,
+        Command::Storage(command) => {
+            closing(Client::connect(&endpoints).await?, async |client| {
+                storage::run(client, command).await
+            })
+            .await
+        }
+        Command::Watchdog(args) => hold::watchdog::run(args).await,
     }
 }

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
+use rustix::process::Signal;
 use serde::Serialize;
 
-use crate::signals::Stopped;
+use crate::signals::Exit;
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
@@ -29,7 +30,7 @@ pub fn line(text: impl Display) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            Err(Stopped::BY_CLOSED_PIPE.into())
+            Err(Exit::by(Signal::PIPE).into())
         }
         written => written.context("cannot write the output"),
     }

@@ -37,7 +37,8 @@ impl ClientOptions {
         Self { request_timeout, ..self }
     }
 
-    /// How long after this client's death its tasks are freed. 10 s by default.
+    /// How long after this client's death its tasks and refs are freed, and its moves abandoned.
+    /// 10 s by default.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease: Some(lease), ..self }
     }
@@ -48,7 +49,7 @@ impl ClientOptions {
 pub struct Client {
     pub(crate) link: Arc<Link>,
     pub(crate) session: Arc<Session>,
-    request_timeout: Duration,
+    pub(crate) request_timeout: Duration,
 }
 
 impl Client {
@@ -70,10 +71,13 @@ impl Client {
     /// Starts a scan under an id that is not in use. The scan outlives this client.
     pub async fn start_scan(&self, id: &str, options: ScanOptions) -> Result<Scan> {
         let start = options.into_request(id);
-        let spec = start.spec.clone();
+        let (spec, has_ref) = (start.spec.clone(), start.r#ref.is_some());
         let started = self.write(operation::Kind::StartScan(start)).await?;
         let scan = extract!(outcome::Kind::Started, started)?.scan;
-        Ok(Scan::new(self, v1::ScanSummary { scan, id: id.into(), spec, ..Default::default() }))
+        Ok(Scan::new(
+            self,
+            v1::ScanSummary { scan, id: id.into(), spec, has_ref, ..Default::default() },
+        ))
     }
 
     /// The scan with this id. This is how one initiator takes over from another.
@@ -120,7 +124,7 @@ impl Client {
         let close = operation::Kind::CloseLease(v1::CloseLease {});
         _ = self
             .session
-            .submit_within(self.request_timeout.min(Duration::from_secs(2)), close)
+            .submit_within(self.request_timeout.min(Duration::from_secs(2)), None, close)
             .await;
     }
 
@@ -129,7 +133,7 @@ impl Client {
     }
 
     pub(crate) async fn write(&self, kind: operation::Kind) -> Result<outcome::Kind> {
-        self.session.submit_within(self.request_timeout, kind).await
+        self.session.submit_within(self.request_timeout, None, kind).await
     }
 }
 

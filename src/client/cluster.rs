@@ -1,6 +1,5 @@
 //! An operator's calls, which talk to each coordinator by itself and need no quorum.
 
-use std::fmt;
 use std::time::Duration;
 
 use allot_proto::v1::{self, request, response};
@@ -74,11 +73,7 @@ pub enum Role {
     Unknown,
 }
 
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lowercase!(Role);
 
 /// Founds a cluster of the coordinators at these addresses, none of which may belong to one.
 /// Returns once it has a leader.

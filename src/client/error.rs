@@ -24,7 +24,7 @@ pub enum ErrorKind {
     TooLarge,
     /// The cluster or the scan is full.
     LimitReached,
-    /// There is no such scan.
+    /// There is no such scan or move.
     NotFound,
     /// The scan, replica or cluster is already there.
     AlreadyExists,
@@ -32,7 +32,7 @@ pub enum ErrorKind {
     WrongState,
     /// The coordinator belongs to another cluster than the one that this client first reached.
     WrongCluster,
-    /// The lease that held the task has ended.
+    /// The lease that held the task, ref or move has ended.
     LeaseExpired,
     /// The task is no longer this replica's.
     StaleToken,
@@ -44,6 +44,8 @@ pub enum ErrorKind {
     ScanFailed,
     /// The scan was cancelled. Its commits are not the whole answer.
     ScanCancelled,
+    /// A ref or move was not granted in time. The message names who was in its way.
+    TimedOut,
     /// The cluster said something that this version does not understand.
     Protocol,
 }
@@ -78,6 +80,7 @@ impl Error {
             ErrorCode::OutputTooLarge => ErrorKind::OutputTooLarge,
             ErrorCode::ScanFailed => ErrorKind::ScanFailed,
             ErrorCode::ScanCancelled => ErrorKind::ScanCancelled,
+            ErrorCode::TimedOut => ErrorKind::TimedOut,
             ErrorCode::StaleSequence | ErrorCode::Unspecified => ErrorKind::Protocol,
         };
         Self::new(kind, error.message)

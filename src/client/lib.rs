@@ -33,29 +33,62 @@
 //! # }
 //! ```
 //!
+//! A mover waits until no scan holds the storages still, and keeps scans out while data moves:
+//!
+//! ```no_run
+//! # use allot_client::{Client, HoldOptions};
+//! # async fn copy_and_delete(_token: u64) {}
+//! # async fn rebalance(client: Client) -> Result<(), allot_client::Error> {
+//! let granted = client.hold_move(["east", "west"], HoldOptions::default()).await?;
+//! let moving = granted.begin("2024.parquet from east to west").await?;
+//! tokio::select! {
+//!     () = copy_and_delete(moving.token()) => {}
+//!     () = moving.in_doubt() => return Ok(()), // Dropping the guard abandons the move.
+//! }
+//! moving.finish().await
+//! # }
+//! ```
+//!
 //! The lease, retries and claims all happen behind these calls. A replica, and any call that waits,
 //! ride out an outage of any length. Other calls give up after
 //! [`request_timeout`](ClientOptions::request_timeout). Everything needs a Tokio runtime.
 
+/// As the JSON form has it.
+macro_rules! display_in_lowercase {
+    ($($name:ty),*) => {$(
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&format!("{self:?}").to_lowercase())
+            }
+        }
+    )*};
+}
+
 mod client;
 pub mod cluster;
 mod error;
+mod hold;
 mod link;
 mod part;
 mod replica;
 mod report;
 mod scan;
 mod session;
+mod storage;
 mod wire;
 
 pub use client::{Client, ClientOptions, ScanWatch};
 pub use error::{Error, ErrorKind};
+pub use hold::{GrantedMove, Hold, HoldOptions, Move, Ref};
 pub use part::{Names, Part};
 pub use replica::{Replica, ReplicaOptions, Task};
 pub use report::{
     Commit, Grant, Progress, ReplicaReport, ScanReport, ScanState, ScanSummary, TaskRange,
 };
 pub use scan::{Commits, Scan, ScanOptions};
+pub use storage::{
+    HoldKind, HoldReport, HoldState, Queue, QuotaChange, StorageList, StorageReport, StorageSummary,
+};
 
 type Result<T> = std::result::Result<T, Error>;
 

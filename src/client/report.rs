@@ -1,7 +1,5 @@
 //! What the cluster tells of a scan, as plain data.
 
-use std::fmt;
-
 use allot_proto::v1;
 
 /// Where a scan stands.
@@ -9,6 +7,8 @@ use allot_proto::v1;
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "lowercase"))]
 #[non_exhaustive]
 pub enum ScanState {
+    /// It is waiting for its ref.
+    Queued,
     /// Replicas are announcing their parts.
     Gathering,
     /// Replicas are reading.
@@ -23,11 +23,7 @@ pub enum ScanState {
     Unknown,
 }
 
-impl fmt::Display for ScanState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
+display_in_lowercase!(ScanState);
 
 /// A scan at a glance.
 #[derive(Clone, Debug)]
@@ -52,6 +48,7 @@ pub struct ScanSummary {
 impl ScanSummary {
     pub(crate) fn new(summary: v1::ScanSummary) -> Self {
         let state = match summary.state() {
+            v1::ScanState::Queued => ScanState::Queued,
             v1::ScanState::Gathering => ScanState::Gathering,
             v1::ScanState::Running => ScanState::Running,
             v1::ScanState::Done => ScanState::Done,
@@ -105,6 +102,8 @@ pub struct ScanReport {
     pub summary: ScanSummary,
     /// What it is waiting for, in words. None once it has ended.
     pub waiting_for: Option<String>,
+    /// What its ref holds or waits for now.
+    pub storages: Vec<String>,
     /// In the order in which they first announced.
     pub replicas: Vec<ReplicaReport>,
     /// The tasks that are held now, oldest grant first.
@@ -120,6 +119,7 @@ impl ScanReport {
         Self {
             summary: ScanSummary::new(description.summary.unwrap_or_default()),
             waiting_for: non_empty(description.waiting_for),
+            storages: description.storages,
             replicas: description.replicas.into_iter().map(ReplicaReport::new).collect(),
             grants: description.grants.into_iter().map(grant).collect(),
         }
@@ -139,6 +139,8 @@ pub struct ReplicaReport {
     pub gathered: bool,
     /// How many of its parts came too late, and hold data that the scan does not read.
     pub extra_parts: u32,
+    /// How many of its parts were skipped for another part of the same name but other contents.
+    pub differing_parts: u32,
     /// Its claims that were granted something.
     pub claims: u64,
     /// The tasks that it holds now.
@@ -156,6 +158,7 @@ impl ReplicaReport {
             live: report.live,
             gathered: report.gathered,
             extra_parts: report.extra_parts,
+            differing_parts: report.differing_parts,
             claims: report.claims,
             held_tasks: report.held_tasks,
             committed_tasks: report.committed_tasks,
@@ -219,6 +222,6 @@ impl Commit {
     }
 }
 
-fn non_empty(text: String) -> Option<String> {
+pub(crate) fn non_empty(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_proto::v1::start_scan::TaskSize;
+use allot_proto::v1::start_scan::{Ref, TaskSize};
 use allot_proto::v1::{self, operation, read, read_reply};
 
 use crate::error::extract;
@@ -39,6 +39,19 @@ impl ScanOptions {
         Self(v1::StartScan { spec: spec.into().into(), ..self.0 })
     }
 
+    /// Holds a ref on these storages from before any replica lists its parts until the scan ends,
+    /// whatever becomes of this client. The scan is queued until the ref is granted.
+    pub fn hold_ref(self, storages: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let names = storages.into_iter().map(Into::into).collect();
+        Self(v1::StartScan { r#ref: Some(Ref::Storages(v1::Storages { names })), ..self.0 })
+    }
+
+    /// Shares another scan's ref instead. The second read of a join must: a ref of its own could
+    /// queue behind a move that is waiting for the first.
+    pub fn share_ref(self, scan: &Scan) -> Self {
+        Self(v1::StartScan { r#ref: Some(Ref::ShareWith(scan.number())), ..self.0 })
+    }
+
     /// Cuts tasks of about this size. By default it is 32 MiB, and more for a huge scan.
     pub fn task_bytes(self, bytes: u64) -> Self {
         Self(v1::StartScan { task_size: Some(TaskSize::TaskBytes(bytes)), ..self.0 })
@@ -49,7 +62,8 @@ impl ScanOptions {
         Self(v1::StartScan { task_size: Some(TaskSize::TaskMarks(marks)), ..self.0 })
     }
 
-    /// Fails the scan after this long with no announcement or commit. 10 min by default.
+    /// Fails the scan after this long with no commit and no new replica, or in the queue for its
+    /// ref. 10 min by default.
     pub fn stall_timeout(self, stall: Duration) -> Self {
         Self(v1::StartScan { stall_ms: Some(millis(stall)), ..self.0 })
     }
@@ -91,14 +105,21 @@ impl Scan {
         &self.summary.spec
     }
 
+    /// Whether it was started with a ref, its own or shared.
+    pub fn has_ref(&self) -> bool {
+        self.summary.has_ref
+    }
+
     /// Joins as a replica that holds the parts that `list` returns, and returns once they are
-    /// announced. The parts must stay readable until the scan ends.
+    /// announced. `list` is called only when the scan holds its ref, so it must look at the storage
+    /// then, and not return an earlier listing. The parts must stay readable until the scan ends.
     pub async fn join<E: From<Error>>(
         &self,
         options: ReplicaOptions,
         list: impl AsyncFnOnce() -> std::result::Result<Vec<Part>, E>,
     ) -> std::result::Result<Replica, E> {
         options.check()?;
+        self.await_ref().await?;
         Ok(Replica::join(self.clone(), options, list().await?).await?)
     }
 
@@ -130,6 +151,13 @@ impl Scan {
         Ok(ScanReport::new(whole))
     }
 
+    /// Gives up the scan's ref before its end, once it is planned. That is for engines that keep
+    /// the parts that they announced readable, whatever moves.
+    pub async fn release_ref(&self) -> Result<()> {
+        let release = v1::ReleaseScanRef { scan: self.number() };
+        self.client.write(operation::Kind::ReleaseScanRef(release)).await.map(drop)
+    }
+
     /// Stops the scan, and every replica's work on it.
     pub async fn cancel(&self) -> Result<()> {
         let cancel = v1::CancelScan { scan: self.number() };
@@ -140,6 +168,16 @@ impl Scan {
     pub async fn close(&self) -> Result<()> {
         let close = v1::CloseScan { scan: self.number() };
         self.client.write(operation::Kind::CloseScan(close)).await.map(drop)
+    }
+
+    async fn await_ref(&self) -> Result<()> {
+        let mut queued = self.has_ref();
+        while queued {
+            let wait = read::Kind::AwaitScanRef(v1::AwaitScanRef { scan: self.number() });
+            queued =
+                extract!(read_reply::Kind::ScanRef, self.client.link.wait(wait).await?)?.queued;
+        }
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use allot_proto::v1::{self, operation, outcome, request, response};
 use allot_proto::{MAX_OPERATIONS, MAX_REQUEST_BYTES};
 use prost::Message;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -28,8 +28,34 @@ const LINGER: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct LeaseId(pub u64);
 
+/// Until when a lease certainly lives: its length, less a margin, from the first send of the last
+/// write that was answered. The ledger's clock never runs fast, so it cannot expire sooner.
+#[derive(Clone)]
+pub(crate) struct Trust(watch::Receiver<Instant>);
+
+impl Trust {
+    /// None once the lease has ended.
+    pub fn until(&self) -> Option<Instant> {
+        self.0.has_changed().ok().map(|_| *self.0.borrow())
+    }
+
+    pub async fn lapsed(mut self) {
+        loop {
+            let until = *self.0.borrow_and_update();
+            if !matches!(tokio::time::timeout_at(until, self.0.changed()).await, Ok(Ok(()))) {
+                return;
+            }
+        }
+    }
+
+    pub async fn confirmed(&mut self) -> Result<()> {
+        self.0.wait_for(|&until| until > Instant::now()).await.map(drop).map_err(|_| expired())
+    }
+}
+
 pub(crate) struct Done {
     pub lease: LeaseId,
+    pub trust: Trust,
     pub outcome: outcome::Kind,
 }
 
@@ -72,14 +98,15 @@ impl Session {
         self.enqueue(lease, kind, Arc::default())
     }
 
-    /// Submits under any lease, and gives up after a time.
+    /// Gives up after a time, and then withdraws the operation if it has not been sent.
     pub async fn submit_within(
         &self,
         limit: Duration,
+        lease: Option<LeaseId>,
         kind: operation::Kind,
     ) -> Result<outcome::Kind> {
         let taken = Arc::<AtomicBool>::default();
-        match tokio::time::timeout(limit, self.enqueue(None, kind, taken.clone())).await {
+        match tokio::time::timeout(limit, self.enqueue(lease, kind, taken.clone())).await {
             Ok(done) => Ok(done?.outcome),
             Err(_) if taken.swap(true, Ordering::Relaxed) => {
                 Err(unknown(&self.link.describe_outage()))
@@ -97,6 +124,10 @@ impl Session {
         let (caller, done) = oneshot::channel();
         let operation = v1::Operation { kind: Some(kind) };
         match check_size(&operation) {
+            Ok(()) if self.submissions.is_closed() => {
+                let why = "the runtime that the client was connected on has shut down";
+                _ = caller.send(Err(Error::new(ErrorKind::Unavailable, why)));
+            }
             Ok(()) => _ = self.submissions.send(Submission { operation, lease, taken, caller }),
             Err(error) => _ = caller.send(Err(error)),
         }
@@ -121,8 +152,22 @@ fn unknown(why: &str) -> Error {
 struct Lease {
     id: LeaseId,
     sequence: u64,
-    renew_every: Duration,
-    renew_at: Instant,
+    ttl: Duration,
+    /// When the last write was first sent.
+    sent_at: Instant,
+    trusted_until: watch::Sender<Instant>,
+}
+
+impl Lease {
+    fn renew_at(&self) -> Instant {
+        self.sent_at + self.ttl / 4
+    }
+
+    /// The margin is for clocks that run apart, and for a holder to stop its work.
+    fn confirm(&self) -> Trust {
+        self.trusted_until.send_replace(self.sent_at + self.ttl * 4 / 5);
+        Trust(self.trusted_until.subscribe())
+    }
 }
 
 struct Sender {
@@ -137,7 +182,7 @@ impl Sender {
         loop {
             if self.queue.is_empty() {
                 let next = match &self.lease {
-                    Some(lease) => tokio::time::timeout_at(lease.renew_at, inbox.recv()).await,
+                    Some(lease) => tokio::time::timeout_at(lease.renew_at(), inbox.recv()).await,
                     None => Ok(inbox.recv().await),
                 };
                 match next {
@@ -187,14 +232,10 @@ impl Sender {
     async fn open_lease(&self) -> Result<Lease> {
         let nonce = uuid::Uuid::new_v4().as_bytes().to_vec().into();
         let open = request::Kind::OpenLease(v1::OpenLease { nonce, ttl_ms: self.ttl.map(millis) });
+        let sent_at = Instant::now();
         let lease = extract!(response::Kind::Lease, self.link.call(open).await.reply?)?;
-        let renew_every = Duration::from_millis(lease.ttl_ms) / 4;
-        Ok(Lease {
-            id: LeaseId(lease.id),
-            sequence: 0,
-            renew_every,
-            renew_at: Instant::now() + renew_every,
-        })
+        let (id, ttl) = (LeaseId(lease.id), Duration::from_millis(lease.ttl_ms));
+        Ok(Lease { id, sequence: 0, ttl, sent_at, trusted_until: watch::Sender::new(sent_at) })
     }
 
     fn next_batch(&mut self) -> Vec<Submission> {
@@ -218,22 +259,23 @@ impl Sender {
     async fn write(&mut self, batch: Vec<Submission>) {
         let Some(lease) = &mut self.lease else { return };
         lease.sequence += 1;
-        lease.renew_at = Instant::now() + lease.renew_every;
+        lease.sent_at = Instant::now();
         let id = lease.id;
         let operations: Vec<_> = batch.iter().map(|next| next.operation.clone()).collect();
         let closing = operations.iter().any(closes_lease);
         let write = v1::Write { lease: id.0, sequence: lease.sequence, operations };
         let answer = self.link.call(request::Kind::Write(write)).await;
         let reply = answer.reply.and_then(|reply| extract!(response::Kind::Write, reply));
+        let reply = reply.map(|reply| (reply, lease.confirm()));
         if closing || reply.is_err() {
             self.lease = None;
         }
         match reply {
-            Ok(reply) => {
+            Ok((reply, trust)) => {
                 for (next, outcome) in batch.into_iter().zip(reply.outcomes) {
                     _ = next.caller.send(match outcome.kind {
                         Some(outcome::Kind::Error(error)) => Err(Error::refusal(error)),
-                        Some(outcome) => Ok(Done { lease: id, outcome }),
+                        Some(outcome) => Ok(Done { lease: id, trust: trust.clone(), outcome }),
                         None => Err(Error::unexpected_reply()),
                     });
                 }

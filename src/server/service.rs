@@ -128,7 +128,7 @@ impl Coordinator {
         };
         match request.cluster_id.as_str() {
             "" if uses_cluster_numbers(request) => Err(ErrorCode::InvalidArgument
-                .because("a request with a lease, a scan number or a cursor must name the cluster")),
+                .because("a request with a lease, a cursor, or a scan's or hold's number must name the cluster")),
             given if given.is_empty() || given == own => Ok(()),
             _ => Err(ErrorCode::WrongCluster.because(
                 "the coordinator belongs to another cluster than the one this client first reached. \
@@ -169,7 +169,8 @@ fn uses_cluster_numbers(request: &v1::Request) -> bool {
     match &request.kind {
         Some(request::Kind::Write(_)) => true,
         Some(request::Kind::Read(read)) => match &read.kind {
-            Some(read::Kind::FindScan(_)) => false,
+            Some(read::Kind::FindScan(_) | read::Kind::ListStorages(_)) => false,
+            Some(read::Kind::DescribeStorage(describe)) => describe.after_hold > 0,
             Some(read::Kind::ListScans(list)) => list.after > 0,
             _ => true,
         },

@@ -102,6 +102,7 @@ async fn a_newer_process_replaces_an_older_one_of_its_name() {
     let older = join(&scan, defaults("a"), 1).await;
     let twice = join_with(&scan, defaults("a"), vec![]).await;
     assert_eq!(twice.unwrap_err().kind(), ErrorKind::AlreadyExists);
+    join_with(&scan, defaults("a"), vec![Part::new("malformed", 1, 0)]).await.unwrap_err();
     let task = next_task(&older).await;
 
     let newer = join(&cluster.client().await.scan("q").await.unwrap(), defaults("a"), 1).await;

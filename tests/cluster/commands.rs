@@ -1,8 +1,6 @@
 //! `allot status`, `allot scan` and `allot dev`, and the examples.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
 
 use allot_client::{Client, ScanOptions};
 use rustix::process::{Pid, Signal, kill_process};
@@ -114,6 +112,7 @@ async fn waiting_warns_when_a_replica_came_too_late() {
     let mut wait = cluster.run("scan wait q");
     assert_eq!(wait.succeeds().await, "a\tp[0..1]\t\n");
     assert_has(&wait.stderr(), "covers what 1 of its 2 replicas held");
+    assert_has(&wait.stderr(), "1 of the parts of replica \"b\" differ");
     assert_has(&wait.stderr(), "replica \"b\" came too late with data that was not read");
 }
 
@@ -180,16 +179,6 @@ async fn dev_is_three_processes_outlives_one_and_keeps_its_data() {
 #[tokio::test]
 async fn the_examples_count_each_line_once() {
     let cluster = Cluster::start().await;
-    let example = |name: &str, arguments: &[&str]| {
-        let program = Path::new(env!("CARGO_BIN_EXE_allot")).with_file_name("examples").join(name);
-        let mut command = Command::new(program);
-        Process::spawn(
-            command
-                .args(arguments)
-                .env("ALLOT_ENDPOINTS", &cluster.addresses[0])
-                .current_dir(&cluster.dir),
-        )
-    };
     for (path, text) in [
         ("a/1", "cat\ndog\n"),
         ("a/2", "cat\n"),
@@ -200,7 +189,7 @@ async fn the_examples_count_each_line_once() {
         fs::create_dir_all(cluster.path(path).parent().unwrap()).unwrap();
         fs::write(cluster.path(path), text).unwrap();
     }
-    let _replicas = ["a", "b"].map(|name| example("replica", &[name, name, "grep-"]));
-    assert_eq!(example("initiator", &["grep-1", "2", "cat"]).succeeds().await, "3\n");
-    assert_eq!(example("initiator", &["grep-2", "2", "dog"]).succeeds().await, "2\n");
+    let _replicas = ["a", "b"].map(|name| cluster.example("replica", &[name, name, "grep-"]));
+    assert_eq!(cluster.example("initiator", &["grep-1", "2", "cat"]).succeeds().await, "3\n");
+    assert_eq!(cluster.example("initiator", &["grep-2", "2", "dog"]).succeeds().await, "2\n");
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use allot_client::{Commit, Grant, Names, ReplicaOptions, Scan};
+use allot_client::{Commit, Grant, Names, ReplicaOptions, Scan, ScanReport};
 use rustix::process::Signal;
 use serde_json::Value;
 use tokio::task::JoinSet;
@@ -94,6 +94,10 @@ fn worker(cluster: &Cluster, name: &str, flags: &str) -> Process {
     )
 }
 
+fn a_is_live(live: bool) -> impl Fn(&ScanReport) -> bool {
+    move |report| report.replicas.iter().any(|replica| replica.name == "a" && replica.live == live)
+}
+
 #[tokio::test]
 async fn the_leader_is_killed() {
     let mut scan = MidScan::reach("").await;
@@ -137,15 +141,23 @@ async fn a_replica_is_killed_and_comes_back_before_its_lease_ends() {
 #[tokio::test]
 async fn a_replica_is_frozen_past_its_lease_and_joins_again() {
     let mut scan = MidScan::reach("--lease 1s").await;
-    let a_is_live = |live| {
-        move |report: &allot_client::ScanReport| {
-            report.replicas.iter().any(|r| r.name == "a" && r.live == live)
-        }
-    };
     scan.workers[0].signal(Signal::STOP);
     report_when(&scan.scan, a_is_live(false)).await;
     scan.workers[0].signal(Signal::CONT);
     report_when(&scan.scan, a_is_live(true)).await;
+    scan.forget_grants_of_a();
+    scan.finish().await;
+}
+
+#[tokio::test]
+async fn a_frozen_replica_that_wakes_does_not_evict_its_replacement() {
+    let mut scan = MidScan::reach("--lease 1s").await;
+    scan.workers[0].signal(Signal::STOP);
+    report_when(&scan.scan, a_is_live(false)).await;
+    let mut frozen = std::mem::replace(&mut scan.workers[0], worker(&scan.cluster, "a", ""));
+    report_when(&scan.scan, a_is_live(true)).await;
+    frozen.signal(Signal::CONT);
+    assert_has(&frozen.fails().await, "another process has joined");
     scan.forget_grants_of_a();
     scan.finish().await;
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use allot_client::{ErrorKind, Scan, ScanOptions};
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::support::*;
@@ -22,11 +22,6 @@ async fn cluster_with_parts(marks: u64) -> (Cluster, Scan) {
         .unwrap();
     let scan = cluster.scan(1).await;
     (cluster, scan)
-}
-
-/// A process that nobody has reaped yet is as good as gone.
-fn is_running(pid: Pid) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 #[tokio::test]
@@ -77,6 +72,9 @@ async fn a_worker_that_cannot_list_its_parts_says_why_and_does_not_join() {
     write_parquet(&cluster.path("merge/all_1_1_0.parquet"), 0..10);
     write_parquet(&cluster.path("broken/good.parquet"), 0..10);
     fs::write(cluster.path("broken/bad.parquet"), "PAR1 and no more").unwrap();
+    write_parquet(&cluster.path("nested/detached/all_1_1_0.parquet"), 0..10);
+    write_parquet(&cluster.path("linked/2024/t.parquet"), 0..10);
+    std::os::unix::fs::symlink("2024", cluster.path("linked/latest")).unwrap();
     fs::create_dir(cluster.path("empty")).unwrap();
     fs::write(
         cluster.path("reversed"),
@@ -87,6 +85,8 @@ async fn a_worker_that_cannot_list_its_parts_says_why_and_does_not_join() {
         ("--dir missing", "cannot read missing"),
         ("--dir empty", "pass --allow-empty"),
         ("--dir broken", "bad.parquet: it has no Parquet footer"),
+        ("--dir linked", "which would count twice"),
+        ("--dir nested --names merge-tree", "is in a subfolder"),
         ("--dir merge", "Pass --names merge-tree or --names files"),
         ("--dir merge --names files --sum y", "no numeric column \"y\", only [\"x\"]"),
         ("--dir merge --names files --byte-budget 0", "the byte budget must be"),
@@ -139,6 +139,15 @@ async fn exactly_jobs_commands_run_at_a_time() {
 }
 
 #[tokio::test]
+async fn a_daemon_that_keeps_standard_error_does_not_hold_up_its_task() {
+    let (cluster, scan) = cluster_with_parts(1).await;
+    fs::write(cluster.path("alive"), "").unwrap();
+    let script = "while [ -e alive ]; do sleep 0.1; done >/dev/null & printf ok";
+    cluster.work("q --replica a --parts parts", script).succeeds().await;
+    assert_eq!(outputs(&scan).await, ["ok"]);
+}
+
+#[tokio::test]
 async fn a_command_that_always_fails_ends_the_scan_with_its_error() {
     let (cluster, scan) = cluster_with_parts(1).await;
     let mut worker =
@@ -160,11 +169,9 @@ async fn a_command_that_always_fails_ends_the_scan_with_its_error() {
 async fn a_stopped_worker_gives_its_tasks_back_and_a_cancelled_one_fails() {
     let (cluster, scan) = cluster_with_parts(2).await;
     for cancel in [false, true] {
-        let script = "sleep 600 & echo $! > pid.new; mv pid.new pid; wait";
+        let script = "sleep 600 & echo $! > pid; wait";
         let mut worker = cluster.work("q --replica a --parts parts --lease 1h", script);
-        let pid = until("the command", async || fs::read_to_string(cluster.path("pid")).ok()).await;
-        let grandchild = Pid::from_raw(pid.trim().parse().unwrap()).unwrap();
-        fs::remove_file(cluster.path("pid")).unwrap();
+        let grandchild = take_pid(&cluster.path("pid")).await;
         if cancel {
             scan.cancel().await.unwrap();
             assert_has(&worker.fails().await, "was cancelled");
@@ -176,6 +183,6 @@ async fn a_stopped_worker_gives_its_tasks_back_and_a_cancelled_one_fails() {
                 "a live holder of \"p\"",
             );
         }
-        until("the command's child to die", async || (!is_running(grandchild)).then_some(())).await;
+        dies(grandchild).await;
     }
 }

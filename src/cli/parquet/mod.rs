@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use walkdir::{DirEntry, WalkDir};
 
 pub use file::ParquetFile;
@@ -37,7 +37,11 @@ pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<ParquetFile>> {
         if let Some(other) =
             targets.insert(path.canonicalize().with_context(context)?, path.to_owned())
         {
-            tracing::warn!(?path, ?other, "a link makes these the same file, and both count");
+            bail!(
+                "a link makes {} the same file as {}, which would count twice",
+                path.display(),
+                other.display()
+            );
         }
         let name = path
             .strip_prefix(dir)?

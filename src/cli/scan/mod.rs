@@ -11,6 +11,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use humantime::Duration;
 
+use crate::options::with;
 use crate::output::{self, Format, note};
 
 #[derive(clap::Subcommand)]
@@ -29,6 +30,11 @@ pub enum Command {
     Show(Subject),
     /// Stops a scan and all work on it
     Cancel {
+        /// The scan's id
+        id: String,
+    },
+    /// Gives up a planned scan's ref early, if its replicas can do without
+    ReleaseRef {
         /// The scan's id
         id: String,
     },
@@ -69,6 +75,14 @@ pub struct Start {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     spec: Option<OsString>,
 
+    /// Holds a ref on these storages, so that no data moves until the scan ends
+    #[arg(long = "ref", value_name = "STORAGE,...", value_delimiter = ',')]
+    storages: Option<Vec<String>>,
+
+    /// Shares the ref of this other scan, without queueing. The second read of a join needs that
+    #[arg(long, value_name = "ID", conflicts_with = "storages")]
+    share_ref: Option<String>,
+
     /// Cuts tasks of about this size [default: 32MiB, and more for a huge scan]
     #[arg(long, value_name = "SIZE")]
     task_bytes: Option<ByteSize>,
@@ -77,7 +91,7 @@ pub struct Start {
     #[arg(long, value_name = "N", conflicts_with = "task_bytes")]
     task_marks: Option<u64>,
 
-    /// Fails the scan after this long with no announcement or commit [default: 10m]
+    /// Fails the scan after this long with no commit and no new replica [default: 10m]
     #[arg(long, value_name = "TIME")]
     stall_timeout: Option<Duration>,
 
@@ -95,6 +109,7 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
             show::report(&client.scan(&id).await?, format).await
         }
         Command::Cancel { id } => Ok(client.scan(&id).await?.cancel().await?),
+        Command::ReleaseRef { id } => Ok(client.scan(&id).await?.release_ref().await?),
         Command::Close { id } => Ok(client.scan(&id).await?.close().await?),
     }
 }
@@ -110,19 +125,15 @@ impl Start {
         let options = with(options, ScanOptions::task_marks, self.task_marks);
         let options = with(options, ScanOptions::stall_timeout, self.stall_timeout.map(Into::into));
         let options = with(options, ScanOptions::retention, self.retention.map(Into::into));
+        let mut options = with(options, ScanOptions::hold_ref, self.storages);
+        if let Some(id) = &self.share_ref {
+            options = options.share_ref(&client.scan(id).await?);
+        }
         let scan = client.start_scan(&self.subject.id, options).await?;
         if self.subject.format.json {
             return output::json(&serde_json::json!({ "id": scan.id(), "number": scan.number() }));
         }
         note!("started scan {:?}", scan.id());
         Ok(())
-    }
-}
-
-/// Sets an option only if its flag was given, so that each default is stated in one place.
-pub fn with<O, T>(options: O, set: impl FnOnce(O, T) -> O, value: Option<T>) -> O {
-    match value {
-        Some(value) => set(options, value),
-        None => options,
     }
 }

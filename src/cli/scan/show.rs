@@ -30,7 +30,7 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
     if format.json {
         return output::json(&report);
     }
-    let ScanReport { summary, waiting_for, replicas, grants, .. } = report;
+    let ScanReport { summary, waiting_for, storages, replicas, grants, .. } = report;
     let [tasks, bytes] = committed(summary.progress);
     let spec =
         Some(String::from_utf8_lossy(scan.spec()).into_owned()).filter(|spec| !spec.is_empty());
@@ -38,6 +38,7 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
         ("scan", Some(summary.id)),
         ("spec", spec),
         ("state", Some(summary.state.to_string())),
+        ("ref on", (!storages.is_empty()).then(|| storages.join(", "))),
         ("committed", (summary.progress.tasks > 0).then(|| format!("{tasks} tasks, {bytes}"))),
         ("waiting for", waiting_for),
         ("error", summary.error),
@@ -79,6 +80,9 @@ fn replica_row(replica: &ReplicaReport) -> [String; 7] {
     let mut joined = String::from(if replica.gathered { "in time" } else { "late" });
     if replica.extra_parts > 0 {
         joined += &format!("; {} of its parts are not read", replica.extra_parts);
+    }
+    if replica.differing_parts > 0 {
+        joined += &format!("; {} differ from the copies that are read", replica.differing_parts);
     }
     [
         replica.name.clone(),

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use allot_client::{Commit, Progress, Scan, TaskRange};
+use allot_client::{Commit, Progress, ReplicaReport, Scan, TaskRange};
 use anyhow::Result;
 use base64::Engine;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -45,7 +45,7 @@ pub async fn run(scan: &Scan, format: Format) -> Result<()> {
         show_progress(&bar, commits.progress())?;
     }
     drop(bar);
-    warn_of_missing_replicas(scan).await;
+    warn_of_unread_data(scan).await;
     Ok(())
 }
 
@@ -75,7 +75,7 @@ fn print(commit: &Commit, format: Format) -> Result<()> {
 }
 
 /// The answer is whole for the gathered replicas, and the user should know if others had more.
-async fn warn_of_missing_replicas(scan: &Scan) {
+async fn warn_of_unread_data(scan: &Scan) {
     // Another initiator may have closed the scan by now, which does not undo the answer.
     let Ok(report) = scan.report().await else { return };
     let gathered = report.replicas.iter().filter(|replica| replica.gathered).count();
@@ -83,10 +83,16 @@ async fn warn_of_missing_replicas(scan: &Scan) {
     if gathered < expected {
         note!("warning: the scan covers what {gathered} of its {expected} replicas held");
     }
-    for replica in report.replicas.iter().filter(|replica| replica.extra_parts > 0) {
-        let (name, parts) = (&replica.name, replica.extra_parts);
-        note!(
-            "warning: replica {name:?} came too late with data that was not read, in {parts} of its parts"
-        );
+    for ReplicaReport { name, extra_parts, differing_parts, .. } in &report.replicas {
+        if *extra_parts > 0 {
+            note!(
+                "warning: replica {name:?} came too late with data that was not read, in {extra_parts} of its parts"
+            );
+        }
+        if *differing_parts > 0 {
+            note!(
+                "warning: {differing_parts} of the parts of replica {name:?} differ from the copies that were read"
+            );
+        }
     }
 }

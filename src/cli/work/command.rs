@@ -4,16 +4,19 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use allot_client::Task;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
+use tokio::sync::watch;
 
 /// Far above any output that can be committed. It stops a command that prints without end.
 const MOST_OUTPUT_BYTES: usize = 1 << 20;
 const ERROR_TAIL_BYTES: usize = 512;
+const LAST_ERRORS_WAIT: Duration = Duration::from_millis(500);
 
 /// Kills the command and its children, unless it has been waited for.
 struct Group(Child);
@@ -50,8 +53,13 @@ pub async fn run(
         .process_group(0);
     let mut group = Group(command.spawn().with_context(|| format!("cannot run {program:?}"))?);
     let (stdout, stderr) = group.0.stdout.take().zip(group.0.stderr.take()).context("no pipes")?;
-    let (output, error_tail) = tokio::try_join!(read_output(stdout), relay_errors(stderr))?;
+    let (tail, error_tail) = watch::channel(Vec::new());
+    let relay = tokio::spawn(relay_errors(stderr, tail));
+    let output = read_output(stdout).await?;
     let status = group.0.wait().await?;
+    // A daemon that the command started may keep standard error open for good.
+    _ = tokio::time::timeout(LAST_ERRORS_WAIT, relay).await;
+    let error_tail = String::from_utf8_lossy(&error_tail.borrow()).trim().to_owned();
     let separator = if error_tail.is_empty() { "" } else { ": " };
     ensure!(status.success(), "{program:?} ended with {status}{separator}{error_tail}");
     Ok(output)
@@ -67,17 +75,15 @@ async fn read_output(stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
     Ok(output)
 }
 
-/// Passes standard error on, and returns the end of it, which tells the initiator why a task failed.
-async fn relay_errors(mut stderr: impl AsyncRead + Unpin) -> Result<String> {
-    let (mut own, mut buffer, mut tail) = (tokio::io::stderr(), [0; 8192], Vec::new());
-    loop {
-        let count = stderr.read(&mut buffer).await?;
-        if count == 0 {
-            _ = own.flush().await;
-            return Ok(String::from_utf8_lossy(&tail).trim().to_owned());
-        }
+/// Passes standard error on, and keeps the end of it, which tells the initiator why a task failed.
+async fn relay_errors(mut stderr: impl AsyncRead + Unpin, tail: watch::Sender<Vec<u8>>) {
+    let (mut own, mut buffer) = (tokio::io::stderr(), [0; 8192]);
+    while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
+        tail.send_modify(|tail| {
+            tail.extend(&buffer[..count]);
+            tail.drain(..tail.len().saturating_sub(ERROR_TAIL_BYTES));
+        });
         _ = own.write_all(&buffer[..count]).await;
-        tail.extend(&buffer[..count]);
-        tail.drain(..tail.len().saturating_sub(ERROR_TAIL_BYTES));
     }
+    _ = own.flush().await;
 }

@@ -8,14 +8,14 @@ use std::ffi::OsString;
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
-use allot_client::{Client, ClientOptions, ReplicaOptions, Scan, Task};
+use allot_client::{Client, ReplicaOptions, Scan, ScanState, Task};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinSet, spawn_blocking};
 
+use crate::options::{Lease, closing, with};
 use crate::output::{clean, note};
-use crate::scan::with;
 use crate::signals;
 use source::{Files, Source};
 
@@ -56,9 +56,8 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     short_scan: Option<ByteSize>,
 
-    /// How long after this worker's death its tasks are freed [default: 10s]
-    #[arg(long, value_name = "TIME")]
-    lease: Option<humantime::Duration>,
+    #[command(flatten)]
+    lease: Lease,
 
     /// Pauses before each task, so that the demo can be watched
     #[arg(long, hide = true)]
@@ -71,11 +70,8 @@ pub struct Args {
 
 pub async fn run(endpoints: &[String], args: Args) -> Result<()> {
     args.source.check()?;
-    let options = with(ClientOptions::default(), ClientOptions::lease, args.lease.map(Into::into));
-    let client = Client::connect_with(endpoints, options).await?;
-    let result = signals::until_stopped(work(&client, args)).await;
-    client.close().await;
-    result
+    let client = args.lease.connect(endpoints).await?;
+    closing(client, async |client| signals::until_stopped(work(client, args)).await).await
 }
 
 async fn work(client: &Client, args: Args) -> Result<()> {
@@ -86,6 +82,12 @@ async fn work(client: &Client, args: Args) -> Result<()> {
             client.wait_for_scan(&args.id).await?
         }
     };
+    args.source.check_fits(&scan)?;
+    if scan.has_ref()
+        && scan.report().await.is_ok_and(|report| report.summary.state == ScanState::Queued)
+    {
+        note!("waiting for the ref of scan {:?}", args.id);
+    }
     let options = ReplicaOptions::new(&args.replica, args.source.names());
     let options =
         with(options, ReplicaOptions::byte_budget, args.byte_budget.map(|size| size.as_u64()));

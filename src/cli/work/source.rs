@@ -68,6 +68,17 @@ impl Source {
         Ok(())
     }
 
+    /// A list that was made before the scan held its ref may miss a file that has moved since.
+    pub fn check_fits(&self, scan: &Scan) -> Result<()> {
+        ensure!(
+            !(scan.has_ref() && self.parts.is_some()),
+            "scan {:?} has a ref, so its parts must be listed once that is held. Use --dir or \
+             --parts-command instead of --parts",
+            scan.id()
+        );
+        Ok(())
+    }
+
     pub async fn list(
         &self,
         scan: &Scan,
@@ -110,6 +121,14 @@ impl Source {
                 "found no {what}. If this replica holds none, pass --allow-empty"
             );
             return Ok(());
+        }
+        if let Some(nested) = parts.iter().find(|part| part.name().contains('/')) {
+            // The folder would read as a partition, in which no part covers those outside it.
+            ensure!(
+                self.names != Some(NameKind::MergeTree),
+                "{:?} is in a subfolder, and MergeTree parts must all lie in one",
+                nested.name()
+            );
         }
         let is_merge_tree =
             |part: &Part| parquet::without_extension(part.name()).parse::<MergeTreeName>().is_ok();

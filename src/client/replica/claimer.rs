@@ -25,7 +25,7 @@ pub(super) async fn run(member: Arc<Member>, mut lease: LeaseId) {
             break ended;
         }
         tracing::warn!(scan = member.scan.id(), "the lease ran out; joining the scan again");
-        match announce(&member).await {
+        match announce(&member, true).await {
             Ok(renewed) => lease = renewed,
             Err(error) => break Err(error),
         }
@@ -34,16 +34,16 @@ pub(super) async fn run(member: Arc<Member>, mut lease: LeaseId) {
 }
 
 /// Returns the lease under which the whole announcement was accepted.
-pub(super) async fn announce(member: &Member) -> Result<LeaseId> {
+pub(super) async fn announce(member: &Member, rejoin: bool) -> Result<LeaseId> {
     loop {
-        match announce_pages(member).await {
+        match announce_pages(member, rejoin).await {
             Err(error) if lost_lease(&error) => {}
             announced => return announced,
         }
     }
 }
 
-async fn announce_pages(member: &Member) -> Result<LeaseId> {
+async fn announce_pages(member: &Member, rejoin: bool) -> Result<LeaseId> {
     let (mut lease, mut offset) = (None, 0);
     loop {
         let mut bytes = 0;
@@ -60,10 +60,16 @@ async fn announce_pages(member: &Member) -> Result<LeaseId> {
             names: member.options.names.to_request().into(),
             offset: offset as u32,
             parts,
+            rejoin,
             more: end < member.parts.len(),
         };
-        let done =
-            member.scan.client.session.submit(lease, operation::Kind::Announce(page)).await?;
+        let done = member.scan.client.session.submit(lease, operation::Kind::Announce(page)).await;
+        let done = done.inspect_err(|error| {
+            // There is nothing to leave, and the name may be another `Replica`'s in this client.
+            if offset == 0 && !lost_lease(error) {
+                member.left.cancel();
+            }
+        })?;
         let extra_parts = extract!(outcome::Kind::Announced, done.outcome)?.extra_parts;
         if extra_parts > 0 {
             let scan = member.scan.id();

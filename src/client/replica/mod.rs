@@ -70,7 +70,8 @@ impl ReplicaOptions {
     }
 }
 
-/// A replica that has joined a scan. If its lease is lost it joins again by itself.
+/// A replica that has joined a scan. If its lease is lost it joins again by itself, unless
+/// another process has taken its name meanwhile.
 ///
 /// Dropping it leaves the scan and gives back all of its tasks, also those being read.
 pub struct Replica {
@@ -85,7 +86,7 @@ struct Member {
     options: ReplicaOptions,
     parts: Vec<v1::Part>,
     state: watch::Sender<State>,
-    /// Fires when the replica is dropped.
+    /// Fires when the replica is dropped, or turns out never to have joined.
     left: CancellationToken,
 }
 
@@ -110,12 +111,7 @@ impl Replica {
         let member = Arc::new(Member { scan, options, parts, state, left });
         // The caller may drop this future with the announcement on its way.
         let leave = LeaveOnDrop(member.clone());
-        let lease = claimer::announce(&member).await.inspect_err(|error| {
-            // The name is another `Replica`'s in this client, which must not be made to leave.
-            if error.kind() == ErrorKind::AlreadyExists {
-                member.left.cancel();
-            }
-        })?;
+        let lease = claimer::announce(&member, false).await?;
         let claimer = AbortOnDropHandle::new(tokio::spawn(claimer::run(member.clone(), lease)));
         Ok(Self { member, _claimer: claimer, _leave: leave })
     }

@@ -1,7 +1,7 @@
 //! Three `allot serve` processes.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -72,9 +72,24 @@ impl Cluster {
         Process::spawn(&mut self.command(arguments))
     }
 
-    /// Runs `allot work` with a shell script as its COMMAND.
+    /// Runs with a shell script as the COMMAND.
+    pub fn wrap(&self, arguments: &str, script: &str) -> Process {
+        Process::spawn(self.command(&format!("{arguments} -- sh -c")).arg(script))
+    }
+
     pub fn work(&self, arguments: &str, script: &str) -> Process {
-        Process::spawn(self.command(&format!("work {arguments} -- sh -c")).arg(script))
+        self.wrap(&format!("work {arguments}"), script)
+    }
+
+    /// `cargo test` builds the examples, unless it is told to build only certain targets.
+    pub fn example(&self, name: &str, arguments: &[&str]) -> Process {
+        let program = Path::new(env!("CARGO_BIN_EXE_allot")).with_file_name("examples").join(name);
+        Process::spawn(
+            Command::new(program)
+                .args(arguments)
+                .env("ALLOT_ENDPOINTS", &self.addresses[0])
+                .current_dir(&self.dir),
+        )
     }
 
     pub async fn client(&self) -> Client {

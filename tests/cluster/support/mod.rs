@@ -8,13 +8,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_client::{Commit, Error, Names, Part, Replica, ReplicaOptions, Scan, ScanReport};
+use allot_client::{
+    Client, Commit, Error, HoldState, Names, Part, Replica, ReplicaOptions, Scan, ScanReport,
+    StorageReport,
+};
 use parquet::data_type::Int64Type;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
 pub use cluster::Cluster;
-pub use process::{Process, allot};
+pub use process::{Process, allot, dies, is_running, take_pid};
 
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -38,6 +41,15 @@ pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> 
 
 pub async fn report_when(scan: &Scan, holds: impl Fn(&ScanReport) -> bool) -> ScanReport {
     until("a state of the scan", async || Some(scan.report().await.unwrap()).filter(&holds)).await
+}
+
+/// Waits until the holds on a storage, oldest first, are in these states.
+pub async fn holds_become(client: &Client, storage: &str, states: &[HoldState]) -> StorageReport {
+    let fits = |report: &StorageReport| report.holds.iter().map(|hold| &hold.state).eq(states);
+    until(&format!("{states:?}"), async || {
+        Some(client.storage(storage).await.unwrap()).filter(fits)
+    })
+    .await
 }
 
 pub async fn collect(scan: &Scan) -> Result<Vec<Commit>, Error> {

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
@@ -14,6 +15,25 @@ pub fn allot(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
     command.arg("--exit-with-stdin").args(arguments.split_whitespace()).env_remove("ALLOT_LOG");
     command
+}
+
+/// Waits for a script to write a process id to the file, and removes the file.
+pub async fn take_pid(path: &Path) -> u32 {
+    let pid = until("a process id", async || {
+        fs::read_to_string(path).ok()?.strip_suffix('\n')?.parse().ok()
+    })
+    .await;
+    fs::remove_file(path).unwrap();
+    pid
+}
+
+/// A process that nobody has reaped yet is as good as gone.
+pub fn is_running(pid: u32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub async fn dies(pid: u32) {
+    until("a process to die", async || (!is_running(pid)).then_some(())).await;
 }
 
 /// It leads a process group of its own.
