@@ -112,11 +112,13 @@ fn report(crowd: HoldKind, quota: u32, mut samples: Vec<Sample>) {
     let mean_hold =
         of_crowd().map(|sample| sample.hold).sum::<Duration>() / of_crowd().count() as u32;
     let longest_hold = of_crowd().map(|sample| sample.hold).max().unwrap_or_default();
+    // While the lone client holds, none of its kind waits, so the whole crowd is let in after it.
+    let run = quota.max(CROWD);
     let predicted_wait = mean_hold * quota.saturating_sub(CROWD / 2) / CROWD + longest_hold;
     println!(
         "| {CROWD} {crowd}s | {quota} | {:.1}% | {:.1}% | {} | {} ms | {} ms | {} ms |",
         100.0 * of_crowd().count() as f64 / samples.len() as f64,
-        100.0 * f64::from(quota) / f64::from(quota + 1),
+        100.0 * f64::from(run) / f64::from(run + 1),
         runs.map(<[Sample]>::len).max().unwrap_or(0),
         longest_wait(false),
         predicted_wait.as_millis(),

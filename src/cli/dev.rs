@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { dir, port }: Args) -> Result<()> {
-    let stop = signals::stop_requested()?;
+    let mut stop_requests = signals::StopRequests::catch()?;
     let scratch;
     let dir = match &dir {
         Some(dir) => dir,
@@ -32,7 +32,7 @@ pub async fn run(Args { dir, port }: Args) -> Result<()> {
     };
     tokio::select! {
         biased;
-        _ = stop => Ok(()),
+        _ = stop_requests.next() => Ok(()),
         result = serve(dir, port) => result,
     }
 }

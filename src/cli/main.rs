@@ -115,8 +115,8 @@ fn main() -> ExitCode {
         result
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
-    if let Some(&signals::Exit(code)) = error.downcast_ref() {
-        return code.into();
+    if let Some(exit) = error.downcast_ref::<signals::Exit>() {
+        return exit.finish();
     }
     note!("error: {}", clean(&format!("{error:#}")));
     ExitCode::FAILURE

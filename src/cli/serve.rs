@@ -19,10 +19,10 @@ pub struct Args {
 
 pub async fn run(Args { config: path }: Args) -> Result<()> {
     let config = read_config(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let stop = signals::stop_requested()?;
+    let mut stop_requests = signals::StopRequests::catch()?;
     let node = Node::start(config).await?;
     output::line(format_args!("{READY}{}", node.address()))?;
-    Ok(node.run(async { _ = stop.await }).await?)
+    Ok(node.run(async { _ = stop_requests.next().await }).await?)
 }
 
 fn read_config(path: &Path) -> Result<Config> {

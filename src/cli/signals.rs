@@ -2,20 +2,29 @@
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::process::{ExitCode, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{self, SignalKind};
 
 /// Ends a command quietly, with this status.
 #[derive(Debug)]
-pub struct Exit(pub u8);
+pub struct Exit(u8);
 
 impl Exit {
     /// The status that a shell gives to death by the signal.
     pub fn by(signal: Signal) -> Self {
         Self(128 + signal.as_raw() as u8)
+    }
+
+    /// After Ctrl-C this does not return: a shell leaves its loop only if the signal was the cause of death.
+    pub fn finish(&self) -> ExitCode {
+        if INTERRUPTED.load(Ordering::Relaxed) && self.0 == Self::by(Signal::INT).0 {
+            _ = signal_hook::low_level::emulate_default_handler(Signal::INT.as_raw());
+        }
+        self.0.into()
     }
 
     /// Passes on a child's status, unless that is success.
@@ -35,24 +44,40 @@ impl fmt::Display for Exit {
 
 impl std::error::Error for Exit {}
 
-/// Catches Ctrl-C and SIGTERM from now on. The future is ready at the first.
-pub fn stop_requested() -> Result<impl Future<Output = Signal>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// Ctrl-C and SIGTERM.
+pub struct StopRequests {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+}
+
+impl StopRequests {
+    /// From now on neither ends the process.
+    pub fn catch() -> Result<Self> {
+        let [interrupt, terminate] =
+            [SignalKind::interrupt(), SignalKind::terminate()].map(unix::signal);
+        Ok(Self { interrupt: interrupt?, terminate: terminate? })
+    }
+
+    pub async fn next(&mut self) -> Signal {
         tokio::select! {
-            _ = interrupt.recv() => Signal::INT,
-            _ = terminate.recv() => Signal::TERM,
+            _ = self.interrupt.recv() => {
+                INTERRUPTED.store(true, Ordering::Relaxed);
+                Signal::INT
+            }
+            _ = self.terminate.recv() => Signal::TERM,
         }
-    })
+    }
 }
 
 /// Drops the work on a request to stop, so that its guards clean up.
 pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut stop_requests = StopRequests::catch()?;
     tokio::select! {
         // Ctrl-C also reaches the children, whose deaths are then no error.
         biased;
-        signal = stop_requested()? => Err(Exit::by(signal).into()),
+        signal = stop_requests.next() => Err(Exit::by(signal).into()),
         result = work => result,
     }
 }

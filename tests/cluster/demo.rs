@@ -1,6 +1,7 @@
 //! `allot demo`.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -68,18 +69,16 @@ async fn it_reads_the_users_files_and_leaves_them_alone() {
 
 #[tokio::test]
 async fn it_cleans_up_when_it_is_stopped() {
-    for (moment, whole_group, code) in [
-        ("coordinators are up", true, 130),
-        ("the plan has", true, 130),
-        ("takes over", false, 143),
-    ] {
+    for moment in ["coordinators are up", "the plan has"] {
         let mut demo = Demo::start(&mut allot("demo"));
         demo.process.says(moment).await;
-        match whole_group {
-            true => demo.process.interrupt_group(),
-            false => demo.process.signal(Signal::TERM),
-        }
-        assert_eq!(demo.process.exits().await.code(), Some(code), "{}", demo.process.stderr());
+        demo.process.signal_group(Signal::INT);
+        assert_eq!(demo.process.exits().await.signal(), Some(2), "{}", demo.process.stderr());
         demo.assert_nothing_is_left();
     }
+    let mut demo = Demo::start(&mut allot("demo"));
+    demo.process.says("kill -9 the leader").await;
+    demo.process.signal(Signal::TERM);
+    assert_eq!(demo.process.exits().await.code(), Some(143));
+    demo.assert_nothing_is_left();
 }

@@ -1,6 +1,9 @@
 //! `allot ref`, `allot move` and `allot storage`.
 
-use allot_client::HoldState::{Abandoned, Held, Waiting};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use allot_client::HoldState::{Abandoned, Begun, Held, Waiting};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -23,18 +26,52 @@ async fn a_wrapper_passes_on_the_status_the_streams_and_a_token() {
     assert_eq!((reader.stdout(), reader.stderr()), ("1\n".into(), "oops\n".into()));
     assert_eq!(cluster.wrap("ref a", "kill -9 $$").exits().await.code(), Some(137));
 
-    let mut mover = cluster.wrap(
-        "move a",
-        "sleep 600 >/dev/null 2>&1 & echo $! > left; echo $ALLOT_TOKEN $ALLOT_MOVE",
-    );
-    assert_eq!(mover.succeeds().await, "3 3\n");
-    assert!(!is_running(take_pid(&cluster.path("left")).await));
+    assert_eq!(cluster.wrap("move a", "echo $ALLOT_TOKEN $ALLOT_MOVE").succeeds().await, "3 3\n");
     assert!(client.storage("a").await.unwrap().holds.is_empty());
 
     let mut polite = cluster.wrap("ref a", "trap 'exit 5' TERM; echo ready; sleep 600 & wait");
     polite.says("ready").await;
     polite.signal(Signal::TERM);
     assert_eq!(polite.exits().await.code(), Some(5));
+}
+
+#[tokio::test]
+async fn a_move_is_finished_only_when_all_that_its_command_started_has_succeeded() {
+    let cluster = Cluster::start().await;
+    let client = cluster.client().await;
+    for (status, holds) in [(0, &[][..]), (4, &[Abandoned])] {
+        let mut mover = cluster.wrap(
+            "move s",
+            &format!("(until rm go 2>/dev/null; do sleep 0.05; done; exit {status}) &"),
+        );
+        mover.says("waiting for the processes that it left").await;
+        holds_become(&client, "s", &[Begun]).await;
+        std::fs::write(cluster.path("go"), "").unwrap();
+        assert_eq!(mover.exits().await.code(), Some(status));
+        holds_become(&client, "s", holds).await;
+    }
+    let mut failing = cluster.wrap("ref t", "sleep 600 & echo $! > left; exit 3");
+    assert_eq!(failing.exits().await.code(), Some(3));
+    assert!(!is_running(take_pid(&cluster.path("left")).await));
+}
+
+#[tokio::test]
+async fn a_wrapper_spares_what_its_shell_started_and_keeps_what_nohup_set() {
+    let cluster = Cluster::start().await;
+    let script = r#"
+        trap '' HUP
+        while [ -e 0.toml ]; do sleep 0.05; done & echo $! > helper
+        exec "$0" ref s -- sh -c 'echo ready; until [ -e go ]; do sleep 0.05; done; kill -9 $PPID; sleep 600'"#;
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", script, env!("CARGO_BIN_EXE_allot")])
+        .env("ALLOT_ENDPOINTS", &cluster.addresses[0]);
+    let mut wrapper = Process::spawn(shell.current_dir(&cluster.dir));
+    wrapper.says("ready").await;
+    wrapper.signal_group(Signal::HUP);
+    std::fs::write(cluster.path("go"), "").unwrap();
+    assert_eq!(wrapper.exits().await.code(), Some(137));
+    assert!(is_running(take_pid(&cluster.path("helper")).await));
 }
 
 #[tokio::test]
@@ -45,7 +82,7 @@ async fn a_move_runs_when_the_lease_of_a_killed_ref_holder_ends() {
     let pids = job_pids(&cluster).await;
     let mut mover = cluster.run("move s -- true");
     holds_become(&client, "s", &[Held, Waiting]).await;
-    reader.kill();
+    reader.signal_group(Signal::KILL);
     mover.succeeds().await;
     assert!(!pids.into_iter().any(is_running));
 }
@@ -54,7 +91,7 @@ async fn a_move_runs_when_the_lease_of_a_killed_ref_holder_ends() {
 async fn a_killed_mover_takes_its_command_along_and_keeps_everyone_out_until_adopted() {
     let cluster = Cluster::start().await;
     let client = cluster.client().await;
-    let mut mover = cluster.wrap("move s t --lease 3s --note part-7", LONG_JOB);
+    let mut mover = cluster.wrap("move s,t --lease 3s --note part-7", LONG_JOB);
     let pids = job_pids(&cluster).await;
     mover.kill();
     holds_become(&client, "s", &[Abandoned]).await;
@@ -92,10 +129,10 @@ async fn a_frozen_wrapper_loses_its_command_before_its_hold_and_fails_on_waking(
     let cluster = Cluster::start().await;
     let mut reader = cluster.wrap("ref s --lease 3s", LONG_JOB);
     let pids = job_pids(&cluster).await;
-    reader.signal(Signal::STOP);
+    reader.signal_group(Signal::STOP);
     cluster.run("move s -- true").succeeds().await;
     assert!(!pids.into_iter().any(is_running));
-    reader.signal(Signal::CONT);
+    reader.signal_group(Signal::CONT);
     assert_has(&reader.fails().await, "the hold is in doubt");
 }
 
@@ -126,7 +163,7 @@ async fn a_failed_move_is_shown_and_released_once() {
         (cluster.run("ref s --label reader -- true"), cluster.run("ref s --lease 1h -- true"));
     holds_become(&client, "s", &[Abandoned, Waiting, Waiting]).await;
     stopped.signal(Signal::INT);
-    assert_eq!(stopped.exits().await.code(), Some(130));
+    assert_eq!(stopped.exits().await.signal(), Some(2));
 
     let shown: Value =
         serde_json::from_str(&cluster.run("storage show s --json").succeeds().await).unwrap();

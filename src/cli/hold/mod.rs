@@ -36,7 +36,7 @@ const DESCRIPTION_CHARS: usize = 200;
 #[derive(clap::Args)]
 pub struct RefArgs {
     /// The storages, all of which are taken in one step
-    #[arg(value_name = "STORAGE", required = true)]
+    #[arg(value_name = "STORAGE", value_delimiter = ',', required = true)]
     storages: Vec<String>,
 
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub struct RefArgs {
 #[derive(clap::Args)]
 pub struct MoveArgs {
     /// The storages, all of which are taken in one step
-    #[arg(value_name = "STORAGE", required_unless_present = "adopt")]
+    #[arg(value_name = "STORAGE", value_delimiter = ',', required_unless_present = "adopt")]
     storages: Vec<String>,
 
     /// Takes over this abandoned move instead, past the queue, in order to finish it

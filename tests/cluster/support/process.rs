@@ -86,9 +86,9 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// As Ctrl-C in a terminal does, this reaches its children too.
-    pub fn interrupt_group(&self) {
-        kill_process_group(Pid::from_child(&self.child), Signal::INT).unwrap();
+    /// As a terminal's signals do, this reaches its children too.
+    pub fn signal_group(&self, signal: Signal) {
+        kill_process_group(Pid::from_child(&self.child), signal).unwrap();
     }
 
     pub fn group_is_gone(&self) -> bool {
