@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use crate::local::{Coordinator, LocalCluster};
 use crate::output::{self, clean, note};
-use crate::signals;
+use crate::signals::{Exit, until_stopped};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,20 +21,16 @@ pub struct Args {
 }
 
 pub async fn run(Args { dir, port }: Args) -> Result<()> {
-    let mut stop_requests = signals::StopRequests::catch()?;
-    let scratch;
-    let dir = match &dir {
-        Some(dir) => dir,
-        None => {
-            scratch = tempfile::Builder::new().prefix("allot-dev-").tempdir()?;
-            scratch.path()
+    let served = until_stopped(async {
+        match dir {
+            Some(dir) => serve(&dir, port).await,
+            None => {
+                serve(tempfile::Builder::new().prefix("allot-dev-").tempdir()?.path(), port).await
+            }
         }
-    };
-    tokio::select! {
-        biased;
-        _ = stop_requests.next() => Ok(()),
-        result = serve(dir, port) => result,
-    }
+    });
+    // Being stopped is how it is meant to end.
+    served.await.or_else(|error| error.downcast::<Exit>().map(drop))
 }
 
 async fn serve(dir: &Path, port: u16) -> Result<()> {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use rustix::process::Signal;
@@ -44,7 +45,8 @@ impl fmt::Display for Exit {
 
 impl std::error::Error for Exit {}
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+/// Set within the signal handler, and so before any task hears of the signal.
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Ctrl-C and SIGTERM.
 pub struct StopRequests {
@@ -55,6 +57,7 @@ pub struct StopRequests {
 impl StopRequests {
     /// From now on neither ends the process.
     pub fn catch() -> Result<Self> {
+        signal_hook::flag::register(Signal::INT.as_raw(), INTERRUPTED.clone())?;
         let [interrupt, terminate] =
             [SignalKind::interrupt(), SignalKind::terminate()].map(unix::signal);
         Ok(Self { interrupt: interrupt?, terminate: terminate? })
@@ -62,10 +65,7 @@ impl StopRequests {
 
     pub async fn next(&mut self) -> Signal {
         tokio::select! {
-            _ = self.interrupt.recv() => {
-                INTERRUPTED.store(true, Ordering::Relaxed);
-                Signal::INT
-            }
+            _ = self.interrupt.recv() => Signal::INT,
             _ = self.terminate.recv() => Signal::TERM,
         }
     }
@@ -75,9 +75,12 @@ impl StopRequests {
 pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut stop_requests = StopRequests::catch()?;
     tokio::select! {
-        // Ctrl-C also reaches the children, whose deaths are then no error.
         biased;
         signal = stop_requests.next() => Err(Exit::by(signal).into()),
-        result = work => result,
+        // Ctrl-C also reaches the children, whose deaths are then no error.
+        result = work => result.map_err(|error| match INTERRUPTED.load(Ordering::Relaxed) {
+            true => Exit::by(Signal::INT).into(),
+            false => error,
+        }),
     }
 }

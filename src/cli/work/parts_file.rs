@@ -4,24 +4,30 @@ use allot_client::Part;
 use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::Value;
-use serde_with::{DisplayFromStr, PickFirst, serde_as};
 
-/// ClickHouse's JSONEachRow may quote its 64-bit numbers.
-type Number = PickFirst<(serde_with::Same, DisplayFromStr)>;
-
-#[serde_as]
 #[derive(Deserialize)]
 struct Line {
     name: String,
-    #[serde_as(as = "Number")]
-    marks: u64,
-    #[serde_as(as = "Number")]
-    bytes: u64,
+    marks: Number,
+    bytes: Number,
     #[serde(default)]
     checksum: Value,
-    #[serde_as(as = "Option<Vec<(Number, Number)>>")]
-    #[serde(default)]
-    ranges: Option<Vec<(u64, u64)>>,
+    ranges: Option<Vec<(Number, Number)>>,
+}
+
+/// ClickHouse may quote its 64-bit numbers, and pandas may write 120 as 120.0.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Number(u64);
+
+impl TryFrom<Value> for Number {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let parsed = text.strip_suffix(".0").unwrap_or(&text).parse();
+        parsed.map(Self).map_err(|_| format!("expected a whole number of 0 or more, found {value}"))
+    }
 }
 
 pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>> {
@@ -32,16 +38,16 @@ pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>>
             // The position that it ends with counts from this line, and would mislead.
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            anyhow!("line {number}, column {}: {}", error.column(), cause.replace('\n', " "))
+            anyhow!("line {number}, column {}: {cause}", error.column())
         })?;
-        let part = Part::new(rename(&line.name), line.marks, line.bytes);
+        let part = Part::new(rename(&line.name), line.marks.0, line.bytes.0);
         let part = match line.checksum {
             Value::Null => part,
             Value::String(checksum) => part.checksum(checksum),
             other => part.checksum(other.to_string()),
         };
         parts.push(match line.ranges {
-            Some(ranges) => part.ranges(ranges.into_iter().map(|(begin, end)| begin..end)),
+            Some(ranges) => part.ranges(ranges.into_iter().map(|(begin, end)| begin.0..end.0)),
             None => part,
         });
     }
@@ -60,7 +66,7 @@ mod tests {
     #[test]
     fn exported_forms_read_like_the_plain_one() {
         let plain = r#"{"name": "é", "marks": 9, "bytes": 90, "checksum": "7", "ranges": [[0, 2], [4, 9]]}"#;
-        let quoted = r#"{"name":"é","marks":"9","bytes":"90","checksum":7,"ranges":[["0","2"],["4","9"]],"rows":1}"#;
+        let quoted = r#"{"name":"é","marks":"9","bytes":90.0,"checksum":7,"ranges":[["0","2"],["4","9"]],"rows":1}"#;
         let utf16 =
             format!("\u{feff}{plain}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let expected = format!("{:?}", [Part::new("é", 9, 90).checksum("7").ranges([0..2, 4..9])]);
@@ -79,8 +85,10 @@ mod tests {
         let good = r#"{"name": "a", "marks": 1, "bytes": 1}"#;
         let text = format!("{good}\n\n{}", r#"{"name": "b", "bytes": 1}"#);
         assert_eq!(parsed(text.as_bytes()), "line 3, column 25: missing field `marks`");
+        let negative = parsed(br#"{"name": "b", "marks": -1, "bytes": 1}"#);
         assert!(
-            parsed(br#"{"name": "b", "marks": -1, "bytes": 1}"#).starts_with("line 1, column 25: ")
+            negative.ends_with(": expected a whole number of 0 or more, found -1"),
+            "{negative}"
         );
         assert_eq!(parsed(b"{\"name\": \"\xe9\"}"), "it is not UTF-8 text");
     }
