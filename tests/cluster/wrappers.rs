@@ -78,7 +78,7 @@ async fn a_wrapper_spares_what_its_shell_started_and_keeps_what_nohup_set() {
 async fn a_move_runs_when_the_lease_of_a_killed_ref_holder_ends() {
     let cluster = Cluster::start().await;
     let client = cluster.client().await;
-    let mut reader = cluster.wrap("ref s --lease 3s", LONG_JOB);
+    let reader = cluster.wrap("ref s --lease 3s", LONG_JOB);
     let pids = job_pids(&cluster).await;
     let mut mover = cluster.run("move s -- true");
     holds_become(&client, "s", &[Held, Waiting]).await;
