@@ -20,7 +20,7 @@ stop() {
 has_libclang() {
     [ -n "${LIBCLANG_PATH:-}" ] && return
     local library
-    for library in /usr/lib/llvm*/lib/libclang.so* /usr/lib{,64}/libclang.so* \
+    for library in /usr/lib/llvm*/lib/libclang.so /usr/lib{,64}/libclang.so \
         "$(xcode-select -p 2>/dev/null)"/{,Toolchains/*/}usr/lib/libclang.dylib; do
         [ -e "$library" ] && return
     done

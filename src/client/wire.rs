@@ -14,10 +14,13 @@ use tonic::transport::{Channel, Uri};
 use crate::{Error, ErrorKind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// The kernel accepts connections for a frozen node. This leaves it soon, whatever a call's deadline.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
 /// Pings are what ends a long wait on a coordinator that is frozen or cut off.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const RESPONSE_BYTES: usize = 16 << 20;
+const NO_ANSWER: &str = "no answer in time";
 
 pub(crate) struct Wire {
     pub address: String,
@@ -75,7 +78,7 @@ impl Wire {
         _ = self.requests.send(request);
         let Ok(Ok(response)) = tokio::time::timeout(limit, response).await else {
             self.task.abort();
-            return Err(self.calls.fail("no answer in time".into()));
+            return Err(self.calls.fail(NO_ANSWER.into()));
         };
         Ok(response)
     }
@@ -107,7 +110,11 @@ async fn exchange(
         .keep_alive_while_idle(true);
     let mut client =
         CoordinatorClient::new(endpoint.connect().await?).max_decoding_message_size(RESPONSE_BYTES);
-    let mut responses = client.stream(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
+    let opened = tokio::time::timeout(
+        GREETING_TIMEOUT,
+        client.stream(UnboundedReceiverStream::new(outgoing)),
+    );
+    let mut responses = opened.await.or(Err(NO_ANSWER))??.into_inner();
     while let Some(response) = responses.message().await? {
         if let Some(caller) = calls.waiting.lock().callers.remove(&response.call_id) {
             _ = caller.send(response);
@@ -144,4 +151,17 @@ fn uri(address: &str) -> Result<Uri> {
 /// The layers above it say only "transport error".
 fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_node_that_accepts_and_then_says_nothing_is_left_before_pings_would_tell() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let wire = Wire::open(silent.local_addr().unwrap().to_string());
+        let broken = wire.call(v1::Request::default(), Duration::MAX).await;
+        assert_eq!(broken.unwrap_err(), NO_ANSWER);
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use allot_proto::internal::peer_server::PeerServer;
 use allot_proto::v1::coordinator_server::CoordinatorServer;
 use openraft::async_runtime::WatchReceiver;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::transport::Server;
@@ -22,6 +22,8 @@ use crate::service::{ClientService, Coordinator};
 use crate::state_machine::StateMachine;
 use crate::storage::{Disk, Log, Snapshots, blocking};
 use crate::{Config, compaction, raft, route};
+
+const CONNECTION_BACKLOG: u32 = 1024;
 
 /// Why a node did not start, or has stopped.
 #[derive(Debug, thiserror::Error)]
@@ -51,8 +53,8 @@ impl Node {
     /// Opens the data directory, replays the log and starts to serve.
     pub async fn start(config: Config) -> Result<Self, Error> {
         let listen_error = |error| Error::Listen(config.listen.clone(), error);
-        let listener = TcpListener::bind(&config.listen).await.map_err(listen_error)?;
-        let bound = listener.local_addr().map_err(listen_error)?;
+        let socket = bind(&config.listen).await.map_err(listen_error)?;
+        let bound = socket.local_addr().map_err(listen_error)?;
         let address = match config.advertise.clone() {
             Some(address) => address,
             None if bound.ip().is_unspecified() => return Err(Error::NoAddress(bound.to_string())),
@@ -73,6 +75,8 @@ impl Node {
         let raft = Raft::new(id, settings, Network(identity.clone()), log, machine).await;
         let raft = raft.map_err(|fatal| dir_error(io::Error::other(fatal)))?;
 
+        // Until now connections were refused, which sends clients on to a node that can serve them.
+        let listener = socket.listen(CONNECTION_BACKLOG).map_err(listen_error)?;
         let mut parts = JoinSet::new();
         let (route_sender, route) = watch::channel(Route::Nowhere);
         parts.spawn(route::run(raft.clone(), identity.clone(), route_sender));
@@ -108,6 +112,13 @@ impl Node {
             (Ok(()), None) => Ok(()),
         }
     }
+}
+
+async fn bind(address: &str) -> io::Result<TcpSocket> {
+    let address = lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address).map(|()| socket)
 }
 
 async fn serve(listener: TcpListener, coordinator: Arc<Coordinator>) {

@@ -1,6 +1,7 @@
 //! Starting nodes, and founding a cluster once.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use allot_client::{ErrorKind, ScanOptions};
 use rustix::process::Signal;
@@ -63,6 +64,26 @@ async fn a_rebuilt_cluster_refuses_the_scans_and_leases_of_the_one_before() {
 
     assert_eq!(collect(&old).await.unwrap_err().kind(), ErrorKind::WrongCluster);
     assert_eq!(old.cancel().await.unwrap_err().kind(), ErrorKind::WrongCluster);
+}
+
+#[tokio::test]
+async fn a_node_refuses_connections_until_it_can_serve_them() {
+    let mut cluster = Cluster::uninitialized("").await;
+    cluster.nodes[0].kill();
+    // Reading a pipe holds the node up in the middle of opening its data directory.
+    let format = cluster.path("data0/FORMAT");
+    fs::remove_file(&format).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &format, rustix::fs::Mode::RWXU).unwrap();
+    let pipe = fs::File::options().read(true).write(true).open(&format).unwrap();
+    let _starting = cluster.run("serve --config 0.toml");
+    until("the node to take its lock", async || is_locked(&pipe).then_some(())).await;
+    assert!(std::net::TcpStream::connect(&cluster.addresses[0]).is_err());
+}
+
+/// Trying the lock could take it just when the node wants it.
+fn is_locked(file: &fs::File) -> bool {
+    let inode = format!(":{} ", file.metadata().unwrap().ino());
+    fs::read_to_string("/proc/locks").unwrap().contains(&inode)
 }
 
 #[tokio::test]
