@@ -28,18 +28,21 @@ fn check_part(part: &mut Part, names: Names, limits: &Limits) -> Result<()> {
     let invalid = |message: String| ErrorCode::InvalidArgument.because(message);
     check_size("the checksum", part.checksum.len(), limits.name_bytes)?;
     check_range("the number of marks", part.marks, 0..=limits.marks_per_part)?;
+    if part.marks == 0 && !part.ranges.is_empty() {
+        return Err(invalid("it has data to read, but 0 marks".into()));
+    }
     let mut previous_end = 0;
     for range in &part.ranges {
-        let fault = match range.begin.cmp(&range.end) {
-            _ if part.marks == 0 => return Err(invalid("it has data to read, but 0 marks".into())),
-            std::cmp::Ordering::Equal => Some("is empty".into()),
-            std::cmp::Ordering::Greater => Some("is reversed".into()),
-            _ if range.end > part.marks => Some(format!("ends past its {} marks", part.marks)),
-            _ if range.begin < previous_end => Some("overlaps or precedes the one before".into()),
-            _ => None::<String>,
-        };
-        if let Some(fault) = fault {
-            return Err(invalid(format!("the range {}..{} {fault}", range.begin, range.end)));
+        let faulty =
+            |fault: &str| Err(invalid(format!("the range {}..{} {fault}", range.begin, range.end)));
+        if range.begin >= range.end {
+            return faulty(if range.begin == range.end { "is empty" } else { "is reversed" });
+        }
+        if range.end > part.marks {
+            return faulty(&format!("ends past its {} marks", part.marks));
+        }
+        if range.begin < previous_end {
+            return faulty("overlaps or precedes the one before");
         }
         check_range("the number of bytes", range.bytes, 1..=limits.data_bytes)?;
         previous_end = range.end;
