@@ -7,6 +7,7 @@ mod local;
 mod options;
 mod output;
 mod parquet;
+mod processes;
 mod scan;
 mod serve;
 mod signals;
@@ -52,7 +53,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Shows a scan surviving the death of its leader and its initiator
+    /// Shows a scan surviving a slow replica, and the deaths of another, its leader and its initiator
     #[command(after_help = "Example:\n  allot demo --dir ./sales --sum amount")]
     Demo(demo::Args),
     /// Runs three coordinators on this machine
@@ -83,6 +84,8 @@ enum Command {
     Storage(storage::Command),
     #[command(hide = true)]
     Watchdog(hold::watchdog::Args),
+    #[command(hide = true)]
+    Reaper,
 }
 
 #[derive(Subcommand)]
@@ -148,5 +151,6 @@ async fn run(Cli { endpoints, command, .. }: Cli) -> Result<()> {
             .await
         }
         Command::Watchdog(args) => hold::watchdog::run(args).await,
+        Command::Reaper => work::reap(),
     }
 }

@@ -34,7 +34,7 @@ pub enum ErrorKind {
     WrongCluster,
     /// The lease that held the task, ref or move has ended.
     LeaseExpired,
-    /// The task is no longer this replica's.
+    /// The task is no longer this replica's: another has committed or pinned it, or it was taken back.
     StaleToken,
     /// Another process has joined the scan under this replica's name.
     Replaced,

@@ -33,6 +33,8 @@
 //! # }
 //! ```
 //!
+//! An [`Executor`] runs that loop for several tasks at once, and reads each on several threads.
+//!
 //! A mover waits until no scan holds the storages still, and keeps scans out while data moves:
 //!
 //! ```no_run
@@ -67,6 +69,7 @@ macro_rules! display_in_lowercase {
 mod client;
 pub mod cluster;
 mod error;
+mod executor;
 mod hold;
 mod link;
 mod part;
@@ -79,9 +82,10 @@ mod wire;
 
 pub use client::{Client, ClientOptions, ScanWatch};
 pub use error::{Error, ErrorKind};
+pub use executor::{Executor, ExecutorOptions, Job, Stop, TaskOutcome, TaskReport};
 pub use hold::{GrantedMove, Hold, HoldOptions, Move, Ref};
 pub use part::{Names, Part};
-pub use replica::{Replica, ReplicaOptions, Task};
+pub use replica::{Replica, ReplicaOptions, ReplicaStats, Task};
 pub use report::{
     Commit, Grant, Progress, ReplicaReport, ScanReport, ScanState, ScanSummary, TaskRange,
 };

@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Result, millis};
 const FIRST_ATTEMPT: Duration = Duration::from_secs(1);
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(8);
 /// How long one read waits on the cluster before it is sent again.
-const READ_WAIT: Duration = Duration::from_secs(20);
+pub(crate) const READ_WAIT: Duration = Duration::from_secs(20);
 /// Longer than an election, which is not worth a warning.
 const QUIET_OUTAGE: Duration = Duration::from_secs(5);
 
@@ -98,6 +98,18 @@ impl Link {
         self.read_for(READ_WAIT, kind).await
     }
 
+    /// Like [`wait`](Self::wait), for this long.
+    pub async fn read_for(
+        self: &Arc<Self>,
+        wait: Duration,
+        kind: read::Kind,
+    ) -> Result<read_reply::Kind> {
+        let read = v1::Read { wait_ms: millis(wait), kind: Some(kind) };
+        crate::session::check_size(&read)?;
+        let reply = self.call(request::Kind::Read(read)).await.reply?;
+        extract!(response::Kind::Read, reply)?.kind.ok_or_else(Error::unexpected_reply)
+    }
+
     /// Puts a limit on calls that change nothing.
     pub async fn within<T>(
         &self,
@@ -115,17 +127,6 @@ impl Link {
         let tried: Vec<_> =
             failures.iter().map(|(address, why)| format!("{address} ({why})")).collect();
         format!("cannot reach the cluster. Tried {}", tried.join(", "))
-    }
-
-    async fn read_for(
-        self: &Arc<Self>,
-        wait: Duration,
-        kind: read::Kind,
-    ) -> Result<read_reply::Kind> {
-        let read = v1::Read { wait_ms: millis(wait), kind: Some(kind) };
-        crate::session::check_size(&read)?;
-        let reply = self.call(request::Kind::Read(read)).await.reply?;
-        extract!(response::Kind::Read, reply)?.kind.ok_or_else(Error::unexpected_reply)
     }
 
     /// The outer error is a reason to try elsewhere.

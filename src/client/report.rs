@@ -106,7 +106,7 @@ pub struct ScanReport {
     pub storages: Vec<String>,
     /// In the order in which they first announced.
     pub replicas: Vec<ReplicaReport>,
-    /// The tasks that are held now, oldest grant first.
+    /// The grants that are held now, oldest first. A task with backups has several.
     pub grants: Vec<Grant>,
 }
 
@@ -114,6 +114,7 @@ impl ScanReport {
     pub(crate) fn new(description: v1::ScanDescription) -> Self {
         let grant = |task: v1::GrantedTask| Grant {
             replica: task.replica.clone(),
+            pinned: task.pinned,
             task: TaskRange::new(task),
         };
         Self {
@@ -143,6 +144,8 @@ pub struct ReplicaReport {
     pub differing_parts: u32,
     /// Its claims that were granted something.
     pub claims: u64,
+    /// Those of them that were granted a backup.
+    pub backups: u64,
     /// The tasks that it holds now.
     pub held_tasks: u32,
     /// The tasks that it has committed.
@@ -160,6 +163,7 @@ impl ReplicaReport {
             extra_parts: report.extra_parts,
             differing_parts: report.differing_parts,
             claims: report.claims,
+            backups: report.backups,
             held_tasks: report.held_tasks,
             committed_tasks: report.committed_tasks,
             committed_bytes: report.committed_bytes,
@@ -174,6 +178,8 @@ impl ReplicaReport {
 pub struct Grant {
     /// Who holds it.
     pub replica: String,
+    /// Whether it has pinned the task, so that nobody else can take over.
+    pub pinned: bool,
     /// What it holds.
     #[cfg_attr(feature = "serde", serde(flatten))]
     pub task: TaskRange,

@@ -16,6 +16,13 @@ pub(crate) struct HoldId(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Turn(pub u64);
 
+impl Turn {
+    /// Any turn comes before none.
+    pub fn comes_before(self, other: Option<Turn>) -> bool {
+        other.is_none_or(|other| self < other)
+    }
+}
+
 /// Rises with each grant of a task, a ref or a move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Token(pub u64);

@@ -145,7 +145,7 @@ impl Ledger {
         self.leases.remove(lease);
         self.holds.end_lease(lease, self.clock.now_ms(), &self.limits);
         for number in self.scans.unlink(lease) {
-            self.in_scan(number, |scan, _| scan.leave(lease, None));
+            self.in_scan(number, |scan, context| scan.leave(lease, None, context));
             self.touch(number);
         }
     }
@@ -199,7 +199,8 @@ impl Ledger {
     }
 
     pub(crate) fn touch(&mut self, number: ScanNumber) {
-        self.changed.extend([Topic::Replicas(number.0), Topic::Commits(number.0)]);
+        self.changed
+            .extend([Topic::Replicas, Topic::Commits, Topic::Losses].map(|of| of(number.0)));
     }
 
     /// Runs after every event, so that no waiter is ever left who could be granted.

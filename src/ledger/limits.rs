@@ -24,6 +24,7 @@ pub fn default_limits() -> Limits {
         closed_scans: 65_536,
         replicas_per_scan: 1_000,
         tasks_per_scan: 2_000_000,
+        grants_per_task: 3,
         failures_per_task: 5,
         name_bytes: KIB,
         spec_bytes: 64 * KIB,

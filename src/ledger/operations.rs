@@ -35,22 +35,31 @@ impl Ledger {
             }
             operation::Kind::Leave(leave) => {
                 let number = ScanNumber(leave.scan);
-                self.in_scan(number, |scan, _| scan.leave(lease, Some(&leave.replica)));
+                self.in_scan(number, |scan, context| {
+                    scan.leave(lease, Some(&leave.replica), context)
+                });
                 self.touch(number);
             }
             operation::Kind::Claim(claim) => {
                 return self.claim(lease, &claim).map(outcome::Kind::Claimed);
             }
+            operation::Kind::Pin(pin) => {
+                let had_rivals =
+                    self.in_open_scan(pin.scan, |scan, _| scan.pin(lease, Token(pin.token)))?;
+                self.changed.extend(had_rivals.then_some(Topic::Losses(pin.scan)));
+            }
             operation::Kind::Commit(commit) => {
                 self.changed.insert(Topic::Commits(commit.scan));
-                self.in_open_scan(commit.scan, |scan, context| {
-                    scan.commit(lease, &commit, context)
-                })
-                // A refused commit may have failed its task, and so freed it.
-                .inspect_err(|_| self.touch(ScanNumber(commit.scan)))?;
+                let had_rivals = self
+                    .in_open_scan(commit.scan, |scan, context| scan.commit(lease, &commit, context))
+                    // A refused commit may have failed its task, and so freed it.
+                    .inspect_err(|_| self.touch(ScanNumber(commit.scan)))?;
+                self.changed.extend(had_rivals.then_some(Topic::Losses(commit.scan)));
             }
             operation::Kind::GiveBack(back) => {
-                self.in_open_scan(back.scan, |scan, _| scan.give_back(lease, Token(back.token)))?;
+                self.in_open_scan(back.scan, |scan, context| {
+                    scan.give_back(lease, Token(back.token), context)
+                })?;
                 self.touch(ScanNumber(back.scan));
             }
             operation::Kind::Fail(fail) => {

@@ -13,7 +13,7 @@ use crate::{Ledger, Result};
 /// A page ends with the item that takes it past this, which keeps it within gRPC's usual 4 MiB.
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
 
-/// Something that reads wait on. Claims and commits, the bulk of all entries, wake no replica.
+/// Something that reads wait on. Claims, and commits that beat nobody, wake no replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Topic {
     /// A scan has started.
@@ -22,6 +22,8 @@ pub enum Topic {
     Replicas(u64),
     /// The scan of this number has changed its state, or has a new commit.
     Commits(u64),
+    /// The scan of this number has changed its state or its replicas, or one of them has lost a race.
+    Losses(u64),
     /// The ref or move of this number has been granted, has timed out, or has ended.
     Hold(u64),
 }
@@ -68,8 +70,14 @@ impl Ledger {
             }
             read::Kind::AwaitWork(wait) => {
                 read_reply::Kind::Work(match self.scan_for_replica(wait.scan, wait.lease)? {
-                    Some(scan) => scan.work(wait)?,
+                    Some(scan) => scan.work(wait, &self.limits)?,
                     None => v1::Work { done: true, claimable: false },
+                })
+            }
+            read::Kind::AwaitLosses(wait) => {
+                read_reply::Kind::Losses(match self.scan_for_replica(wait.scan, wait.lease)? {
+                    Some(scan) => scan.loss_page(wait)?,
+                    None => v1::LossPage { done: true, tokens: Vec::new() },
                 })
             }
             read::Kind::Collect(collect) => {
@@ -143,8 +151,10 @@ fn waits_on(read: &read::Kind, reply: &Result<read_reply::Kind>) -> Option<Topic
             (page.state() == ScanState::Gathering).then_some(Topic::Replicas(get.scan))
         }
         (read::Kind::AwaitWork(wait), Ok(Reply::Work(work))) => {
-            let over = work.done || (wait.until_claimable && work.claimable);
-            (!over).then_some(Topic::Replicas(wait.scan))
+            (!work.done && !work.claimable).then_some(Topic::Replicas(wait.scan))
+        }
+        (read::Kind::AwaitLosses(wait), Ok(Reply::Losses(page))) => {
+            (!page.done && page.tokens.is_empty()).then_some(Topic::Losses(wait.scan))
         }
         (read::Kind::Collect(collect), Ok(Reply::Commits(page))) => {
             (page.commits.is_empty() && !page.done).then_some(Topic::Commits(collect.scan))

@@ -23,7 +23,7 @@ async fn a_short_scan_over_equal_replicas_is_granted_in_one_claim() {
     let mut replicas = Vec::new();
     for name in ["a", "b", "c"] {
         let own = cluster.client().await.scan("q").await.unwrap();
-        replicas.push(join(&own, defaults(name), 50).await);
+        replicas.push(join(&own, defaults(name).backup_delay(PATIENCE), 50).await);
     }
     futures::future::join_all(replicas.iter().map(drain)).await;
     let report = scan.report().await.unwrap();

@@ -68,9 +68,9 @@ async fn a_scan_is_shown_followed_and_closed() {
     assert_eq!((&shown["state"], &shown["held_tasks"]), (&json!("running"), &json!(2)));
     assert_eq!(
         shown["grants"][1],
-        json!({"replica": "b", "part": "p", "begin": 2, "end": 4, "token": 2})
+        json!({"replica": "b", "part": "p", "begin": 0, "end": 2, "token": 2, "pinned": false})
     );
-    assert_has(&cluster.run("scan show q").succeeds().await, "p[2..4]  b        2");
+    assert_has(&cluster.run("scan show q").succeeds().await, "p[0..2]  b        2");
     assert_has(&cluster.run("scan close q").fails().await, "has not ended");
 
     let mut wait = cluster.run("scan wait q --json");
@@ -80,8 +80,8 @@ async fn a_scan_is_shown_followed_and_closed() {
     assert_eq!(
         wait.succeeds().await.lines().map(parse).collect::<Vec<_>>(),
         [
-            json!({"replica": "b", "tasks": [{"part": "p", "begin": 2, "end": 4, "token": 2}], "output": "text\n"}),
-            json!({"replica": "a", "tasks": [{"part": "p", "begin": 0, "end": 2, "token": 1}], "output_base64": "/wA="}),
+            json!({"replica": "b", "tasks": [{"part": "p", "begin": 0, "end": 2, "token": 2}], "output": "text\n"}),
+            json!({"replica": "a", "tasks": [{"part": "p", "begin": 2, "end": 4, "token": 1}], "output_base64": "/wA="}),
         ]
     );
     assert_eq!(wait.stderr(), "");

@@ -32,15 +32,18 @@ fn last_columns<'a>(table: &'a str, label: &str) -> Vec<&'a str> {
 }
 
 #[tokio::test]
-async fn it_survives_its_two_kills_with_the_exact_total() {
+async fn it_survives_its_three_kills_with_the_exact_total() {
     let mut demo = Demo::start(&mut allot("demo"));
     let table = demo.process.succeeds().await;
     let sum = (0..96_000i64).map(|id| id * id % 9973).sum::<i64>().to_string();
     assert_eq!(last_columns(&table, "total"), ["96000", &sum]);
     assert_eq!(last_columns(&table, "direct read"), ["96000", &sum]);
-    for event in ["kill -9 the leader", "kill -9 the initiator", "takes over"] {
+    for event in ["kill -9 replica b", "kill -9 the leader", "kill -9 the initiator", "takes over"]
+    {
         assert_has(&demo.process.stderr(), event);
     }
+    assert_has(&demo.process.stderr(), "the killed replica b held");
+    assert_has(&demo.process.stderr(), "the slow replica d held");
     demo.assert_nothing_is_left();
 }
 

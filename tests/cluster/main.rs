@@ -5,6 +5,8 @@ mod client;
 mod commands;
 mod crashes;
 mod demo;
+mod executor;
+mod failover;
 mod holds;
 mod protocol;
 mod support;

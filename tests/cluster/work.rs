@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use allot_client::{ErrorKind, Scan, ScanOptions};
+use allot_client::{ErrorKind, Part, Scan, ScanOptions};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -185,4 +185,48 @@ async fn a_stopped_worker_gives_its_tasks_back_and_a_cancelled_one_fails() {
         }
         dies(grandchild).await;
     }
+}
+
+#[tokio::test]
+async fn the_loser_of_a_race_is_killed_with_its_children_and_both_say_what_they_did() {
+    let (cluster, scan) = cluster_with_parts(2).await;
+    let script = r#"
+        [ "$ALLOT_TOKEN" = 1 ] || exit 0
+        timeout 600 sh -c 'echo $$ > pid; exec sleep 600' & wait"#;
+    let mut slow = cluster.work("q --replica a --parts parts --short-scan 0 --lease 1h", script);
+    let in_a_group_of_its_own = take_pid(&cluster.path("pid")).await;
+    let mut fast = cluster.work("q --replica b --parts parts --backups", "printf b");
+    fast.succeeds().await;
+    slow.succeeds().await;
+    dies(in_a_group_of_its_own).await;
+    assert_eq!(outputs(&scan).await, ["b", "b"]);
+    assert_has(&fast.stderr(), "replica \"b\": tasks 2, bytes 100 (100 B), claims ");
+    assert_has(&slow.stderr(), "replica \"a\": tasks 0, bytes 0 (0 B), claims ");
+    assert_has(&slow.stderr(), "backups 0, races lost 1, failures 0");
+}
+
+#[tokio::test]
+async fn a_command_is_backed_up_only_on_request() {
+    let (cluster, scan) = cluster_with_parts(1).await;
+    let holder = join_with(&scan, one_at_a_time("a"), vec![Part::new("p", 1, 100)]).await.unwrap();
+    let task = next_task(&holder).await;
+    let mut idle = cluster.work("q --replica b --parts parts --backup-delay 0s", "printf b");
+    report_when(&scan, |report| report.replicas.len() == 2).await;
+    // It starts later and waits longer.
+    let flags = "q --replica c --parts parts --backups --backup-delay 200ms";
+    cluster.work(flags, "printf c").succeeds().await;
+    idle.succeeds().await;
+    soon("the loser to hear", task.unwanted()).await;
+    assert_eq!(outputs(&scan).await, ["c"]);
+}
+
+#[tokio::test]
+async fn a_command_that_runs_past_its_timeout_is_killed_and_tried_again() {
+    let (cluster, scan) = cluster_with_parts(1).await;
+    let script = r#"[ "$ALLOT_TOKEN" = 1 ] && { sleep 600 & echo $! > pid; wait; }; printf ok"#;
+    let mut worker = cluster.work("q --replica a --parts parts --task-timeout 2s", script);
+    dies(take_pid(&cluster.path("pid")).await).await;
+    worker.succeeds().await;
+    assert_has(&worker.stderr(), "it ran for longer than 2s");
+    assert_eq!(outputs(&scan).await, ["ok"]);
 }

@@ -1,30 +1,33 @@
-//! `allot demo`: a scan that loses its leader and its initiator, checked against a direct read.
+//! `allot demo`: a scan with a slow replica that loses another, its leader and its initiator, checked
+//! against a direct read.
 //!
 //! Every actor is a real process of this binary, and every death is a kill -9.
 
+mod results;
 mod table;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use allot_client::cluster::{self, Role};
-use allot_client::{Client, ScanState};
+use allot_client::{Client, Grant, ScanState};
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
-use serde::Deserialize;
 use tokio::task::spawn_blocking;
 
 use crate::local::{LocalCluster, Process};
-use crate::output::{self, clean, note};
-use crate::parquet::Totals;
+use crate::output::{clean, note};
 use crate::signals;
+use results::{Commit, compare, fate};
 use table::{Holding, Table};
 
 const SCAN: &str = "demo";
 /// The replicas are slowed so that the scan takes about this long, however small the table.
 const SCAN_TIME: Duration = Duration::from_secs(3);
+const KILLED: &str = "b";
+const SLOW: &str = "d";
+const SLOWDOWN: u32 = 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -36,13 +39,6 @@ pub struct Args {
     /// Adds up this column, as well as counting rows [default for the sample files: amount]
     #[arg(long, value_name = "COLUMN")]
     sum: Option<String>,
-}
-
-/// The part of a line of `scan wait --json` that the demo uses.
-#[derive(Deserialize)]
-struct CommitLine {
-    replica: String,
-    output: String,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -72,7 +68,7 @@ struct Story<'a> {
 
 impl Story<'_> {
     /// Returns the commits that the second initiator printed.
-    async fn play(mut self) -> Result<Vec<String>> {
+    async fn play(mut self) -> Result<Vec<Commit>> {
         self.tell(format!("three coordinators are up, on {}", self.cluster.addresses().join(", ")));
         let tasks = self.table.tasks();
         let start = [
@@ -80,7 +76,7 @@ impl Story<'_> {
             "start",
             SCAN,
             "--replicas",
-            "3",
+            "4",
             "--task-marks",
             &self.table.task_marks().to_string(),
         ];
@@ -91,27 +87,41 @@ impl Story<'_> {
             initiator.pid()
         ));
 
-        let pace = (3 * SCAN_TIME / tasks.max(1) as u32).min(SCAN_TIME / 3);
-        let mut workers = Vec::new();
-        for holding in &self.table.holdings {
-            self.tell(format!("replica {} {}", holding.replica, holding.story));
-            workers.push(self.spawn_worker(holding, pace)?);
+        let pace = (2 * SCAN_TIME / tasks.max(1) as u32).min(SCAN_TIME / 3);
+        let (mut survivors, mut doomed) = (Vec::new(), Vec::new());
+        for holding @ Holding { replica, story, .. } in &self.table.holdings {
+            let (pace, speed) = match *replica {
+                SLOW => (SLOWDOWN * pace, format!(", and is {SLOWDOWN} times slower")),
+                _ => (pace, String::new()),
+            };
+            self.tell(format!("replica {replica} {story}{speed}"));
+            let worker = self.spawn_worker(holding, pace)?;
+            if *replica == KILLED { &mut doomed } else { &mut survivors }.push(worker);
         }
-        let working = try_join_all(workers.iter_mut().map(Process::finish));
+        let working = try_join_all(survivors.iter_mut().map(Process::finish));
         let (commits, _) =
-            tokio::try_join!(self.interrupt_and_collect(initiator, tasks, pace), working)?;
+            tokio::try_join!(self.interrupt_and_collect(initiator, doomed, tasks, pace), working)?;
         Ok(commits)
     }
 
     async fn interrupt_and_collect(
         &mut self,
         mut initiator: Process,
+        mut doomed: Vec<Process>,
         tasks: u64,
         pace: Duration,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<Commit>> {
         let scan = Client::connect(self.cluster.addresses()).await?.scan(SCAN).await?;
-        while scan.report().await?.summary.state == ScanState::Gathering {
-            tokio::time::sleep(POLL_INTERVAL).await;
+        let gathering = async {
+            while scan.report().await?.summary.state == ScanState::Gathering {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            anyhow::Ok(())
+        };
+        // Nothing else would notice that it could not start.
+        tokio::select! {
+            gathered = gathering => gathered?,
+            Err(error) = try_join_all(doomed.iter_mut().map(Process::finish)) => return Err(error),
         }
         self.tell(format!(
             "the plan has {tasks} tasks, each slowed by {} ms so that you can watch",
@@ -123,11 +133,17 @@ impl Story<'_> {
         }
 
         let leader = self.leader().await?;
-        let progress = scan.report().await?.summary.progress;
+        drop(doomed);
+        let report = scan.report().await?;
+        let progress = report.summary.progress;
+        let held_by = |name| -> Vec<&Grant> {
+            report.grants.iter().filter(|grant| grant.replica == name).collect()
+        };
         self.tell(format!(
             "{} tasks are committed, and {} are granted",
             progress.committed_tasks, progress.held_tasks
         ));
+        self.tell(format!("kill -9 replica {KILLED}, whose lease lasts for 10 s more"));
         self.cluster.nodes[leader].process.kill();
         self.tell(format!("kill -9 the leader, coordinator {}", self.cluster.nodes[leader].id));
         initiator.kill();
@@ -149,6 +165,12 @@ impl Story<'_> {
             "the new initiator did not get the commits that the first saw"
         );
         self.tell(format!("the scan is done, with {} commits", commits.len()));
+        let commits: Vec<_> =
+            commits.iter().map(|line| Commit::parse(line)).collect::<Result<_>>()?;
+        for (name, plight) in [(KILLED, "killed"), (SLOW, "slow")] {
+            let fate = fate(&held_by(name), &commits);
+            self.tell(format!("at the kills, the {plight} replica {name} held {fate}"));
+        }
         Ok(commits)
     }
 
@@ -191,49 +213,5 @@ impl Story<'_> {
 
     fn tell(&self, event: String) {
         note!("{:5.1}s  {}", self.started.elapsed().as_secs_f64(), clean(&event));
-    }
-}
-
-fn compare(commits: &[String], direct: &Totals, sum_title: Option<String>) -> Result<()> {
-    let mut shares: BTreeMap<String, (usize, Totals)> =
-        table::REPLICAS.map(|name| (name.into(), Default::default())).into();
-    let mut total = Totals::default();
-    for line in commits {
-        let CommitLine { replica, output } = serde_json::from_str(line)?;
-        let totals = Totals::from_json(&output)?;
-        let share = shares.entry(replica).or_default();
-        share.0 += 1;
-        share.1 += &totals;
-        total += &totals;
-    }
-    let row = |label: &str, tasks: String, totals: &Totals| {
-        let sum = sum_title.as_ref().map(|_| totals.sum.to_plain_string());
-        [label.to_owned(), tasks, totals.rows.to_string(), sum.unwrap_or_default()]
-    };
-    let rows = shares
-        .iter()
-        .map(|(name, (tasks, totals))| row(&format!("replica {name}"), tasks.to_string(), totals));
-    let rows = rows.chain([
-        row("total", commits.len().to_string(), &total),
-        row("direct read", String::new(), direct),
-    ]);
-    note!("");
-    output::table(["", "TASKS", "ROWS", &clean(sum_title.as_deref().unwrap_or_default())], rows)?;
-    ensure!(total == *direct, "the scan's total differs from the direct read");
-    output::line("\nThe totals match: every row counted exactly once.")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_total_that_differs_is_an_error() {
-        let commit = String::from(r#"{"replica": "a", "output": "{\"rows\": 2, \"sum\": 5}"}"#);
-        let direct = |rows, sum: u32| Totals { rows, sum: sum.into() };
-        let commits = [commit.clone(), commit];
-        assert!(compare(&commits, &direct(4, 10), None).is_ok());
-        assert!(compare(&commits, &direct(4, 11), None).is_err());
-        assert!(compare(&commits, &direct(2, 10), None).is_err());
     }
 }

@@ -1,4 +1,4 @@
-//! The demo's table, and the differing copies of it that three replicas hold.
+//! The demo's table, and the differing copies of it that four replicas hold.
 
 use std::fs::{self, File};
 use std::ops::RangeInclusive;
@@ -15,15 +15,15 @@ use tokio::task::spawn_blocking;
 
 use crate::parquet::{ParquetFile, Totals, list};
 
-pub const REPLICAS: [&str; 3] = ["a", "b", "c"];
+pub const REPLICAS: [&str; 4] = ["a", "b", "c", "d"];
 
-const GROUPS_PER_BLOCK: i64 = 6;
-const ROWS_PER_GROUP: i64 = 2000;
+const GROUPS_PER_BLOCK: i64 = 12;
+const ROWS_PER_GROUP: i64 = 1000;
 const TASKS_WANTED: u64 = 100;
 
 pub struct Table {
     /// The whole table, once.
-    files: Vec<ParquetFile>,
+    files: Vec<Arc<ParquetFile>>,
     pub holdings: Vec<Holding>,
     /// The value of `--names`.
     pub names: &'static str,
@@ -40,10 +40,11 @@ pub struct Holding {
 impl Table {
     pub fn sample(sum_column: Option<String>, scratch: &Path) -> Result<Self> {
         let single = |blocks: RangeInclusive<i64>| blocks.map(|block| block..=block).collect();
-        let copies: [(Vec<_>, _); 3] = [
+        let copies: [(Vec<_>, _); 4] = [
             (single(1..=8), "has all 8 parts, all_1_1_0 to all_8_8_0"),
             (single(1..=6), "lags: it lacks all_7_7_0 and all_8_8_0"),
             ([vec![1..=4], single(5..=8)].concat(), "has merged the first four into all_1_4_1"),
+            (single(1..=8), "has all 8 parts"),
         ];
         let mut holdings = Vec::new();
         for (replica, (parts, story)) in REPLICAS.into_iter().zip(copies) {
@@ -67,6 +68,7 @@ impl Table {
             (0..count, "has"),
             (0..count - missing, "lacks the last"),
             (missing..count, "lacks the first"),
+            (0..count, "has"),
         ];
         let mut holdings = Vec::new();
         for (replica, (held, verb)) in REPLICAS.into_iter().zip(copies) {
@@ -86,7 +88,7 @@ impl Table {
     }
 
     pub fn task_marks(&self) -> u64 {
-        (self.files.iter().map(ParquetFile::marks).sum::<u64>() / TASKS_WANTED).max(1)
+        (self.files.iter().map(|file| file.marks()).sum::<u64>() / TASKS_WANTED).max(1)
     }
 
     pub fn tasks(&self) -> u64 {
@@ -96,11 +98,7 @@ impl Table {
 
     /// Reads the whole table in this process, with no cluster.
     pub fn read_directly(&self) -> Result<Totals> {
-        let mut totals = Totals::default();
-        for file in &self.files {
-            totals += &file.read(0..file.marks())?;
-        }
-        Ok(totals)
+        self.files.iter().map(|file| file.clone().read_whole()).sum()
     }
 }
 

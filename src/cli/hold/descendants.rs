@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use rustix::process::{WaitOptions, wait};
-use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+use rustix::process::{Pid, WaitOptions, getpid, wait};
+use sysinfo::{Process, ProcessStatus};
 
 use crate::output::note;
+use crate::processes::{ProcessTable, pid_of};
 
 pub struct Descendants {
-    system: System,
+    table: ProcessTable,
     /// Children from before this program ran, as a shell leaves for `> >(sort)`.
     spared: Vec<Pid>,
 }
@@ -18,10 +19,10 @@ impl Descendants {
     /// On Linux, orphans then become this process's children, so that none drops out of sight.
     pub fn adopt() -> Result<Self> {
         #[cfg(target_os = "linux")]
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        let mut this = Self { system: System::new()?, spared: Vec::new() };
+        rustix::process::set_child_subreaper(Some(getpid()))?;
+        let mut this = Self { table: ProcessTable::new()?, spared: Vec::new() };
         if has_children() {
-            this.spared = this.list().into_iter().map(Process::pid).collect();
+            this.spared = this.list().into_iter().filter_map(pid_of).collect();
         }
         Ok(this)
     }
@@ -48,17 +49,10 @@ impl Descendants {
     }
 
     fn list(&mut self) -> Vec<&Process> {
-        let only_parents = ProcessRefreshKind::nothing().without_tasks();
-        _ = self.system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_parents);
-        let (own, all) = (Pid::from_u32(std::process::id()), self.system.processes());
-        let descends = |process: &&Process| {
-            let line = std::iter::successors(Some(process.pid()), |pid| all.get(pid)?.parent());
-            line.take(all.len())
-                .take_while(|pid| !self.spared.contains(pid))
-                .skip(1)
-                .any(|pid| pid == own)
-        };
-        all.values().filter(descends).collect()
+        let (own, spared) = (getpid(), &self.spared);
+        self.table.select(|line| {
+            line.iter().take_while(|pid| !spared.contains(pid)).skip(1).any(|&pid| pid == own)
+        })
     }
 }
 

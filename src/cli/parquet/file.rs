@@ -1,7 +1,6 @@
 //! One Parquet file: what is announced of it, and reading its row groups.
 
 use std::fs::File;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::shared::SharedFile;
 use super::sum::{self, Totals};
 
 pub struct ParquetFile {
@@ -59,31 +59,42 @@ impl ParquetFile {
     }
 
     /// Opens the file again, if it is still the one that was announced.
-    pub fn reopen(&self) -> Result<File> {
+    pub fn reopen(self: Arc<Self>) -> Result<OpenFile> {
         let reopened = File::open(&self.path).map_err(Into::into).and_then(|file| {
             ensure!(
                 xxh3_128(&read_footer(&file)?) == self.checksum,
                 "it has changed since it was announced"
             );
-            Ok(file)
+            Ok(SharedFile::new(file)?)
         });
-        reopened.with_context(|| format!("cannot read {}", self.path.display()))
+        let file = reopened.with_context(|| format!("cannot read {}", self.path.display()))?;
+        Ok(OpenFile { announced: self, file: Arc::new(file) })
     }
 
-    pub fn read(&self, marks: Range<u64>) -> Result<Totals> {
-        let file = Arc::new(self.reopen()?);
-        let mut totals = Totals::default();
-        for mark in marks {
-            let group = self.row_groups.get(mark as usize).context("there is no such row group")?;
-            totals.rows += group.rows as u64;
-            if let Some(chunk) = group.summed.as_ref().filter(|_| group.rows > 0) {
-                let sum = sum::of_chunk(file.clone(), chunk, group.rows);
-                totals.sum += sum.with_context(|| {
-                    format!("cannot read row group {mark} of {}", self.path.display())
-                })?;
-            }
-        }
-        Ok(totals)
+    /// Reads all of it on this thread.
+    pub fn read_whole(self: Arc<Self>) -> Result<Totals> {
+        let (marks, opened) = (0..self.marks(), self.reopen()?);
+        marks.map(|mark| opened.read(mark, &|| false)).sum()
+    }
+}
+
+/// Several threads may read it at once.
+pub struct OpenFile {
+    announced: Arc<ParquetFile>,
+    file: Arc<SharedFile>,
+}
+
+impl OpenFile {
+    /// Reads one row group. It gives up with an error when it is told to stop.
+    pub fn read(&self, mark: u64, must_stop: &dyn Fn() -> bool) -> Result<Totals> {
+        let ParquetFile { path, row_groups, .. } = &*self.announced;
+        let group = row_groups.get(mark as usize).context("there is no such row group")?;
+        let chunk = group.summed.as_ref().filter(|_| group.rows > 0);
+        let sum = chunk.map(|chunk| sum::of_chunk(self.file.clone(), chunk, group.rows, must_stop));
+        let sum = sum
+            .transpose()
+            .with_context(|| format!("cannot read row group {mark} of {}", path.display()))?;
+        Ok(Totals { rows: group.rows as u64, sum: sum.unwrap_or_default() })
     }
 }
 

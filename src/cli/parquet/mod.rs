@@ -1,6 +1,7 @@
 //! Parquet files as parts. A row group is a mark, and a hash of the footer is the checksum.
 
 mod file;
+mod shared;
 mod sum;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use walkdir::{DirEntry, WalkDir};
@@ -19,7 +21,7 @@ pub use sum::Totals;
 const EXTENSION: &str = ".parquet";
 
 /// The Parquet files in a folder and below, following links. Any that is unreadable is an error.
-pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<ParquetFile>> {
+pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<Arc<ParquetFile>>> {
     ensure!(dir.is_dir(), "{} is not a folder", dir.display());
     let walk = WalkDir::new(dir).follow_links(true).sort_by_file_name().min_depth(1);
     let (mut files, mut targets) = (Vec::new(), HashMap::new());
@@ -48,7 +50,7 @@ pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<ParquetFile>> {
             .to_str()
             .context("its name is not UTF-8")
             .with_context(context)?;
-        files.push(ParquetFile::open(path, name, sum_column).with_context(context)?);
+        files.push(Arc::new(ParquetFile::open(path, name, sum_column).with_context(context)?));
     }
     Ok(files)
 }

@@ -3,7 +3,7 @@
 //! Floats are added within each row group, and those sums are added exactly. So a total never
 //! depends on how the row groups were cut into tasks, nor on their order.
 
-use std::fs::File;
+use std::iter::Sum;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
@@ -18,6 +18,8 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+
+use super::shared::SharedFile;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -44,10 +46,9 @@ impl Totals {
     }
 }
 
-impl AddAssign<&Self> for Totals {
-    fn add_assign(&mut self, other: &Self) {
-        self.rows += other.rows;
-        self.sum += &other.sum;
+impl Sum for Totals {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |a, b| Self { rows: a.rows + b.rows, sum: a.sum + b.sum })
     }
 }
 
@@ -87,34 +88,39 @@ pub fn find_column(schema: &SchemaDescriptor, name: &str) -> Result<usize> {
     })
 }
 
-pub fn of_chunk(file: Arc<File>, chunk: &ColumnChunkMetaData, rows: usize) -> Result<BigDecimal> {
+pub fn of_chunk(
+    file: Arc<SharedFile>,
+    chunk: &ColumnChunkMetaData,
+    rows: usize,
+    must_stop: &dyn Fn() -> bool,
+) -> Result<BigDecimal> {
     let kind = kind_of(chunk.column_descr()).context("the column is not numeric")?;
     let pages = SerializedPageReader::new(file, chunk, rows, None)?;
     let unscaled: BigInt =
         match (get_column_reader(chunk.column_descr_ptr(), Box::new(pages)), &kind) {
             (ColumnReader::Int32ColumnReader(reader), Kind::Unsigned) => {
-                add_up(reader, rows, |value| i128::from(value.cast_unsigned()))?.into()
+                add_up(reader, rows, must_stop, |value| i128::from(value.cast_unsigned()))?.into()
             }
             (ColumnReader::Int64ColumnReader(reader), Kind::Unsigned) => {
-                add_up(reader, rows, |value| i128::from(value.cast_unsigned()))?.into()
+                add_up(reader, rows, must_stop, |value| i128::from(value.cast_unsigned()))?.into()
             }
             (ColumnReader::Int32ColumnReader(reader), _) => {
-                add_up(reader, rows, |&value| i128::from(value))?.into()
+                add_up(reader, rows, must_stop, |&value| i128::from(value))?.into()
             }
             (ColumnReader::Int64ColumnReader(reader), _) => {
-                add_up(reader, rows, |&value| i128::from(value))?.into()
+                add_up(reader, rows, must_stop, |&value| i128::from(value))?.into()
             }
             (ColumnReader::ByteArrayColumnReader(reader), _) => {
-                add_up(reader, rows, |value| BigInt::from_signed_bytes_be(value.data()))?
+                add_up(reader, rows, must_stop, |value| BigInt::from_signed_bytes_be(value.data()))?
             }
             (ColumnReader::FixedLenByteArrayColumnReader(reader), _) => {
-                add_up(reader, rows, |value| BigInt::from_signed_bytes_be(value.data()))?
+                add_up(reader, rows, must_stop, |value| BigInt::from_signed_bytes_be(value.data()))?
             }
             (ColumnReader::FloatColumnReader(reader), _) => {
-                return finite(add_up(reader, rows, |&value| f64::from(value))?);
+                return finite(add_up(reader, rows, must_stop, |&value| f64::from(value))?);
             }
             (ColumnReader::DoubleColumnReader(reader), _) => {
-                return finite(add_up(reader, rows, |&value| value)?);
+                return finite(add_up(reader, rows, must_stop, |&value| value)?);
             }
             _ => bail!("the column is not numeric"),
         };
@@ -124,6 +130,7 @@ pub fn of_chunk(file: Arc<File>, chunk: &ColumnChunkMetaData, rows: usize) -> Re
 fn add_up<T: DataType, S: Default + AddAssign>(
     mut reader: ColumnReaderImpl<T>,
     rows: usize,
+    must_stop: &dyn Fn() -> bool,
     widen: impl Fn(&T::T) -> S,
 ) -> Result<S> {
     let (mut sum, mut rows_read) = (S::default(), 0);
@@ -131,6 +138,7 @@ fn add_up<T: DataType, S: Default + AddAssign>(
     while let (records @ 1.., _, _) =
         reader.read_records(BATCH_ROWS, Some(&mut levels), None, &mut values)?
     {
+        ensure!(!must_stop(), "it was told to stop");
         rows_read += records;
         levels.clear();
         values.drain(..).for_each(|value| sum += widen(&value));

@@ -1,5 +1,4 @@
 use std::fs;
-use std::sync::Arc;
 
 use parquet::basic::Compression;
 use parquet::data_type::*;
@@ -39,7 +38,7 @@ fn write_plain(path: &Path, values: &[i64]) {
 fn total<T: DataType>(column: &str, codec: Compression, values: &[T::T]) -> String {
     let dir = TempDir::new().unwrap();
     write::<T>(&dir.path().join("t.parquet"), column, codec, values);
-    let totals = list(dir.path(), Some("x")).and_then(|files| files[0].read(0..2));
+    let totals = list(dir.path(), Some("x")).and_then(|files| files[0].clone().read_whole());
     totals.map_or_else(|error| error.root_cause().to_string(), |totals| totals.to_json())
 }
 
@@ -111,7 +110,7 @@ fn a_truncated_or_changed_file_is_an_error_that_names_it() {
     write_plain(&path, &[1]);
     let announced = list(dir.path(), Some("x")).unwrap().remove(0);
     write_plain(&path, &[2]);
-    let changed = format!("{:#}", announced.read(0..1).unwrap_err());
+    let changed = format!("{:#}", announced.clone().read_whole().unwrap_err());
     assert!(changed.ends_with("t.parquet: it has changed since it was announced"), "{changed}");
 
     for length in [100, 0] {
@@ -119,4 +118,35 @@ fn a_truncated_or_changed_file_is_an_error_that_names_it() {
         let truncated = format!("{:#}", list(dir.path(), None).err().unwrap());
         assert!(truncated.contains("t.parquet: it has no Parquet footer"), "{truncated}");
     }
+}
+
+#[test]
+fn threads_that_share_a_file_each_get_their_own_row_group() {
+    let dir = TempDir::new().unwrap();
+    let schema = Arc::new(parse_message_type("message table { required int64 x; }").unwrap());
+    let small_pages =
+        WriterProperties::builder().set_write_batch_size(10).set_data_page_row_count_limit(10);
+    let file = File::create(dir.path().join("t.parquet")).unwrap();
+    let mut writer =
+        SerializedFileWriter::new(file, schema, Arc::new(small_pages.build())).unwrap();
+    for mark in 0..8 {
+        let mut group = writer.next_row_group().unwrap();
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<Int64Type>().write_batch(&[mark; 20_000], None, None).unwrap();
+        column.close().unwrap();
+        group.close().unwrap();
+    }
+    writer.close().unwrap();
+
+    let opened = &list(dir.path(), Some("x")).unwrap().remove(0).reopen().unwrap();
+    std::thread::scope(|scope| {
+        for mark in 0..8 {
+            let expected = Totals { rows: 20_000, sum: (20_000 * mark).into() };
+            scope.spawn(move || assert_eq!(opened.read(mark, &|| false).unwrap(), expected));
+        }
+    });
+    assert_eq!(
+        opened.read(0, &|| true).unwrap_err().root_cause().to_string(),
+        "it was told to stop"
+    );
 }

@@ -3,6 +3,8 @@
 mod show;
 mod wait;
 
+pub use show::task_name;
+
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 

@@ -49,13 +49,15 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
     }
     if !replicas.is_empty() {
         output::line("")?;
-        let header = ["REPLICA", "LIVE", "JOINED", "CLAIMS", "HOLDS", "COMMITTED", "DATA"];
+        let header =
+            ["REPLICA", "LIVE", "JOINED", "CLAIMS", "BACKUPS", "HOLDS", "COMMITTED", "DATA"];
         output::table(header, replicas.iter().map(replica_row))?;
     }
     if !grants.is_empty() {
         output::line("")?;
-        let row = |Grant { replica, task, .. }: &Grant| {
-            [task_name(task), replica.clone(), task.token.to_string()]
+        let row = |Grant { replica, task, pinned, .. }: &Grant| {
+            let pinned = if *pinned { " (pinned)" } else { "" };
+            [task_name(task), replica.clone(), format!("{}{pinned}", task.token)]
         };
         output::table(["TASK", "HELD BY", "TOKEN"], grants.iter().take(GRANTS_SHOWN).map(row))?;
     }
@@ -76,7 +78,7 @@ fn committed(progress: Progress) -> [String; 2] {
     ]
 }
 
-fn replica_row(replica: &ReplicaReport) -> [String; 7] {
+fn replica_row(replica: &ReplicaReport) -> [String; 8] {
     let mut joined = String::from(if replica.gathered { "in time" } else { "late" });
     if replica.extra_parts > 0 {
         joined += &format!("; {} of its parts are not read", replica.extra_parts);
@@ -89,6 +91,7 @@ fn replica_row(replica: &ReplicaReport) -> [String; 7] {
         if replica.live { "yes" } else { "no" }.into(),
         joined,
         replica.claims.to_string(),
+        replica.backups.to_string(),
         replica.held_tasks.to_string(),
         replica.committed_tasks.to_string(),
         ByteSize(replica.committed_bytes).to_string(),

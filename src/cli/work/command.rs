@@ -8,35 +8,27 @@ use std::time::Duration;
 
 use allot_client::Task;
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 use tokio::sync::watch;
+
+use super::reaper::Reaper;
 
 /// Far above any output that can be committed. It stops a command that prints without end.
 const MOST_OUTPUT_BYTES: usize = 1 << 20;
 const ERROR_TAIL_BYTES: usize = 512;
 const LAST_ERRORS_WAIT: Duration = Duration::from_millis(500);
 
-/// Kills the command and its children, unless it has been waited for.
-struct Group(Child);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
-            _ = kill_process_group(leader, Signal::KILL);
-        }
-    }
-}
-
-/// Returns its standard output, if it succeeds.
+/// Returns its standard output, if it succeeds. Dropping the future kills it.
 pub async fn run(
-    program: &OsStr,
-    arguments: &[OsString],
+    words: &[OsString],
     task: &Task,
     spec: &[u8],
     path: Option<&Path>,
+    reaper: &Reaper,
 ) -> Result<Vec<u8>> {
+    let (program, arguments) = words.split_first().context("no COMMAND")?;
     let mut command = Command::new(program);
     command
         .args(arguments)
@@ -51,12 +43,15 @@ pub async fn run(
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .process_group(0);
-    let mut group = Group(command.spawn().with_context(|| format!("cannot run {program:?}"))?);
-    let (stdout, stderr) = group.0.stdout.take().zip(group.0.stderr.take()).context("no pipes")?;
+    let mut child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
+    let watched =
+        reaper.watch(child.id().and_then(|id| Pid::from_raw(id as i32)).context("no process")?);
+    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
     let (tail, error_tail) = watch::channel(Vec::new());
     let relay = tokio::spawn(relay_errors(stderr, tail));
     let output = read_output(stdout).await?;
-    let status = group.0.wait().await?;
+    let status = child.wait().await?;
+    watched.forget();
     // A daemon that the command started may keep standard error open for good.
     _ = tokio::time::timeout(LAST_ERRORS_WAIT, relay).await;
     let error_tail = String::from_utf8_lossy(&error_tail.borrow()).trim().to_owned();

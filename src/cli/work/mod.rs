@@ -2,22 +2,32 @@
 
 mod command;
 mod parts_file;
+mod reaper;
 mod source;
+mod tuning;
 
 use std::ffi::OsString;
-use std::num::NonZeroU16;
-use std::sync::Arc;
+use std::time::Duration;
 
-use allot_client::{Client, ReplicaOptions, Scan, ScanState, Task};
+use allot_client::{
+    Client, ErrorKind, Executor, Job, Replica, ReplicaStats, Scan, TaskOutcome, TaskReport,
+};
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::task::{JoinSet, spawn_blocking};
+use futures::FutureExt;
 
-use crate::options::{Lease, closing, with};
+use crate::options::{Lease, closing};
 use crate::output::{clean, note};
+use crate::parquet::Totals;
+use crate::scan::task_name;
 use crate::signals;
+use reaper::Reaper;
+pub use reaper::run as reap;
 use source::{Files, Source};
+use tuning::Tuning;
+
+/// How long the wait for a ref lasts before it is worth a word.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
 
 pub const HELP: &str = "\
 COMMAND runs at least once for each task, without a shell. Its standard output, up to 64 KiB, is
@@ -44,18 +54,6 @@ pub struct Args {
     #[arg(long, value_name = "COLUMN", conflicts_with = "command")]
     sum: Option<String>,
 
-    /// Tasks to run at once [default: 1 with a COMMAND, otherwise one for each core]
-    #[arg(long, value_name = "N")]
-    jobs: Option<NonZeroU16>,
-
-    /// The most data that one claim asks for [default: 1GiB]
-    #[arg(long, value_name = "SIZE")]
-    byte_budget: Option<ByteSize>,
-
-    /// Takes a scan of at most this size in one claim; 0 turns that off [default: 64MiB]
-    #[arg(long, value_name = "SIZE")]
-    short_scan: Option<ByteSize>,
-
     #[command(flatten)]
     lease: Lease,
 
@@ -66,104 +64,116 @@ pub struct Args {
     /// What to run for each task, instead of the built-in Parquet reader
     #[arg(last = true)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    tuning: Tuning,
 }
 
 pub async fn run(endpoints: &[String], args: Args) -> Result<()> {
     args.source.check()?;
+    let has_command = !args.command.is_empty();
+    let executor = Executor::new(args.tuning.executor(has_command).on_report(log))?;
     let client = args.lease.connect(endpoints).await?;
-    closing(client, async |client| signals::until_stopped(work(client, args)).await).await
+    let work = async |client: &Client| {
+        let scan = find_scan(client, &args.id).await?;
+        let (replica, files) = join(&scan, &args).await?;
+        let replica = SummedUp(replica, &args.replica);
+        let reaper = has_command.then(Reaper::start).transpose()?;
+        let reader = Reader { scan, files, args: &args, reaper };
+        Ok(executor.serve(&replica.0, |job| reader.read(job)).await?)
+    };
+    closing(client, async |client| signals::until_stopped(work(client)).await).await
 }
 
-async fn work(client: &Client, args: Args) -> Result<()> {
-    let scan = match client.scan(&args.id).await {
-        Ok(scan) => scan,
-        Err(_) => {
-            note!("waiting for scan {:?} to start", args.id);
-            client.wait_for_scan(&args.id).await?
+async fn find_scan(client: &Client, id: &str) -> Result<Scan> {
+    match client.scan(id).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            note!("waiting for scan {id:?} to start")
         }
-    };
-    args.source.check_fits(&scan)?;
-    if scan.has_ref()
-        && scan.report().await.is_ok_and(|report| report.summary.state == ScanState::Queued)
-    {
-        note!("waiting for the ref of scan {:?}", args.id);
+        Err(error) if error.kind() == ErrorKind::Unavailable => {}
+        found => return Ok(found?),
     }
-    let options = ReplicaOptions::new(&args.replica, args.source.names());
-    let options =
-        with(options, ReplicaOptions::byte_budget, args.byte_budget.map(|size| size.as_u64()));
-    let options =
-        with(options, ReplicaOptions::short_scan, args.short_scan.map(|size| size.as_u64()));
+    Ok(client.wait_for_scan(id).await?)
+}
+
+async fn join(scan: &Scan, args: &Args) -> Result<(Replica, Files)> {
+    args.source.check_fits(scan)?;
+    let options = args.tuning.replica(&args.replica, args.source.names(), !args.command.is_empty());
+    let hint = tokio::time::sleep(QUIET_WAIT);
+    let id = scan.id().to_owned();
+    let hint = tokio::spawn(hint.map(move |()| note!("waiting for the ref of scan {id:?}")));
     let mut files = Files::new();
-    let replica = scan
-        .join(options, async || args.source.list(&scan, args.sum.clone(), &mut files).await)
-        .await?;
-
-    let slots = Arc::new(Semaphore::new(match args.jobs {
-        Some(jobs) => jobs.get().into(),
-        None if args.command.is_empty() => std::thread::available_parallelism()?.get(),
-        None => 1,
-    }));
-    let reader = Arc::new(Reader { scan, files, args });
-    let mut running = JoinSet::new();
-    let ended = loop {
-        let slot = slots.clone().acquire_owned().await?;
-        match replica.next().await {
-            Ok(Some(task)) => _ = running.spawn(reader.clone().run(task, slot)),
-            Ok(None) => break Ok(()),
-            Err(error) => break Err(error.into()),
-        }
-        while let Some(finished) = running.try_join_next() {
-            finished?;
-        }
+    let list = async || {
+        hint.abort();
+        args.source.list(scan, args.sum.clone(), &mut files).await
     };
-    running.shutdown().await;
-    ended
+    Ok((scan.join(options, list).await?, files))
 }
 
-struct Reader {
-    scan: Scan,
-    files: Files,
-    args: Args,
+/// Says what the replica did, however the work ends.
+struct SummedUp<'a>(Replica, &'a str);
+
+impl Drop for SummedUp<'_> {
+    fn drop(&mut self) {
+        let ReplicaStats {
+            committed_tasks,
+            committed_bytes,
+            failed_tasks,
+            claims,
+            backups,
+            races_lost,
+            ..
+        } = self.0.stats();
+        note!(
+            "replica {:?}: tasks {committed_tasks}, bytes {committed_bytes} ({}), claims {claims}, \
+             backups {backups}, races lost {races_lost}, failures {failed_tasks}",
+            self.1,
+            ByteSize(committed_bytes),
+        );
+    }
 }
 
-impl Reader {
-    async fn run(self: Arc<Self>, task: Task, slot: OwnedSemaphorePermit) {
-        let output = tokio::select! {
-            biased;
-            () = task.unwanted() => return,
-            output = self.read(&task) => output,
-        };
-        let name = format!("{task:?}");
-        let finished = match output {
-            Ok(output) => {
-                // The next task starts while this one's commit is on its way.
-                drop(slot);
-                task.commit(output).await
-            }
-            Err(error) => {
-                let error = format!("{error:#}");
-                tracing::warn!("task {name} failed: {}", clean(&error));
-                task.fail(error).await
-            }
-        };
-        if let Err(error) = finished {
+fn log(report: TaskReport) {
+    let TaskReport { task, outcome, wait_time, run_time, chunk_times, .. } = report;
+    let name = clean(&task_name(&task));
+    tracing::debug!(?wait_time, ?run_time, ?chunk_times, ?outcome, "task {name} ended");
+    match outcome {
+        TaskOutcome::Failed(error) => tracing::warn!("task {name} failed: {}", clean(&error)),
+        // To lose a race is routine, and the winner's commit may have ended the scan.
+        TaskOutcome::Refused(error)
+            if !matches!(error.kind(), ErrorKind::StaleToken | ErrorKind::NotFound) =>
+        {
             tracing::warn!("task {name}: {}", clean(&error.to_string()));
         }
+        _ => {}
     }
+}
 
-    async fn read(&self, task: &Task) -> Result<Vec<u8>> {
+struct Reader<'a> {
+    scan: Scan,
+    files: Files,
+    args: &'a Args,
+    /// There if there is a COMMAND.
+    reaper: Option<Reaper>,
+}
+
+impl Reader<'_> {
+    async fn read(&self, job: Job) -> Result<Vec<u8>> {
         if let Some(pace) = self.args.pace {
             tokio::time::sleep(*pace).await;
         }
-        let file = self.files.get(task.part()).cloned();
-        let Some((program, arguments)) = self.args.command.split_first() else {
-            let (file, marks) = (file.context("the part is no file")?, task.marks());
-            return Ok(spawn_blocking(move || file.read(marks)).await??.to_json().into_bytes());
-        };
-        if let Some(file) = file.clone() {
-            spawn_blocking(move || file.reopen()).await??;
+        let file = self.files.get(job.task().part()).cloned();
+        let path = file.as_ref().map(|file| file.path.clone());
+        // This also makes sure that a COMMAND gets the file that was announced.
+        let opened = job.read_chunks(file, |file, _| file.reopen()).await?.pop();
+        if let Some(reaper) = &self.reaper {
+            let (task, spec) = (job.task(), self.scan.spec());
+            return command::run(&self.args.command, task, spec, path.as_deref(), reaper).await;
         }
-        let path = file.as_ref().map(|file| &*file.path);
-        command::run(program, arguments, task, self.scan.spec(), path).await
+        let opened = opened.context("the part is no file")?;
+        let groups = job.read_chunks(job.task().marks(), move |mark, stop| {
+            opened.read(mark, &|| stop.is_requested())
+        });
+        Ok(groups.await?.into_iter().sum::<Totals>().to_json().into_bytes())
     }
 }

@@ -97,7 +97,7 @@ impl Source {
                     Part::new(&name, file.marks(), file.bytes())
                         .checksum(format!("{:032x}", file.checksum)),
                 );
-                files.insert(name, Arc::new(file));
+                files.insert(name, file);
             }
         } else if let Some(path) = self.parts.clone() {
             let context = format!("cannot read {}", path.display());

@@ -1,15 +1,20 @@
-//! The background task of a replica: announces, fetches the plan, claims, and watches for the end.
+//! The background task of a replica: announces, fetches the plan, claims, and hears of lost races
+//! and of the end.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use allot_proto::MAX_REQUEST_BYTES;
 use allot_proto::v1::{self, ScanState, operation, outcome, read, read_reply};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::policy::Policy;
-use super::{Granted, Member};
+use super::Member;
+use super::patience::Patience;
+use super::policy::{Plan, Policy};
+use super::task::Granted;
 use crate::error::extract;
+use crate::link::READ_WAIT;
 use crate::session::LeaseId;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,7 +24,7 @@ pub(super) async fn run(member: Arc<Member>, mut lease: LeaseId) {
     let end = loop {
         let revoked = member.left.child_token();
         let ended = Seat { member: &member, lease, revoked: revoked.clone() }.serve().await;
-        member.state.send_modify(|state| state.queue.clear());
+        member.state.send_modify(|state| state.forget_grants(ended.is_ok()));
         revoked.cancel();
         if !ended.as_ref().is_err_and(lost_lease) {
             break ended;
@@ -104,13 +109,13 @@ impl Seat<'_> {
         let Some(policy) = self.fetch_plan().await? else { return Ok(()) };
         tokio::select! {
             ended = self.claim_as_needed(policy) => ended,
-            ended = self.await_work(false) => ended.map(drop),
+            ended = self.follow_losses() => ended,
         }
     }
 
     /// None if the scan is already done.
     async fn fetch_plan(&self) -> Result<Option<Policy>> {
-        let Member { scan, options, .. } = self.member;
+        let Member { scan, options, parts: announced, .. } = self.member;
         let (mut parts, mut cursor) = (Vec::new(), None);
         loop {
             let get = v1::GetPlan {
@@ -128,7 +133,8 @@ impl Seat<'_> {
             match page.state() {
                 ScanState::Done => return Ok(None),
                 ScanState::Running if cursor.is_none() => {
-                    return Ok(Some(Policy::new(options, parts, page.bytes, page.replicas.len())));
+                    let plan = Plan { parts, replicas: page.replicas, bytes: page.bytes };
+                    return Policy::new(options, announced, plan).map(Some);
                 }
                 _ => {}
             }
@@ -137,21 +143,23 @@ impl Seat<'_> {
 
     async fn claim_as_needed(&self, mut policy: Policy) -> Result<()> {
         let Member { scan, options, state, .. } = self.member;
-        let mut changes = state.subscribe();
+        let mut patience = Patience::new(options, policy.is_short_scan);
+        let (mut changes, mut prefetch) = (state.subscribe(), false);
         loop {
             // Prefetching keeps a task ready for each one that is being read.
             _ = changes
                 .wait_for(|state| {
-                    state.starved || (options.prefetch && state.queue.len() < state.running)
+                    state.starved || (prefetch && state.queue.len() < state.running.len())
                 })
                 .await;
             let (byte_budget, proposals) = policy.next_claim();
-            let claim = v1::Claim {
-                scan: scan.number(),
-                replica: options.name.clone(),
-                byte_budget,
-                proposals,
+            let (was_idle, backup) = {
+                let state = state.borrow();
+                (state.starved, patience.wish(&state))
             };
+            let replica = options.name.clone();
+            let claim = v1::Claim { scan: scan.number(), replica, byte_budget, proposals, backup };
+            state.send_modify(|state| state.stats.claims += 1);
             let done =
                 scan.client.session.submit(Some(self.lease), operation::Kind::Claim(claim)).await?;
             let claimed = extract!(outcome::Kind::Claimed, done.outcome)?;
@@ -159,52 +167,70 @@ impl Seat<'_> {
                 return Ok(());
             }
             policy.learn(&claimed);
-            self.enqueue(&policy, &claimed.grants)?;
-            if (claimed.grants.is_empty() || claimed.free_bytes == 0)
-                && self.await_work(true).await?.done
-            {
+            self.enqueue(&policy, &claimed)?;
+            let got_free_tasks = !claimed.grants.is_empty() && !claimed.backup;
+            prefetch = options.prefetch && got_free_tasks && claimed.free_bytes > 0;
+            if got_free_tasks {
+                patience.restore();
+            } else if was_idle && !claimed.backup && self.await_work(&mut patience).await?.done {
                 return Ok(());
             }
         }
     }
 
-    fn enqueue(&self, policy: &Policy, grants: &[v1::Grant]) -> Result<()> {
+    fn enqueue(&self, policy: &Policy, claimed: &v1::Claimed) -> Result<()> {
         let granted = |grant: &v1::Grant| {
-            let task =
-                policy.task(grant.task).filter(|task| task.part < self.member.parts.len())?;
-            Some(Granted {
-                task,
-                token: grant.token,
-                lease: self.lease,
-                revoked: self.revoked.clone(),
-            })
+            Some(Granted::new(policy.task(grant.task)?, grant.token, self.lease, &self.revoked))
         };
-        let granted: Vec<_> = grants
-            .iter()
-            .map(granted)
-            .collect::<Option<_>>()
-            .ok_or_else(Error::unexpected_reply)?;
+        let granted: Option<_> = claimed.grants.iter().map(granted).collect();
+        let granted = granted.ok_or_else(Error::unexpected_reply)?;
         self.member.state.send_modify(|state| {
-            state.starved &= granted.is_empty();
-            state.queue.extend(granted);
+            state.stats.backups += u64::from(claimed.backup);
+            state.enqueue(granted);
         });
         Ok(())
     }
 
-    async fn await_work(&self, until_claimable: bool) -> Result<v1::Work> {
-        let Member { scan, options, .. } = self.member;
-        let wait = v1::AwaitWork {
-            scan: scan.number(),
-            replica: options.name.clone(),
-            lease: self.lease.0,
-            until_claimable,
-        };
+    async fn await_work(&self, patience: &mut Patience<'_>) -> Result<v1::Work> {
+        let Member { scan, options, state, .. } = self.member;
+        let mut since = Instant::now();
         loop {
-            let work = scan.client.link.wait(read::Kind::AwaitWork(wait.clone())).await?;
+            let (backup, delay) = {
+                let state = state.borrow();
+                (patience.wish(&state), patience.delay(&state))
+            };
+            let left = delay.map_or(READ_WAIT, |delay| delay.saturating_sub(since.elapsed()));
+            if left.is_zero() {
+                patience.run_out();
+                since = Instant::now();
+                continue;
+            }
+            let (replica, lease) = (options.name.clone(), self.lease.0);
+            let wait = v1::AwaitWork { scan: scan.number(), replica, lease, backup };
+            // The cluster counts whole milliseconds.
+            let left = READ_WAIT.min(left) + Duration::from_millis(1);
+            let work = scan.client.link.read_for(left, read::Kind::AwaitWork(wait)).await?;
             let work = extract!(read_reply::Kind::Work, work)?;
-            if work.done || (until_claimable && work.claimable) {
+            if work.done || work.claimable {
                 return Ok(work);
             }
+        }
+    }
+
+    /// Succeeds when the scan is done.
+    async fn follow_losses(&self) -> Result<()> {
+        let Member { scan, options, state, .. } = self.member;
+        let mut cursor = 0;
+        loop {
+            let (replica, lease) = (options.name.clone(), self.lease.0);
+            let wait = v1::AwaitLosses { scan: scan.number(), replica, lease, cursor };
+            let page = scan.client.link.wait(read::Kind::AwaitLosses(wait)).await?;
+            let page = extract!(read_reply::Kind::Losses, page)?;
+            if page.done {
+                return Ok(());
+            }
+            cursor += page.tokens.len() as u32;
+            state.send_modify(|state| page.tokens.into_iter().for_each(|token| state.lose(token)));
         }
     }
 }

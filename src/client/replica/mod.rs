@@ -2,73 +2,25 @@
 //! `policy` directs.
 
 mod claimer;
+mod options;
+mod patience;
 mod policy;
+mod state;
 mod task;
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use allot_proto::MAX_DATA_BYTES;
 use allot_proto::v1::{self, operation};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Error, ErrorKind, Names, Part, Result, Scan};
-use task::Granted;
+use crate::{Part, Result, Scan};
+pub use options::ReplicaOptions;
+pub use state::ReplicaStats;
+use state::State;
 pub use task::Task;
-
-/// Who a replica is, and how it claims.
-#[derive(Clone, Debug)]
-pub struct ReplicaOptions {
-    name: String,
-    names: Names,
-    byte_budget: u64,
-    short_scan: u64,
-    prefetch: bool,
-}
-
-impl ReplicaOptions {
-    /// The name should survive restarts: a process that joins under it replaces the one before.
-    pub fn new(name: impl Into<String>, names: Names) -> Self {
-        Self {
-            name: name.into(),
-            names,
-            byte_budget: 1 << 30,
-            short_scan: 64 << 20,
-            prefetch: true,
-        }
-    }
-
-    /// The most data that one claim asks for. Claims shrink as the scan nears its end, but never
-    /// below one task. 1 GiB by default.
-    pub fn byte_budget(self, byte_budget: u64) -> Self {
-        Self { byte_budget, ..self }
-    }
-
-    /// In a scan of at most this many bytes, the first claim takes all that the replica holds,
-    /// whatever the budget. 64 MiB by default; 0 turns it off.
-    pub fn short_scan(self, short_scan: u64) -> Self {
-        Self { short_scan, ..self }
-    }
-
-    /// Whether to claim before the work runs dry. On by default.
-    pub fn prefetch(self, prefetch: bool) -> Self {
-        Self { prefetch, ..self }
-    }
-
-    /// The first claim would be refused too, but by then the replica would count as gathered.
-    pub(crate) fn check(&self) -> Result<()> {
-        match self.byte_budget {
-            1..=MAX_DATA_BYTES => Ok(()),
-            bytes => Err(Error::new(
-                ErrorKind::InvalidArgument,
-                format!("the byte budget must be from 1 to {MAX_DATA_BYTES}, not {bytes}"),
-            )),
-        }
-    }
-}
 
 /// A replica that has joined a scan. If its lease is lost it joins again by itself, unless
 /// another process has taken its name meanwhile.
@@ -90,16 +42,6 @@ struct Member {
     left: CancellationToken,
 }
 
-#[derive(Default)]
-struct State {
-    queue: VecDeque<Granted>,
-    /// Tasks handed to the caller and not yet finished.
-    running: usize,
-    /// Whether the caller has found the queue empty since it was last filled.
-    starved: bool,
-    end: Option<Result<()>>,
-}
-
 impl Replica {
     pub(crate) async fn join(
         scan: Scan,
@@ -118,28 +60,53 @@ impl Replica {
 
     /// Waits for a task. `None` means that the scan is done; until then a replica with nothing to do
     /// waits, since another may die. Several callers may wait at once. Safe to cancel.
+    ///
+    /// Call it only when there is room to read the task, since an empty queue leads to a backup.
     pub async fn next(&self) -> Result<Option<Task>> {
+        loop {
+            if let Some(end) = self.member.state.borrow().end.clone() {
+                return end.map(|()| None);
+            }
+            match self.try_next() {
+                Some(task) => return Ok(Some(task)),
+                None => self.worth_trying().await,
+            }
+        }
+    }
+
+    /// What it has done so far.
+    pub fn stats(&self) -> ReplicaStats {
+        self.member.state.borrow().stats
+    }
+
+    pub(crate) fn scan(&self) -> &Scan {
+        &self.member.scan
+    }
+
+    /// Finding no task tells the claimer that the caller is idle.
+    pub(crate) fn try_next(&self) -> Option<Task> {
+        let mut next = None;
+        self.member.state.send_if_modified(|state| {
+            next = state.start_next();
+            next.is_some() || !std::mem::replace(&mut state.starved, true)
+        });
+        next.map(|granted| Task::new(self.member.clone(), granted))
+    }
+
+    /// Waits until a [try](Self::try_next) would find a task or prompt a claim, or the scan has ended.
+    pub(crate) async fn worth_trying(&self) {
+        let mut changes = self.member.state.subscribe();
+        _ = changes.wait_for(|state| !state.starved || state.end.is_some()).await;
+    }
+
+    /// Succeeds when the scan is done.
+    pub(crate) async fn ended(&self) -> Result<()> {
         let mut changes = self.member.state.subscribe();
         loop {
-            let mut found = None;
-            self.member.state.send_if_modified(|state| {
-                if let Some(end) = &state.end {
-                    found = Some(end.clone().map(|()| None));
-                    return false;
-                }
-                let Some(granted) = state.queue.pop_front() else {
-                    return !std::mem::replace(&mut state.starved, true);
-                };
-                state.running += 1;
-                found = Some(Ok(Some(granted)));
-                true
-            });
-            match found {
-                Some(found) => {
-                    return Ok(found?.map(|granted| Task::new(self.member.clone(), granted)));
-                }
-                None => _ = changes.changed().await,
+            if let Some(end) = changes.borrow_and_update().end.clone() {
+                return end;
             }
+            _ = changes.changed().await;
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use allot_proto::v1::{self, operation};
 use tokio_util::sync::CancellationToken;
@@ -16,26 +17,34 @@ use crate::{Error, ErrorKind, Result};
 const ERROR_BYTES: usize = 4096;
 
 pub(super) struct Granted {
-    pub task: PlannedTask,
+    task: PlannedTask,
     pub token: u64,
-    pub lease: LeaseId,
-    pub revoked: CancellationToken,
+    lease: LeaseId,
+    pub unwanted: CancellationToken,
+    at: Instant,
+}
+
+impl Granted {
+    /// `revoked` ends all grants under the lease.
+    pub fn new(task: PlannedTask, token: u64, lease: LeaseId, revoked: &CancellationToken) -> Self {
+        Self { task, token, lease, unwanted: revoked.child_token(), at: Instant::now() }
+    }
 }
 
 /// A range of marks that this replica may read. Dropping it gives the task back.
 ///
 /// A task may be read twice, here and elsewhere, but only one commit ever counts. An error from
-/// [`commit`](Self::commit) or [`fail`](Self::fail) concerns this task alone: go on with
-/// [`Replica::next`](crate::Replica::next), which says when to stop.
+/// one of its methods concerns this task alone: go on with [`Replica::next`](crate::Replica::next),
+/// which says when to stop.
 pub struct Task {
     member: Arc<Member>,
     granted: Granted,
-    finished: bool,
+    started_at: Instant,
 }
 
 impl Task {
     pub(super) fn new(member: Arc<Member>, granted: Granted) -> Self {
-        Self { member, granted, finished: false }
+        Self { member, granted, started_at: Instant::now() }
     }
 
     /// The part's name, as this replica spelt it.
@@ -58,59 +67,106 @@ impl Task {
         self.granted.token
     }
 
-    /// False once a commit is known to be pointless: the scan has ended, or the task was taken back.
+    /// False once a commit is known to be pointless: another replica has won the task, the scan has
+    /// ended, or the task was taken back.
     pub fn is_wanted(&self) -> bool {
-        !self.granted.revoked.is_cancelled()
+        !self.granted.unwanted.is_cancelled()
     }
 
     /// Waits until the task is no longer [wanted](Self::is_wanted).
     pub async fn unwanted(&self) {
-        self.granted.revoked.cancelled().await;
+        self.granted.unwanted.cancelled().await;
+    }
+
+    /// Makes this the task's only attempt, for good. An engine that streams rows calls it before it
+    /// sends the first, sends none unless it succeeds, and commits after the last.
+    ///
+    /// From then on the scan fails if the task fails or is dropped, or this replica dies.
+    pub async fn pin(&self) -> Result<()> {
+        let pin = v1::Pin { scan: self.member.scan.number(), token: self.token() };
+        let pinned = self.submit(operation::Kind::Pin(pin)).await;
+        if pinned.as_ref().is_err_and(is_beaten) {
+            self.member.state.send_modify(|state| state.lose(self.token()));
+        }
+        pinned
     }
 
     /// Makes `output`, of up to 64 KiB, the task's result. A larger one fails the task.
-    pub async fn commit(mut self, output: impl Into<Vec<u8>>) -> Result<()> {
-        let output = output.into();
-        let bytes = output.len();
-        let commit = v1::Commit {
-            scan: self.member.scan.number(),
-            token: self.token(),
-            output: output.into(),
-        };
-        match self.finish(operation::Kind::Commit(commit)).await {
+    pub async fn commit(self, output: impl Into<Vec<u8>>) -> Result<()> {
+        self.send_commit(output.into()).await
+    }
+
+    /// Passes the task to a holder that has not tried it. Its fifth failure fails the scan.
+    pub async fn fail(self, error: impl Into<String>) -> Result<()> {
+        self.send_failure(error.into()).await
+    }
+
+    pub(crate) async fn send_commit(&self, output: Vec<u8>) -> Result<()> {
+        let (was_wanted, bytes) = (self.stop_running(), output.len());
+        let (scan, token) = (self.member.scan.number(), self.token());
+        let commit = v1::Commit { scan, token, output: output.into() };
+        let committed = self.submit(operation::Kind::Commit(commit)).await;
+        self.member.state.send_modify(|state| match &committed {
+            Ok(()) => state.count_commit(self.bytes(), self.started_at.elapsed()),
+            Err(error) if error.kind() == ErrorKind::OutputTooLarge => {
+                state.stats.failed_tasks += 1
+            }
+            Err(error) => state.stats.races_lost += u64::from(was_wanted && is_beaten(error)),
+        });
+        match committed {
             // It could not even be sent, so the ledger has yet to hear of it.
             Err(error) if error.kind() == ErrorKind::TooLarge => {
                 let why = format!("its output of {bytes} bytes is too large");
-                self.fail(&why).await?;
+                self.send_failure(why.clone()).await?;
                 Err(Error::new(ErrorKind::OutputTooLarge, format!("the task failed: {why}")))
             }
             committed => committed,
         }
     }
 
-    /// Passes the task to a holder that has not tried it. Its fifth failure fails the scan.
-    pub async fn fail(mut self, error: impl Into<String>) -> Result<()> {
-        let mut error = error.into();
+    pub(crate) async fn send_failure(&self, mut error: String) -> Result<()> {
+        self.stop_running();
+        self.member.state.send_modify(|state| state.stats.failed_tasks += 1);
         error.truncate(error.floor_char_boundary(ERROR_BYTES));
         let fail = v1::Fail { scan: self.member.scan.number(), token: self.token(), error };
-        self.finish(operation::Kind::Fail(fail)).await
+        self.submit(operation::Kind::Fail(fail)).await
+    }
+
+    /// How long it was queued in this process.
+    pub(crate) fn wait_time(&self) -> Duration {
+        self.started_at - self.granted.at
+    }
+
+    /// Fires when the task is no longer wanted, and may be fired sooner.
+    pub(crate) fn stop_signal(&self) -> CancellationToken {
+        self.granted.unwanted.child_token()
+    }
+
+    /// Returns whether it was running and wanted until now.
+    fn stop_running(&self) -> bool {
+        let state = &self.member.state;
+        state.send_if_modified(|state| state.running.remove(&self.token()).is_some())
+            && self.is_wanted()
     }
 
     /// Queues the operation at once, whether or not the result is awaited.
-    fn finish(&mut self, kind: operation::Kind) -> impl Future<Output = Result<()>> + use<> {
-        self.finished = true;
+    fn submit(&self, kind: operation::Kind) -> impl Future<Output = Result<()>> + use<> {
         let done = self.member.scan.client.session.submit(Some(self.granted.lease), kind);
         async { done.await.map(drop) }
     }
 }
 
+/// A scan that is not found was closed, most likely because the winner's commit ended it.
+fn is_beaten(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::StaleToken | ErrorKind::NotFound)
+}
+
 impl Drop for Task {
     fn drop(&mut self) {
-        if !self.finished && self.is_wanted() {
+        if self.stop_running() {
             let back = v1::GiveBack { scan: self.member.scan.number(), token: self.token() };
-            drop(self.finish(operation::Kind::GiveBack(back)));
+            drop(self.submit(operation::Kind::GiveBack(back)));
         }
-        self.member.state.send_modify(|state| state.running -= 1);
     }
 }
 

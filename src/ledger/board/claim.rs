@@ -50,10 +50,10 @@ impl Board {
         });
 
         Ok(v1::Claimed {
-            done: false,
             grants: std::mem::take(&mut basket.grants),
             taken: self.taken_runs(&refused, basket.tokens),
             free_bytes: self.free_bytes,
+            ..v1::Claimed::default()
         })
     }
 
@@ -71,11 +71,6 @@ impl Board {
             self.grant(Grant { token, task, replica: basket.replica });
             basket.grants.push(v1::Grant { task: task.0, token: token.0 });
         }
-    }
-
-    fn holds(&self, replica: ReplicaId, task: TaskId) -> bool {
-        let task = self.plan.tasks.get(task.index());
-        task.is_some_and(|task| self.holders(task.part).binary_search(&replica).is_ok())
     }
 
     /// The next free task of the same part, or failing that its first.

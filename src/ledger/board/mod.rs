@@ -1,11 +1,13 @@
 //! The board: where each task of a plan stands, and who may take it.
 //!
-//! Every task is in exactly one of four places: `free`, `retries`, `grants` or `commits`. Only a
-//! grant becomes a commit, and nothing leaves `commits`, which is why a task counts once.
+//! Every task is in exactly one of four places: `free`, `retries`, `grants` or `commits`. It may have
+//! several grants, but a commit ends them all. Only a grant becomes a commit, and nothing leaves
+//! `commits`, which is why a task counts once.
 //!
 //! Each replica has indexes of what it could be granted, so the cost of a claim or a commit depends
 //! on the tasks that it touches and their holders, and only logarithmically on the size of the plan.
 
+mod backup;
 mod claim;
 mod snapshot;
 
@@ -38,7 +40,11 @@ pub(crate) struct Seat {
     open_parts: BTreeSet<PartId>,
     /// The tasks in `retries` that it may take.
     offers: BTreeSet<TaskId>,
+    /// Its backlog.
     pub tokens: BTreeSet<Token>,
+    /// The grants that others' commits and pins have ended since it was seated. Neither is followed
+    /// by a new grant of the task, so this is bounded by the plan.
+    pub losses: Vec<Token>,
     pub committed_tasks: u32,
     pub committed_bytes: u64,
 }
@@ -50,6 +56,9 @@ pub(crate) struct Board {
     /// Tasks that have failed, and wait for a holder that has not tried them, if there is one.
     retries: BTreeSet<TaskId>,
     pub grants: BTreeMap<Token, Grant>,
+    grants_by_task: BTreeSet<(TaskId, Token)>,
+    /// Grants that are their task's only one, and its last.
+    pub pins: BTreeSet<Token>,
     /// In commit order.
     pub commits: Vec<Commit>,
     /// For each uncommitted task that has failed, where it did.
@@ -57,6 +66,7 @@ pub(crate) struct Board {
     /// For each part, its live holders in ascending order.
     holders: Vec<Vec<ReplicaId>>,
     pub seats: Vec<Seat>,
+    held_tasks: u32,
     /// Of `free` and `retries`.
     free_bytes: u64,
     committed_bytes: u64,
@@ -68,10 +78,13 @@ impl Board {
             free: (0..plan.tasks.len()).map(TaskId::at).collect(),
             retries: BTreeSet::new(),
             grants: BTreeMap::new(),
+            grants_by_task: BTreeSet::new(),
+            pins: BTreeSet::new(),
             commits: Vec::new(),
             failures: BTreeMap::new(),
             holders: vec![Vec::new(); plan.cover.parts.len()],
             seats: Vec::new(),
+            held_tasks: 0,
             free_bytes: plan.bytes,
             committed_bytes: 0,
             plan,
@@ -93,11 +106,12 @@ impl Board {
         self.renew_offers();
     }
 
-    /// Frees the replica's tasks, and takes it off the holders of its parts.
+    /// Ends the replica's grants, none of which may be pinned, and takes it off the holders of its parts.
     pub fn unseat(&mut self, replica: ReplicaId) {
         let seat = &mut self.seats[replica.index()];
         seat.open_parts.clear();
         seat.offers.clear();
+        seat.losses.clear();
         for part in std::mem::take(&mut seat.parts) {
             self.holders[part.index()].retain(|&holder| holder != replica);
         }
@@ -112,6 +126,9 @@ impl Board {
         self.free.clear();
         self.retries.clear();
         self.grants.clear();
+        self.grants_by_task.clear();
+        self.pins.clear();
+        self.held_tasks = 0;
         self.failures.clear();
         self.holders.fill(Vec::new());
         for seat in &mut self.seats {
@@ -120,7 +137,15 @@ impl Board {
         }
     }
 
-    pub fn commit(&mut self, grant: Grant, output: Bytes) {
+    /// Returns whether another replica lost by it.
+    pub fn pin(&mut self, grant: Grant) -> bool {
+        self.pins.insert(grant.token);
+        self.end_rivals(grant)
+    }
+
+    /// Returns whether another replica lost by it.
+    pub fn commit(&mut self, grant: Grant, output: Bytes) -> bool {
+        let had_rivals = self.end_rivals(grant);
         self.revoke(grant);
         self.failures.remove(&grant.task);
         let bytes = self.plan.task(grant.task).marks.bytes;
@@ -129,6 +154,7 @@ impl Board {
         seat.committed_bytes += bytes;
         self.committed_bytes += bytes;
         self.commits.push(Commit { grant, output });
+        had_rivals
     }
 
     /// Returns how often the task has now failed.
@@ -142,6 +168,9 @@ impl Board {
 
     pub fn give_back(&mut self, grant: Grant) {
         self.revoke(grant);
+        if self.is_held(grant.task) {
+            return;
+        }
         let task = self.plan.task(grant.task);
         self.free_bytes += task.marks.bytes;
         if self.failures.contains_key(&grant.task) {
@@ -159,6 +188,10 @@ impl Board {
 
     pub fn is_complete(&self) -> bool {
         self.commits.len() == self.plan.tasks.len()
+    }
+
+    pub fn is_held(&self, task: TaskId) -> bool {
+        self.grants_of(task).next().is_some()
     }
 
     pub fn has_work_for(&self, replica: ReplicaId) -> bool {
@@ -180,17 +213,20 @@ impl Board {
         Progress {
             tasks: self.plan.tasks.len() as u32,
             committed_tasks: self.commits.len() as u32,
-            held_tasks: self.grants.len() as u32,
+            held_tasks: self.held_tasks,
             bytes: self.plan.bytes,
             committed_bytes: self.committed_bytes,
         }
     }
 
-    /// Moves a task from `free` or `retries` to `grants`.
+    /// Moves a task from `free` or `retries` to `grants`, unless it is there already.
     fn grant(&mut self, grant: Grant) {
         let task = self.plan.task(grant.task);
         let holders = &self.holders[task.part.index()];
-        self.free_bytes -= task.marks.bytes;
+        if !self.is_held(grant.task) {
+            self.free_bytes -= task.marks.bytes;
+            self.held_tasks += 1;
+        }
         if self.retries.remove(&grant.task) {
             for holder in holders {
                 self.seats[holder.index()].offers.remove(&grant.task);
@@ -202,11 +238,35 @@ impl Board {
         }
         self.seats[grant.replica.index()].tokens.insert(grant.token);
         self.grants.insert(grant.token, grant);
+        self.grants_by_task.insert((grant.task, grant.token));
     }
 
     fn revoke(&mut self, grant: Grant) {
         self.grants.remove(&grant.token);
+        self.grants_by_task.remove(&(grant.task, grant.token));
+        self.pins.remove(&grant.token);
         self.seats[grant.replica.index()].tokens.remove(&grant.token);
+        self.held_tasks -= u32::from(!self.is_held(grant.task));
+    }
+
+    fn end_rivals(&mut self, winner: Grant) -> bool {
+        let rivals = self.grants_of(winner.task).filter(|&token| token != winner.token);
+        let rivals: Vec<_> = rivals.map(|token| self.grants[&token]).collect();
+        for &rival in &rivals {
+            self.revoke(rival);
+            self.seats[rival.replica.index()].losses.push(rival.token);
+        }
+        !rivals.is_empty()
+    }
+
+    fn grants_of(&self, task: TaskId) -> impl Iterator<Item = Token> {
+        let of_task = (task, Token(0))..=(task, Token(u64::MAX));
+        self.grants_by_task.range(of_task).map(|&(_, token)| token)
+    }
+
+    fn holds(&self, replica: ReplicaId, task: TaskId) -> bool {
+        let task = self.plan.tasks.get(task.index());
+        task.is_some_and(|task| self.holders(task.part).binary_search(&replica).is_ok())
     }
 
     fn has_free(&self, part: PartId) -> bool {

@@ -1,9 +1,11 @@
 //! A board in a snapshot. Only facts are saved; replaying them rebuilds the indexes.
 
-use allot_proto::internal::{BoardState, CommitState, FailureState, GrantState, TaskState};
+use allot_proto::internal::{
+    BoardState, CommitState, FailureState, GrantState, LossesState, TaskState,
+};
 use allot_proto::v1::Names;
 
-use super::{Board, Commit, Grant};
+use super::{Board, Commit, Grant, Seat};
 use crate::cover::Cover;
 use crate::ids::{PartId, ReplicaId, TaskId, Token};
 use crate::plan::{Plan, Task};
@@ -19,6 +21,8 @@ impl Board {
             task: task.0,
             replicas: replicas.iter().map(|replica| replica.0).collect(),
         };
+        let losses =
+            |seat: &Seat| LossesState { tokens: seat.losses.iter().map(|token| token.0).collect() };
         BoardState {
             cover: self.plan.cover.parts.clone(),
             drop_ranges: self.plan.cover.drop_ranges(),
@@ -26,6 +30,8 @@ impl Board {
             grants: self.grants.values().map(|&grant| grant.into()).collect(),
             commits: self.commits.iter().map(commit).collect(),
             failures: self.failures.iter().map(failure).collect(),
+            pins: self.pins.iter().map(|token| token.0).collect(),
+            losses: self.seats.iter().map(losses).collect(),
         }
     }
 
@@ -51,6 +57,10 @@ impl Board {
         }
         for grant in state.grants {
             board.grant(grant.into());
+        }
+        board.pins = state.pins.into_iter().map(Token).collect();
+        for (seat, losses) in board.seats.iter_mut().zip(state.losses) {
+            seat.losses = losses.tokens.into_iter().map(Token).collect();
         }
         board
     }

@@ -76,7 +76,7 @@ impl Holds {
         let holders =
             storage.sealed_by.iter().chain(storage.sides.iter().flat_map(|side| &side.holders));
         let turns = storage.sides[request.kind.other()].turns.iter();
-        let earlier = turns.take_while(|&&(turn, _)| request.turn.is_none_or(|own| turn < own));
+        let earlier = turns.take_while(|(turn, _)| turn.comes_before(request.turn));
         let older = storage.sides.iter().flat_map(|side| side.waiters.range(..id));
         let clauses = [
             (", held by", self.name_some(holders)),
@@ -95,8 +95,7 @@ impl Holds {
 
     fn has_earlier_turn(&self, rival: HoldId, id: HoldId) -> bool {
         let (rival, own) = (&self.scheduler.requests[&rival], &self.scheduler.requests[&id]);
-        rival.kind != own.kind
-            && rival.turn.is_some_and(|turn| own.turn.is_none_or(|own| turn < own))
+        rival.kind != own.kind && rival.turn.is_some_and(|turn| turn.comes_before(own.turn))
     }
 
     /// Looks at only the first few, so that a timeout costs the same however long the queue.

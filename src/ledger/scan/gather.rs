@@ -76,7 +76,8 @@ impl Scan {
     }
 
     /// Takes the lease out of the scan: under one name, or under all that it has.
-    pub fn leave(&mut self, lease: LeaseId, only: Option<&str>) {
+    pub fn leave(&mut self, lease: LeaseId, only: Option<&str>, context: &Context) {
+        let how = if only.is_some() { "left" } else { "lost its lease" };
         let named = |name: &str| only.is_none_or(|only| only == name);
         let drafts = self.drafts.keys().filter(|(owner, name)| *owner == lease && named(name));
         for key in drafts.cloned().collect::<Vec<_>>() {
@@ -85,7 +86,7 @@ impl Scan {
         for index in 0..self.replicas.len() {
             let replica = &self.replicas[index];
             if replica.lease == Some(lease) && named(&replica.name) {
-                self.unseat(ReplicaId::at(index));
+                self.unseat(ReplicaId::at(index), how, context);
             }
         }
     }
@@ -175,7 +176,7 @@ impl Scan {
             self.rejoined = known.is_some();
         }
         if self.replicas[id.index()].lease.is_some() {
-            self.unseat(id);
+            self.unseat(id, "was replaced by another process", context);
         }
         let replica = &mut self.replicas[id.index()];
         match self.state {
@@ -225,13 +226,6 @@ impl Scan {
         replica.extra_parts = extra.into_iter().filter(|&extra| extra).count() as u32;
         let held = replica.parts_in_cover().filter(|_| replica.lease.is_some());
         board.seat(id, held.collect());
-    }
-
-    fn unseat(&mut self, id: ReplicaId) {
-        self.replicas[id.index()].lease = None;
-        if let Some(board) = &mut self.board {
-            board.unseat(id);
-        }
     }
 
     fn take_draft(&mut self, key: &(LeaseId, String)) -> Vec<Part> {

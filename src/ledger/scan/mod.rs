@@ -71,6 +71,7 @@ struct Replica {
     gathered: bool,
     extra_parts: u32,
     claims: u64,
+    backups: u64,
     /// Its parts, until there is a cover; from then on `placements` says what became of each.
     announced: Vec<Part>,
     placements: Vec<Placement>,

@@ -1,5 +1,6 @@
-//! The reads that replicas and initiators depend on: the plan, whether there is work, the commits.
+//! The reads that replicas and initiators depend on: the plan, work, lost races and commits.
 
+use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode, ScanState, Verdict};
 use prost::Message;
 
@@ -55,12 +56,22 @@ impl Scan {
         Ok(page)
     }
 
-    pub fn work(&self, read: &v1::AwaitWork) -> Result<v1::Work> {
+    pub fn work(&self, read: &v1::AwaitWork, limits: &Limits) -> Result<v1::Work> {
         let running = self.running_for(&read.replica, LeaseId(read.lease))?;
-        Ok(v1::Work {
-            done: self.state == ScanState::Done,
-            claimable: running.is_some_and(|(board, replica)| board.has_work_for(replica)),
-        })
+        let claimable = running.is_some_and(|(board, replica)| {
+            board.has_work_for(replica)
+                || read.backup.is_some_and(|wish| board.backup_for(replica, wish, limits).is_some())
+        });
+        Ok(v1::Work { done: self.state == ScanState::Done, claimable })
+    }
+
+    pub fn loss_page(&self, read: &v1::AwaitLosses) -> Result<v1::LossPage> {
+        let running = self.running_for(&read.replica, LeaseId(read.lease))?;
+        let unseen = running.and_then(|(board, replica)| {
+            board.seats[replica.index()].losses.get(read.cursor as usize..)
+        });
+        let tokens = fill_page(unseen.unwrap_or_default().iter().map(|token| token.0));
+        Ok(v1::LossPage { done: self.state == ScanState::Done, tokens })
     }
 
     pub fn commit_page(&self, cursor: u32) -> Result<v1::CommitPage> {

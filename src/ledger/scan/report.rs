@@ -55,6 +55,7 @@ impl Scan {
             begin: task.marks.begin,
             end: task.marks.end,
             token: grant.token.0,
+            pinned: board.pins.contains(&grant.token),
         }
     }
 
@@ -125,6 +126,7 @@ impl Scan {
                 .filter(|placed| placed.verdict() == v1::Verdict::Differs)
                 .count() as u32,
             claims: replica.claims,
+            backups: replica.backups,
             held_tasks: seat.map_or(0, |seat| seat.tokens.len() as u32),
             committed_tasks: seat.map_or(0, |seat| seat.committed_tasks),
             committed_bytes: seat.map_or(0, |seat| seat.committed_bytes),

@@ -1,4 +1,4 @@
-//! What a replica does in a running scan: claim, commit, give back and fail.
+//! What a replica does in a running scan: claim, pin, commit, give back and fail.
 
 use allot_proto::v1::{self, ErrorCode, ScanState};
 use bytes::Bytes;
@@ -6,9 +6,8 @@ use bytes::Bytes;
 use super::{Context, Scan};
 use crate::Result;
 use crate::board::{Board, Grant};
-use crate::ids::{LeaseId, Token};
+use crate::ids::{LeaseId, ReplicaId, Token};
 use crate::limits::check_range;
-use crate::plan::Task;
 
 impl Scan {
     pub fn claim(
@@ -23,16 +22,36 @@ impl Scan {
             return Ok(v1::Claimed { done: true, ..v1::Claimed::default() });
         }
         let replica = self.seated(&claim.replica, lease)?;
-        let claimed = match &mut self.board {
-            Some(board) => board.claim(replica, claim, context.tokens)?,
-            None if claim.proposals.is_empty() => v1::Claimed::default(),
-            None => return Err(ErrorCode::WrongState.because("the scan has no tasks yet")),
+        let Some(board) = &mut self.board else {
+            return match claim.proposals.is_empty() {
+                true => Ok(v1::Claimed::default()),
+                false => Err(ErrorCode::WrongState.because("the scan has no tasks yet")),
+            };
         };
-        self.replicas[replica.index()].claims += u64::from(!claimed.grants.is_empty());
+        let mut claimed = board.claim(replica, claim, context.tokens)?;
+        if let Some(wish) = claim.backup.filter(|_| claimed.grants.is_empty()) {
+            claimed.grants.extend(board.back_up(replica, wish, context.limits, context.tokens));
+            claimed.backup = !claimed.grants.is_empty();
+        }
+        let replica = &mut self.replicas[replica.index()];
+        replica.claims += u64::from(!claimed.grants.is_empty());
+        replica.backups += u64::from(claimed.backup);
         Ok(claimed)
     }
 
-    pub fn commit(&mut self, lease: LeaseId, commit: &v1::Commit, context: &Context) -> Result<()> {
+    /// Returns whether another replica lost by it.
+    pub fn pin(&mut self, lease: LeaseId, token: Token) -> Result<bool> {
+        let (board, grant) = self.held(lease, token)?;
+        Ok(board.pin(grant))
+    }
+
+    /// Returns whether another replica lost by it.
+    pub fn commit(
+        &mut self,
+        lease: LeaseId,
+        commit: &v1::Commit,
+        context: &Context,
+    ) -> Result<bool> {
         let (bytes, limit) = (commit.output.len() as u64, context.limits.output_bytes);
         let fits = self.check_memory(bytes, context);
         let (board, grant) = self.held(lease, Token(commit.token))?;
@@ -46,18 +65,21 @@ impl Scan {
         }
         if let Err(why) = fits {
             self.fail(why, context);
-            return self.check_sound();
+            return self.check_sound().map(|()| false);
         }
         // A slice would keep its whole log entry in memory.
-        board.commit(grant, Bytes::copy_from_slice(&commit.output));
+        let had_rivals = board.commit(grant, Bytes::copy_from_slice(&commit.output));
         self.memory_bytes += bytes;
         self.note_progress(context);
-        Ok(())
+        Ok(had_rivals)
     }
 
-    pub fn give_back(&mut self, lease: LeaseId, token: Token) -> Result<()> {
+    pub fn give_back(&mut self, lease: LeaseId, token: Token, context: &Context) -> Result<()> {
         let (board, grant) = self.held(lease, token)?;
-        board.give_back(grant);
+        match board.pins.contains(&token) {
+            true => self.lose_pin(grant, "gave them back", context),
+            false => board.give_back(grant),
+        }
         Ok(())
     }
 
@@ -68,21 +90,51 @@ impl Scan {
         error: &str,
         context: &Context,
     ) -> Result<()> {
+        let error = &error[..error.floor_char_boundary(context.limits.error_bytes as usize)];
         let (board, grant) = self.held(lease, token)?;
+        if board.pins.contains(&token) {
+            self.lose_pin(grant, &format!("failed ({error})"), context);
+            return Ok(());
+        }
         let failures = board.fail(grant);
-        if failures as u64 >= context.limits.failures_per_task {
-            let Task { part, marks } = *board.plan.task(grant.task);
-            let part = board.plan.part_name(part).to_owned();
-            let why = format!(
-                "marks {}..{} of {part:?} failed {failures} times, last on {:?}: {}",
-                marks.begin,
-                marks.end,
-                self.replicas[grant.replica.index()].name,
-                &error[..error.floor_char_boundary(context.limits.error_bytes as usize)],
+        // Failed backups must not end a scan whose first attempt may yet succeed.
+        if failures as u64 >= context.limits.failures_per_task && !board.is_held(grant.task) {
+            let (marks, replica) = self.in_words(grant);
+            self.fail(
+                format!("{marks} failed {failures} times, last on {replica:?}: {error}"),
+                context,
             );
-            self.fail(why, context);
         }
         Ok(())
+    }
+
+    /// `how` completes the sentence "The replica".
+    pub(super) fn unseat(&mut self, id: ReplicaId, how: &str, context: &Context) {
+        self.replicas[id.index()].lease = None;
+        let Some(board) = &mut self.board else { return };
+        match board.seats[id.index()].tokens.intersection(&board.pins).next() {
+            Some(pin) => {
+                let grant = board.grants[pin];
+                self.lose_pin(grant, how, context);
+            }
+            None => board.unseat(id),
+        }
+    }
+
+    fn lose_pin(&mut self, grant: Grant, how: &str, context: &Context) {
+        let (marks, replica) = self.in_words(grant);
+        let why = format!(
+            "replica {replica:?} pinned {marks} and then {how}. It may have sent some of their \
+             rows, so no other replica can take over. Rerun the scan"
+        );
+        self.fail(why, context);
+    }
+
+    /// A grant's marks, and its replica.
+    fn in_words(&self, grant: Grant) -> (String, String) {
+        let task = self.board.as_ref().map(|board| self.granted_task(board, grant));
+        let v1::GrantedTask { replica, part, begin, end, .. } = task.unwrap_or_default();
+        (format!("marks {begin}..{end} of {part:?}"), replica)
     }
 
     /// The grant with this token, if the lease holds it.
@@ -95,8 +147,8 @@ impl Scan {
             return Ok((board, grant));
         }
         Err(ErrorCode::StaleToken.because(format!(
-            "token {} is no grant that this lease holds in scan {:?}: its task was committed or \
-             taken back",
+            "token {} is no grant that this lease holds in scan {:?}: its task was committed, \
+             pinned by another, or taken back",
             token.0, self.settings.id
         )))
     }

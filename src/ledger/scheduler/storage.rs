@@ -80,8 +80,7 @@ impl Storage {
 
     pub fn admits(&self, kind: Kind, turn: Option<Turn>) -> bool {
         let rival = self.sides[kind.other()].turns.first();
-        !self.is_held_against(kind)
-            && rival.is_none_or(|&(rival, _)| turn.is_some_and(|turn| turn < rival))
+        !self.is_held_against(kind) && !rival.is_some_and(|(rival, _)| rival.comes_before(turn))
     }
 
     /// The oldest waiter parked here that this storage would let in.

@@ -60,9 +60,13 @@ pub async fn collect(scan: &Scan) -> Result<Vec<Commit>, Error> {
     Ok(all)
 }
 
-/// A replica that claims one task at a time, and only when asked for one.
+/// A replica that claims one task at a time, and only when asked for one. It takes no backups.
 pub fn one_at_a_time(name: &str) -> ReplicaOptions {
-    ReplicaOptions::new(name, Names::Files).byte_budget(1).short_scan(0).prefetch(false)
+    ReplicaOptions::new(name, Names::Files)
+        .byte_budget(1)
+        .short_scan(0)
+        .prefetch(false)
+        .backups(false)
 }
 
 /// Joins with one part, of 100 bytes a mark.

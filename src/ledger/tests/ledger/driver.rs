@@ -124,7 +124,8 @@ impl Driver {
         byte_budget: u64,
         proposals: Vec<u32>,
     ) -> Result<v1::Claimed> {
-        let claim = v1::Claim { scan, replica: replica.into(), byte_budget, proposals };
+        let claim =
+            v1::Claim { scan, replica: replica.into(), byte_budget, proposals, backup: None };
         extract!(outcome::Kind::Claimed, self.operate(lease, Op::Claim(claim)))
     }
 
@@ -136,6 +137,17 @@ impl Driver {
             pages.push(extract!(read_reply::Kind::Plan, self.read(read::Kind::GetPlan(get)))?);
         }
         Ok(pages)
+    }
+
+    pub fn losses(
+        &self,
+        lease: u64,
+        scan: u64,
+        replica: &str,
+        cursor: u32,
+    ) -> Result<v1::LossPage> {
+        let wait = v1::AwaitLosses { scan, replica: replica.into(), lease, cursor };
+        extract!(read_reply::Kind::Losses, self.read(read::Kind::AwaitLosses(wait)))
     }
 
     pub fn describe(&self, scan: u64) -> Result<v1::ScanDescription> {

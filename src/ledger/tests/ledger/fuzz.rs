@@ -134,6 +134,8 @@ fn hold_operation() -> impl Strategy<Value = Op> {
 fn operation() -> impl Strategy<Value = Op> {
     let token = || number(1..12);
     let names = prop_oneof![12 => Just(2), 1 => 0..4];
+    let backup = option::of((number(0..2), any::<bool>()))
+        .prop_map(|wish| wish.map(|(spare, again)| v1::Backup { spare: spare as u32, again }));
     let offset = prop_oneof![6 => Just(0), 1 => 0..4u32];
     prop_oneof![
         1 => Just(Op::CloseLease(v1::CloseLease {})),
@@ -145,9 +147,10 @@ fn operation() -> impl Strategy<Value = Op> {
             |(scan, replica, names, offset, parts, more)| Op::Announce(v1::Announce { scan, replica, names, offset, parts, more, rejoin: offset == 1 })
         ),
         2 => (scan(), replica()).prop_map(|(scan, replica)| Op::Leave(v1::Leave { scan, replica })),
-        30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3)).prop_map(
-            |(scan, replica, byte_budget, proposals)| Op::Claim(v1::Claim { scan, replica, byte_budget, proposals })
+        30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3), backup).prop_map(
+            |(scan, replica, byte_budget, proposals, backup)| Op::Claim(v1::Claim { scan, replica, byte_budget, proposals, backup })
         ),
+        6 => (scan(), token()).prop_map(|(scan, token)| Op::Pin(v1::Pin { scan, token })),
         40 => (scan(), token(), select(&[0, 10, 1500, 3000][..]))
             .prop_map(|(scan, token, bytes)| Op::Commit(v1::Commit { scan, token, output: vec![7; bytes].into() })),
         8 => (scan(), token()).prop_map(|(scan, token)| Op::GiveBack(v1::GiveBack { scan, token })),
@@ -248,9 +251,15 @@ fn all_reads() -> Vec<v1::Read> {
             kinds.push(read::Kind::DescribeScan(v1::DescribeScan { scan, after_token }));
         }
         for (replica, lease) in [("a", 1), ("a", 2), ("b", 1), ("b", 2)] {
-            let wait =
-                v1::AwaitWork { scan, replica: replica.into(), lease, until_claimable: lease == 1 };
-            kinds.push(read::Kind::AwaitWork(wait));
+            for wish in [None, Some((1, false)), Some((1, true)), Some((0, true))] {
+                let backup = wish.map(|(spare, again)| v1::Backup { spare, again });
+                let wait = v1::AwaitWork { scan, replica: replica.into(), lease, backup };
+                kinds.push(read::Kind::AwaitWork(wait));
+            }
+            for cursor in [0, u32::MAX] {
+                let wait = v1::AwaitLosses { scan, replica: replica.into(), lease, cursor };
+                kinds.push(read::Kind::AwaitLosses(wait));
+            }
             let cursor = (lease == 2).then_some(v1::PlanCursor { part: 0, task: u32::MAX });
             kinds.push(read::Kind::GetPlan(v1::GetPlan {
                 scan,

@@ -4,7 +4,9 @@ mod cover;
 mod driver;
 mod fuzz;
 mod model;
+mod notation;
 mod pages;
+mod plain;
 mod queues;
 mod scans;
 

@@ -1,17 +1,12 @@
-//! Random operations against a plain model, which has no indexes and looks at every task each time.
+//! Random operations against the ledger and its plain model, which must agree.
 
-use allot_proto::v1::{self, ErrorCode, Names, operation::Kind as Op};
+use allot_proto::v1::{self, ErrorCode, Names, operation::Kind as Op, outcome, read, read_reply};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use crate::driver::{self, Driver, MARK_BYTES};
-
-const REPLICAS: usize = 3;
-const FILES: usize = 4;
-const TASKS_PER_FILE: usize = 3;
-const TASKS: usize = FILES * TASKS_PER_FILE;
-const LEASE_MS: u64 = 2000;
+use crate::driver::{self, Driver, MARK_BYTES, extract};
+use crate::plain::*;
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -21,162 +16,33 @@ enum Step {
         replica: usize,
         budget_tasks: u64,
         proposals: Vec<usize>,
+        backup: Option<v1::Backup>,
     },
     /// Uses any token granted so far, as its owner or not.
-    Finish {
+    Act {
         replica: Option<usize>,
         token: Index,
-        how: Finish,
+        how: Act,
     },
     Leave(usize),
     Pass(u64),
 }
 
-#[derive(Clone, Copy, Debug)]
-enum Finish {
-    Commit,
-    GiveBack,
-    Fail,
-}
-
 fn step() -> impl Strategy<Value = Step> {
     let replica = || 0..REPLICAS;
-    let how = prop_oneof![Just(Finish::Commit), Just(Finish::GiveBack), Just(Finish::Fail)];
+    let how = prop_oneof![1 => Just(Act::Pin), 8 => Just(Act::Commit), 6 => Just(Act::GiveBack), 8 => Just(Act::Fail)];
+    let backup = (0..3u32, any::<bool>()).prop_map(|(spare, again)| v1::Backup { spare, again });
+    let backup = proptest::option::weighted(0.8, backup);
     prop_oneof![
         2 => (replica(), any::<[bool; FILES]>()).prop_map(|(replica, files)| Step::Rejoin(replica, files)),
-        8 => (replica(), 0..4u64, vec(0..TASKS, 0..4)).prop_map(|(replica, budget_tasks, proposals)| {
-            Step::Claim { replica, budget_tasks, proposals }
+        18 => (replica(), 0..4u64, vec(0..TASKS, 0..4), backup).prop_map(|(replica, budget_tasks, proposals, backup)| {
+            Step::Claim { replica, budget_tasks, proposals, backup }
         }),
         14 => (proptest::option::weighted(0.1, replica()), any::<Index>(), how)
-            .prop_map(|(replica, token, how)| Step::Finish { replica, token, how }),
+            .prop_map(|(replica, token, how)| Step::Act { replica, token, how }),
         1 => replica().prop_map(Step::Leave),
         1 => (0..1500u64).prop_map(Step::Pass),
     ]
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum State {
-    #[default]
-    Free,
-    Granted {
-        replica: usize,
-        token: u64,
-    },
-    Committed,
-}
-
-#[derive(Clone, Default)]
-struct Task {
-    state: State,
-    failed_on: Vec<usize>,
-}
-
-#[derive(Clone, Default)]
-struct Replica {
-    lease: u64,
-    expires_ms: u64,
-    /// None while it is away.
-    files: Option<[bool; FILES]>,
-}
-
-#[derive(Default)]
-struct Model {
-    now_ms: u64,
-    tasks: [Task; TASKS],
-    replicas: [Replica; REPLICAS],
-    /// Who got each token, from 1.
-    owners: Vec<usize>,
-    commits: Vec<u64>,
-}
-
-impl Model {
-    fn holds(&self, replica: usize, task: usize) -> bool {
-        self.replicas[replica].files.is_some_and(|files| files[task / TASKS_PER_FILE])
-    }
-
-    fn is_fresh(&self, task: usize) -> bool {
-        self.tasks[task].state == State::Free && self.tasks[task].failed_on.is_empty()
-    }
-
-    fn may_retry(&self, replica: usize, task: usize) -> bool {
-        let Task { state, failed_on } = &self.tasks[task];
-        let untried = |other| self.holds(other, task) && !failed_on.contains(&other);
-        (*state == State::Free && !failed_on.is_empty() && self.holds(replica, task))
-            && (untried(replica) || !(0..REPLICAS).any(untried))
-    }
-
-    fn has_failed(&self) -> bool {
-        self.tasks.iter().any(|task| task.failed_on.len() == 5)
-    }
-
-    fn leave(&mut self, replica: usize) {
-        self.replicas[replica].files = None;
-        for task in &mut self.tasks {
-            if matches!(task.state, State::Granted { replica: owner, .. } if owner == replica) {
-                task.state = State::Free;
-            }
-        }
-    }
-
-    fn renew(&mut self, replica: usize) -> Result<(), ErrorCode> {
-        let expires_ms = &mut self.replicas[replica].expires_ms;
-        (*expires_ms > self.now_ms).then_some(()).ok_or(ErrorCode::LeaseExpired)?;
-        *expires_ms = self.now_ms + LEASE_MS;
-        Ok(())
-    }
-
-    fn claim(
-        &mut self,
-        replica: usize,
-        budget_tasks: u64,
-        proposals: &[usize],
-    ) -> Result<Vec<v1::Grant>, ErrorCode> {
-        self.renew(replica)?;
-        self.replicas[replica].files.ok_or(ErrorCode::Replaced)?;
-        let (wanted, mut refused): (Vec<usize>, Vec<usize>) =
-            proposals.iter().partition(|&&task| self.is_fresh(task));
-        refused.sort();
-        let same_file = |task: usize| {
-            let first = task - task % TASKS_PER_FILE;
-            (task..first + TASKS_PER_FILE).chain(first..task)
-        };
-        let fresh = wanted
-            .into_iter()
-            .chain(refused.into_iter().flat_map(same_file))
-            .chain((0..TASKS).rev());
-        let order: Vec<usize> = (0..TASKS)
-            .filter(|&task| self.may_retry(replica, task))
-            .chain(fresh.filter(|&task| self.is_fresh(task) && self.holds(replica, task)))
-            .collect();
-        let mut grants = Vec::new();
-        for task in order {
-            if self.tasks[task].state == State::Free && (grants.len() as u64) < budget_tasks.max(1)
-            {
-                self.owners.push(replica);
-                let token = self.owners.len() as u64;
-                self.tasks[task].state = State::Granted { replica, token };
-                grants.push(v1::Grant { task: task as u32, token });
-            }
-        }
-        Ok(grants)
-    }
-
-    fn finish(&mut self, replica: usize, token: u64, how: Finish) -> Result<(), ErrorCode> {
-        self.renew(replica)?;
-        let held =
-            self.tasks.iter_mut().find(|task| task.state == State::Granted { replica, token });
-        let task = held.ok_or(ErrorCode::StaleToken)?;
-        task.state = State::Free;
-        match how {
-            Finish::Commit => {
-                task.state = State::Committed;
-                self.commits.push(token);
-            }
-            Finish::GiveBack => {}
-            Finish::Fail => task.failed_on.push(replica),
-        }
-        Ok(())
-    }
 }
 
 struct Pair {
@@ -200,10 +66,13 @@ impl Pair {
         let held = (0..FILES).filter(|&file| files[file]);
         let parts =
             held.map(|file| driver::part(&file.to_string(), TASKS_PER_FILE as u64)).collect();
-        self.driver.announce(lease, self.scan, &replica.to_string(), Names::Files, parts).unwrap();
+        let joined =
+            self.driver.announce(lease, self.scan, &replica.to_string(), Names::Files, parts);
         self.model.leave(replica);
+        assert_eq!(joined.is_err(), self.model.has_failed);
         let expires_ms = self.model.now_ms + LEASE_MS;
-        self.model.replicas[replica] = Replica { lease, expires_ms, files: Some(files) };
+        self.model.replicas[replica] =
+            Replica { lease, expires_ms, files: Some(files), losses: vec![] };
     }
 
     fn claim(
@@ -211,24 +80,35 @@ impl Pair {
         replica: usize,
         budget_tasks: u64,
         mut proposals: Vec<usize>,
+        backup: Option<v1::Backup>,
     ) -> Vec<v1::Grant> {
         proposals.retain(|&task| self.model.holds(replica, task));
-        let numbers = proposals.iter().map(|&task| task as u32).collect();
-        let (lease, budget) = (self.model.replicas[replica].lease, budget_tasks * MARK_BYTES + 1);
-        let claimed = self.driver.claim(lease, self.scan, &replica.to_string(), budget, numbers);
-        let expected = self.model.claim(replica, budget_tasks, &proposals);
+        let (scan, lease) = (self.scan, self.model.replicas[replica].lease);
+        let wait = v1::AwaitWork { scan, replica: replica.to_string(), lease, backup };
+        let work = extract!(read_reply::Kind::Work, self.driver.read(read::Kind::AwaitWork(wait)));
+        let claim = v1::Claim {
+            scan,
+            replica: replica.to_string(),
+            byte_budget: budget_tasks * MARK_BYTES + 1,
+            proposals: proposals.iter().map(|&task| task as u32).collect(),
+            backup,
+        };
+        let claimed =
+            extract!(outcome::Kind::Claimed, self.driver.operate(lease, Op::Claim(claim)));
+        let expected = self.model.claim(replica, budget_tasks, &proposals, backup);
         assert_eq!(
             claimed.clone().map(|claimed| claimed.grants).map_err(|error| error.code()),
             expected
         );
         let Ok(claimed) = claimed else { return vec![] };
+        assert_eq!(work.unwrap().claimable, !claimed.grants.is_empty());
 
-        let free = self.model.tasks.iter().filter(|task| task.state == State::Free).count();
+        let free = self.model.tasks.iter().filter(|task| task.is_free()).count();
         assert_eq!(claimed.free_bytes, free as u64 * MARK_BYTES);
         let taken: Vec<_> =
             claimed.taken.iter().flat_map(|run| run.begin as usize..run.end as usize).collect();
-        assert!(taken.iter().all(|&task| !self.model.is_fresh(task)));
-        for task in proposals.into_iter().filter(|&task| !self.model.is_fresh(task)) {
+        assert!(taken.iter().all(|&task| !self.model.tasks[task].is_fresh()));
+        for task in proposals.into_iter().filter(|&task| !self.model.tasks[task].is_fresh()) {
             assert!(
                 taken.contains(&task)
                     || claimed.grants.iter().any(|grant| grant.task == task as u32)
@@ -237,34 +117,33 @@ impl Pair {
         claimed.grants
     }
 
-    fn finish(&mut self, replica: usize, token: u64, how: Finish) {
+    fn act(&mut self, replica: usize, token: u64, how: Act) {
         let scan = self.scan;
         let operation = match how {
-            Finish::Commit => {
-                Op::Commit(v1::Commit { scan, token, output: token.to_string().into() })
-            }
-            Finish::GiveBack => Op::GiveBack(v1::GiveBack { scan, token }),
-            Finish::Fail => Op::Fail(v1::Fail { scan, token, error: String::new() }),
+            Act::Commit => Op::Commit(v1::Commit { scan, token, output: token.to_string().into() }),
+            Act::Pin => Op::Pin(v1::Pin { scan, token }),
+            Act::GiveBack => Op::GiveBack(v1::GiveBack { scan, token }),
+            Act::Fail => Op::Fail(v1::Fail { scan, token, error: String::new() }),
         };
         let outcome = self.driver.operate(self.model.replicas[replica].lease, operation);
         assert_eq!(
             outcome.map(drop).map_err(|error| error.code()),
-            self.model.finish(replica, token, how)
+            self.model.act(replica, token, how)
         );
     }
 
     fn step(&mut self, step: Step) {
         match step {
             Step::Rejoin(replica, files) => self.rejoin(replica, files),
-            Step::Claim { replica, budget_tasks, proposals } => {
-                _ = self.claim(replica, budget_tasks, proposals)
+            Step::Claim { replica, budget_tasks, proposals, backup } => {
+                _ = self.claim(replica, budget_tasks, proposals, backup)
             }
-            Step::Finish { .. } if self.model.owners.is_empty() => {}
-            Step::Finish { replica, token, how } => {
+            Step::Act { .. } if self.model.owners.is_empty() => {}
+            Step::Act { replica, token, how } => {
                 // The latest tokens are the likeliest to be live.
                 let granted = self.model.owners.len();
                 let index = granted - 1 - token.index(granted.min(8));
-                self.finish(replica.unwrap_or(self.model.owners[index]), index as u64 + 1, how);
+                self.act(replica.unwrap_or(self.model.owners[index]), index as u64 + 1, how);
             }
             Step::Leave(replica) => {
                 let leave = Op::Leave(v1::Leave { scan: self.scan, replica: replica.to_string() });
@@ -287,17 +166,31 @@ impl Pair {
         }
     }
 
+    fn compare_reports(&self) {
+        let held = self.model.tasks.iter().filter(|task| !task.grants.is_empty()).count();
+        let summary = self.driver.describe(self.scan).unwrap().summary.unwrap();
+        assert_eq!(summary.progress.unwrap().held_tasks as usize, held);
+        for (name, Replica { lease, files, losses, .. }) in self.model.replicas.iter().enumerate() {
+            let told = self.driver.losses(*lease, self.scan, &name.to_string(), 0);
+            assert_eq!(told.ok().map(|page| page.tokens), files.map(|_| losses.clone()));
+        }
+    }
+
     fn has_ended(&self) -> bool {
-        self.model.has_failed() || self.model.commits.len() == TASKS
+        self.model.has_failed || self.model.commits.len() == TASKS
     }
 
     /// With every replica back and working, the scan must end.
     fn heal(&mut self) {
+        let pinned = self.model.tasks.iter().filter(|task| task.pinned);
+        for (replica, token) in pinned.flat_map(|task| task.grants.clone()).collect::<Vec<_>>() {
+            self.act(replica, token, Act::Commit);
+        }
         (0..REPLICAS).for_each(|replica| self.rejoin(replica, [true; FILES]));
         for replica in 0..REPLICAS {
             if !self.has_ended() {
-                for grant in self.claim(replica, TASKS as u64, vec![]) {
-                    self.finish(replica, grant.token, Finish::Commit);
+                for grant in self.claim(replica, TASKS as u64, vec![], None) {
+                    self.act(replica, grant.token, Act::Commit);
                 }
             }
         }
@@ -305,17 +198,18 @@ impl Pair {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(400))]
+    #![proptest_config(crate::seeded(600))]
 
     #[test]
     fn ledger_and_model_agree_and_every_mark_counts_once(steps in vec(step(), 0..200)) {
         let mut pair = Pair::new();
         for step in steps {
             if !pair.has_ended() {
+                pair.compare_reports();
                 pair.step(step);
             }
         }
-        if pair.model.has_failed() {
+        if pair.model.has_failed {
             let end = pair.driver.collect(pair.scan, pair.model.commits.len() as u32);
             prop_assert_eq!(end.unwrap_err().code(), ErrorCode::ScanFailed);
             return Ok(());

@@ -1,18 +1,17 @@
 //! Runs the stories in `tests/scripts/scans`. `UPDATE_GOLDENFILES=1` records their output.
 //!
-//! A part is written `name`, with any of `:marks=N` (default 8), `:checksum=X`, `:bytes=N` (of each
-//! range; default 100 a mark) and `:ranges=0..2,4..6`, in quotes. Each client has its own lease,
-//! opened at its first command; `b.2` is a second process that calls itself replica `b`. After every
-//! command the ledger is saved and restored, so each story also tests snapshots.
+//! Each client has its own lease, opened at its first command; `b.2` is a second process that calls
+//! itself replica `b`. After every command the ledger is saved and restored, so each story also tests
+//! snapshots.
 
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Write as _;
 
-use allot_proto::v1::start_scan::TaskSize;
 use allot_proto::v1::{self, Names, Verdict, operation::Kind as Op, outcome, read, read_reply};
 
 use crate::driver::{self, Driver, Result, extract};
+use crate::notation::{part, start};
 
 #[derive(goldenscript::Command)]
 enum Command {
@@ -67,6 +66,18 @@ enum Command {
         #[arg(optional)]
         proposals: Vec<u32>,
     },
+    /// A claim that takes a backup if nothing is free.
+    BackUp {
+        scan: String,
+        client: String,
+        #[arg(key, optional)]
+        spare: u32,
+        #[arg(key, optional)]
+        again: bool,
+    },
+    Pin(String, String, u64),
+    /// Asks which of a client's grants others have ended.
+    Losses(String, String),
     Commit {
         scan: String,
         client: String,
@@ -179,8 +190,28 @@ impl Story {
                     replica: replica(client),
                     byte_budget: budget.unwrap_or(1 << 30),
                     proposals: proposals.clone(),
+                    backup: None,
                 };
                 return self.operate(client, Op::Claim(claim));
+            }
+            Command::BackUp { scan, client, spare, again } => {
+                let claim = v1::Claim {
+                    scan: self.select(scan),
+                    replica: replica(client),
+                    byte_budget: 1,
+                    proposals: vec![],
+                    backup: Some(v1::Backup { spare: *spare, again: *again }),
+                };
+                return self.operate(client, Op::Claim(claim));
+            }
+            Command::Pin(scan, client, token) => {
+                let pin = v1::Pin { scan: self.select(scan), token: *token };
+                return self.operate(client, Op::Pin(pin));
+            }
+            Command::Losses(scan, client) => {
+                let scan = self.select(scan);
+                let page = self.driver.losses(self.leases[client], scan, &replica(client), 0)?;
+                return Ok(format!("{client}: lost tokens {:?}", page.tokens));
             }
             Command::Commit { scan, client, output_bytes, tokens } => {
                 let scan = self.select(scan);
@@ -200,8 +231,7 @@ impl Story {
             }
             Command::Work(scan, client) => {
                 let (scan, lease) = (self.select(scan), self.leases[client]);
-                let wait =
-                    v1::AwaitWork { scan, replica: replica(client), lease, until_claimable: true };
+                let wait = v1::AwaitWork { scan, replica: replica(client), lease, backup: None };
                 let work = extract!(
                     read_reply::Kind::Work,
                     self.driver.read(read::Kind::AwaitWork(wait))
@@ -221,6 +251,7 @@ impl Story {
                 "leases" => &mut limits.leases,
                 "scans" => &mut limits.scans,
                 "replicas_per_scan" => &mut limits.replicas_per_scan,
+                "failures_per_task" => &mut limits.failures_per_task,
                 "grants_per_write" => &mut limits.grants_per_write,
                 "name_bytes" => &mut limits.name_bytes,
                 "scan_memory_bytes" => &mut limits.scan_memory_bytes,
@@ -269,7 +300,8 @@ impl Story {
         let mut text = String::new();
         for grant in &claimed.grants {
             let task = held.iter().find(|task| task.token == grant.token).unwrap();
-            writeln!(text, "{client}: granted task {}, {}", grant.task, granted(task)).unwrap();
+            let what = if claimed.backup { "a backup of task" } else { "task" };
+            writeln!(text, "{client}: granted {what} {}, {}", grant.task, granted(task)).unwrap();
         }
         if claimed.grants.is_empty() {
             writeln!(text, "{client}: nothing now").unwrap();
@@ -342,43 +374,6 @@ fn replica(client: &str) -> String {
 
 fn granted(task: &v1::GrantedTask) -> String {
     format!("{}[{}..{}] token={}", task.part, task.begin, task.end, task.token)
-}
-
-fn start(id: &str, settings: &[(String, u64)]) -> v1::StartScan {
-    let mut start = v1::StartScan { id: id.into(), ..Default::default() };
-    for &(ref name, value) in settings {
-        match name.as_str() {
-            "replicas" => start.replicas = value as u32,
-            "min_replicas" => start.min_replicas = Some(value as u32),
-            "task_marks" => start.task_size = Some(TaskSize::TaskMarks(value)),
-            "task_bytes" => start.task_size = Some(TaskSize::TaskBytes(value)),
-            "stall_ms" => start.stall_ms = Some(value),
-            "retention_ms" => start.retention_ms = Some(value),
-            "spec_bytes" => start.spec = vec![0; value as usize].into(),
-            other => panic!("unknown setting {other}"),
-        }
-    }
-    start
-}
-
-fn part(text: &str) -> v1::Part {
-    let mut fields = text.split(':');
-    let name = fields.next().unwrap();
-    let fields: BTreeMap<_, _> = fields.map(|field| field.split_once('=').unwrap()).collect();
-    let mut part =
-        driver::part(name, fields.get("marks").map_or(8, |marks| marks.parse().unwrap()));
-    part.checksum = fields.get("checksum").copied().unwrap_or_default().into();
-    if let Some(ranges) = fields.get("ranges") {
-        let bounds = ranges.split(',').filter_map(|range| range.split_once(".."));
-        let range = |(begin, end): (&str, &str)| {
-            driver::range(begin.parse().unwrap(), end.parse().unwrap())
-        };
-        part.ranges = bounds.map(range).collect();
-    }
-    if let Some(bytes) = fields.get("bytes") {
-        part.ranges.iter_mut().for_each(|range| range.bytes = bytes.parse().unwrap());
-    }
-    part
 }
 
 #[test]

@@ -1,0 +1,80 @@
+//! The flags that say how a worker claims tasks and runs them.
+
+use std::num::NonZeroU16;
+
+use allot_client::{ExecutorOptions, Names, ReplicaOptions};
+use bytesize::ByteSize;
+
+use crate::options::with;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tuning")]
+pub struct Tuning {
+    /// Tasks to run at once [default: 1 with a COMMAND, otherwise one for each core]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroU16>,
+
+    /// Row groups of one task to read at once [default: 8]
+    #[arg(long, value_name = "N", conflicts_with = "command")]
+    threads: Option<NonZeroU16>,
+
+    /// Fails a task that has run for this long, and kills its COMMAND [default: none]
+    #[arg(long, value_name = "TIME", value_parser = above_zero)]
+    task_timeout: Option<humantime::Duration>,
+
+    /// When idle, races slow, frozen or dead replicas for their tasks. COMMAND may then run twice at
+    /// once, and the loser is killed [always on without a COMMAND]
+    #[arg(long)]
+    backups: bool,
+
+    /// How long to stay idle before backing up a task that another is reading [default: the median
+    /// time of this worker's tasks]
+    #[arg(long, value_name = "TIME")]
+    backup_delay: Option<humantime::Duration>,
+
+    /// The most data that one claim asks for [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    byte_budget: Option<ByteSize>,
+
+    /// Asks for the whole budget also near the end of the scan
+    #[arg(long)]
+    no_shrink_budget: bool,
+
+    /// Takes a scan of at most this size in one claim; 0 turns that off [default: 64MiB]
+    #[arg(long, value_name = "SIZE")]
+    short_scan: Option<ByteSize>,
+
+    /// Claims only when a job is idle
+    #[arg(long)]
+    no_prefetch: bool,
+}
+
+impl Tuning {
+    pub fn replica(&self, name: &str, names: Names, has_command: bool) -> ReplicaOptions {
+        let options = ReplicaOptions::new(name, names)
+            .backups(self.backups || !has_command)
+            .shrink_budget(!self.no_shrink_budget)
+            .prefetch(!self.no_prefetch);
+        let options =
+            with(options, ReplicaOptions::backup_delay, self.backup_delay.map(Into::into));
+        let options =
+            with(options, ReplicaOptions::byte_budget, self.byte_budget.map(|size| size.0));
+        with(options, ReplicaOptions::short_scan, self.short_scan.map(|size| size.0))
+    }
+
+    pub fn executor(&self, has_command: bool) -> ExecutorOptions {
+        let count = |count: NonZeroU16| count.get().into();
+        let jobs = self.jobs.map(count).or(has_command.then_some(1));
+        let threads = self.threads.map(count).or(has_command.then_some(1));
+        let options = with(ExecutorOptions::default(), ExecutorOptions::slots, jobs);
+        let options = with(options, ExecutorOptions::threads_per_slot, threads);
+        with(options, ExecutorOptions::task_timeout, self.task_timeout.map(Into::into))
+    }
+}
+
+/// Some programs take 0 for no limit. Here it would fail every task, and so the scan.
+fn above_zero(text: &str) -> anyhow::Result<humantime::Duration> {
+    let time: humantime::Duration = text.parse()?;
+    anyhow::ensure!(!time.is_zero(), "it must be above 0. For no limit, leave the flag out");
+    Ok(time)
+}

@@ -1,0 +1,55 @@
+//! Chooses a backup: one more grant of a task that another replica has not committed.
+//!
+//! The ledger cannot tell slow from frozen or dead, and need not. Replicas read their grants oldest
+//! first, so the newest of the longest backlog is the one that would be committed last.
+
+use std::cmp::Reverse;
+
+use allot_proto::internal::Limits;
+use allot_proto::v1;
+
+use super::{Board, Grant};
+use crate::ids::{ReplicaId, TaskId, Tokens};
+
+impl Board {
+    pub fn back_up(
+        &mut self,
+        replica: ReplicaId,
+        wish: v1::Backup,
+        limits: &Limits,
+        tokens: &mut Tokens,
+    ) -> Option<v1::Grant> {
+        let task = self.backup_for(replica, wish, limits)?;
+        let token = tokens.next();
+        self.grant(Grant { token, task, replica });
+        Some(v1::Grant { task: task.0, token: token.0 })
+    }
+
+    /// Unlike a claim of free tasks, this may look at every grant. Only an idle replica asks.
+    pub fn backup_for(
+        &self,
+        replica: ReplicaId,
+        wish: v1::Backup,
+        limits: &Limits,
+    ) -> Option<TaskId> {
+        let mut backlogs: Vec<_> = self.seats.iter().map(|seat| &seat.tokens).collect();
+        backlogs.sort_by_key(|backlog| Reverse(backlog.len()));
+        let most_grants = if wish.again { u64::MAX } else { 1 };
+        (1..limits.grants_per_task).take_while(|&grants| grants <= most_grants).find_map(|grants| {
+            let spare = if grants == 1 { wish.spare as usize } else { 0 };
+            backlogs
+                .iter()
+                .flat_map(|backlog| backlog.iter().rev().take(backlog.len().saturating_sub(spare)))
+                .filter(|token| !self.pins.contains(token))
+                .map(|token| self.grants[token].task)
+                .filter(|&task| self.may_try(replica, task))
+                .find(|&task| self.grants_of(task).count() as u64 == grants)
+        })
+    }
+
+    fn may_try(&self, replica: ReplicaId, task: TaskId) -> bool {
+        self.holds(replica, task)
+            && self.grants_of(task).all(|token| self.grants[&token].replica != replica)
+            && self.failures.get(&task).is_none_or(|tried| !tried.contains(&replica))
+    }
+}
