@@ -23,7 +23,7 @@ test: setup
 	cargo test --workspace --locked $(ARGS)
 
 bench: setup
-	cargo bench --workspace --locked --bench scale --bench starvation
+	cargo bench --workspace --locked --bench stragglers --bench executor --bench starvation --bench scale
 
 lint: export PATH := $(PATH):$(CURDIR)/.deps/buf/bin
 lint: setup

@@ -3,13 +3,15 @@
 //! Each client asks again as soon as it has released. Hold times vary, so that the crowd's holds
 //! always overlap and only a quota ever lets the lone client of the other kind in.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+mod support;
+
 use std::time::{Duration, Instant};
 
 use allot_client::{Client, HoldKind, HoldOptions, QuotaChange};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::try_join_all;
+
+use support::{Cluster, print_header};
 
 const CROWD: u32 = 16;
 const RUN_TIME: Duration = Duration::from_secs(10);
@@ -26,34 +28,26 @@ struct Sample {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let mut dev = Command::new(env!("CARGO_BIN_EXE_allot"));
-    dev.args(["--exit-with-stdin", "dev", "--port", "0"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut dev = dev.stderr(Stdio::null()).spawn()?;
-    let ready = BufReader::new(dev.stdout.take().context("no pipe")?)
-        .lines()
-        .next()
-        .context("no cluster")??;
-    let endpoints: Vec<_> = ready.trim_start_matches("ALLOT_ENDPOINTS=").split(',').collect();
-
-    println!(
-        "| Crowd | Its quota | Its share | Predicted | Its longest run | Lone client's longest wait | Predicted | Crowd's longest wait |"
-    );
-    println!("|---|---|---|---|---|---|---|---|");
+    let cluster = Cluster::start()?;
+    print_header(&[
+        "Crowd",
+        "Its quota",
+        "Its share",
+        "Predicted",
+        "Its longest run",
+        "Lone client's longest wait",
+        "Predicted",
+        "Crowd's longest wait",
+    ]);
     for (crowd, quota) in
         [(HoldKind::Ref, 300), (HoldKind::Ref, 30), (HoldKind::Move, 1), (HoldKind::Move, 30)]
     {
-        report(crowd, quota, run(&endpoints, crowd, quota).await?);
+        report(crowd, quota, run(&cluster.endpoints, crowd, quota).await?);
     }
-    rustix::process::kill_process(
-        rustix::process::Pid::from_child(&dev),
-        rustix::process::Signal::TERM,
-    )?;
-    Ok(dev.wait().map(drop)?)
+    Ok(())
 }
 
-async fn run(endpoints: &[&str], crowd: HoldKind, quota: u32) -> Result<Vec<Sample>> {
+async fn run(endpoints: &[String], crowd: HoldKind, quota: u32) -> Result<Vec<Sample>> {
     let storage = format!("{crowd}-{quota}");
     let change = QuotaChange::of_storage(&storage);
     let (change, lone) = match crowd {
@@ -69,7 +63,7 @@ async fn run(endpoints: &[&str], crowd: HoldKind, quota: u32) -> Result<Vec<Samp
 }
 
 async fn keep_holding(
-    endpoints: &[&str],
+    endpoints: &[String],
     storage: &str,
     kind: HoldKind,
     seed: u32,
