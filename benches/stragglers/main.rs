@@ -16,6 +16,7 @@ use trial::{Bench, Fault, Outcome};
 
 /// Replicas, and parts of 1 GiB.
 const SIZES: [(u64, u64); 2] = [(3, 32), (10, 96)];
+const RUNS: usize = 3;
 const FAULTS: [(Fault, &str); 4] = [
     (Fault::None, "all equal"),
     (Fault::Slow, "one 10 times slower"),
@@ -48,11 +49,25 @@ async fn main() -> Result<()> {
         println!("| {case} | {:.1?} | {} |", outcome.ideal, outcome.ratio());
     }
 
-    print_header(&["Replicas", "Case", "Ideal", "Allot", "Static split", "Plain 1 GiB batches"]);
+    print_header(&[
+        "Replicas",
+        "Case",
+        "Ideal",
+        "Allot",
+        "Its worst",
+        "Static split",
+        "Plain 1 GiB batches",
+    ]);
     for (replicas, parts) in SIZES {
         for (fault, case) in FAULTS {
-            let own = bench.sleepers(Method::Allot, replicas, parts, fault).await?;
-            print!("| {replicas} | {case} | {:.1?} | {} |", own.ideal, own.ratio());
+            let mut own = Vec::new();
+            for _ in 0..RUNS {
+                own.push(bench.sleepers(Method::Allot, replicas, parts, fault).await?);
+            }
+            own.sort_by(|a, b| a.times_ideal().total_cmp(&b.times_ideal()));
+            let (median, worst) = (&own[RUNS / 2], &own[RUNS - 1]);
+            print!("| {replicas} | {case} | {:.1?} |", median.ideal);
+            print!(" {} | {} |", median.ratio(), worst.ratio());
             for method in [Method::StaticSplit, Method::PlainBatches] {
                 print!(" {} |", bench.sleepers(method, replicas, parts, fault).await?.ratio());
             }

@@ -45,9 +45,15 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub fn times_ideal(&self) -> f64 {
+        self.time.map_or(f64::INFINITY, |time| time.div_duration_f64(self.ideal))
+    }
+
     pub fn ratio(&self) -> String {
-        let ratio = self.time.map(|time| format!("{:.3}", time.div_duration_f64(self.ideal)));
-        ratio.unwrap_or(format!("over {MOST_TIMES_IDEAL}"))
+        match self.time {
+            Some(_) => format!("{:.3}", self.times_ideal()),
+            None => format!("over {MOST_TIMES_IDEAL}"),
+        }
     }
 }
 
