@@ -98,7 +98,7 @@ impl Client {
     }
 }
 
-/// What a [`Ref`] and a [`Move`] have in common.
+/// What a [`Ref`], a [`GrantedMove`] and a [`Move`] have in common.
 pub struct Hold {
     client: Client,
     lease: LeaseId,
@@ -215,6 +215,14 @@ impl GrantedMove {
         let begin = v1::BeginMove { hold: self.0.number(), note: self.0.standing.note.clone() };
         self.0.write(operation::Kind::BeginMove(begin)).await?;
         Ok(Move(self.0))
+    }
+}
+
+impl Deref for GrantedMove {
+    type Target = Hold;
+
+    fn deref(&self) -> &Hold {
+        &self.0
     }
 }
 

@@ -19,7 +19,9 @@ use tokio_util::sync::CancellationToken;
 use crate::raft::{
     EncodedBatch, LogId, Snapshot, SnapshotData, SnapshotMeta, StoredMembership, Types, entry_bytes,
 };
-use crate::storage::{Snapshots, blocking};
+use crate::storage::{Snapshots, blocking, digest};
+
+const ENTRIES_PER_DIGEST: u64 = 32;
 
 /// What the rest of the node sees of the state machine.
 #[derive(Default)]
@@ -75,6 +77,14 @@ impl StateMachine {
             .for_each(|topic| topic.cancel());
         Ok(applied.replies)
     }
+
+    /// Lets nodes be compared. It encodes the whole ledger, so it is only for debugging.
+    async fn log_digest(&self, index: u64) {
+        if index.is_multiple_of(ENTRIES_PER_DIGEST) && tracing::enabled!(tracing::Level::DEBUG) {
+            let digest = digest(&self.applied.ledger.read().await.save().encode_to_vec()).xxh3;
+            tracing::debug!(index, digest, "the ledger's state");
+        }
+    }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
@@ -108,6 +118,7 @@ impl RaftStateMachine<Types> for StateMachine {
             if let Some(responder) = responder {
                 responder.send(replies);
             }
+            self.log_digest(entry.log_id.index).await;
         }
         Ok(())
     }

@@ -1,0 +1,101 @@
+//! Files that really move between three folders, by way of a fourth where no scan sees them.
+//!
+//! A mover may be paused for longer than its lease and then go on, so the folders check tokens, as a
+//! real storage must: a move's files pass through `transit/NUMBER-TOKEN`, and its adopter renames that.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::sandbox::SCRATCH;
+
+pub const STORAGES: [&str; 3] = ["east", "north", "west"];
+const TRANSIT: &str = "transit";
+const FILES: u64 = 9;
+pub const MARKS_PER_FILE: u64 = 2;
+/// Each mark has a bit of its own.
+pub const TOTAL: u64 = (1 << (FILES * MARKS_PER_FILE)) - 1;
+
+fn folder(name: &str) -> PathBuf {
+    Path::new(SCRATCH).join("data").join(name)
+}
+
+pub fn create() -> io::Result<()> {
+    STORAGES.iter().chain([&TRANSIT]).try_for_each(|name| fs::create_dir_all(folder(name)))?;
+    (0..FILES).zip(STORAGES.iter().cycle()).try_for_each(|(file, storage)| {
+        let marks = (0..MARKS_PER_FILE).map(|mark| 1u64 << (file * MARKS_PER_FILE + mark));
+        fs::write(
+            folder(storage).join(file.to_string()),
+            serde_json::json!(Vec::from_iter(marks)).to_string(),
+        )
+    })
+}
+
+pub fn list(storage: &str) -> io::Result<Vec<String>> {
+    names_in(&folder(storage))
+}
+
+/// The value of each mark.
+pub fn read(storage: &str, file: &str) -> io::Result<Vec<u64>> {
+    Ok(serde_json::from_slice(&fs::read(folder(storage).join(file))?)?)
+}
+
+pub struct Transit(PathBuf);
+
+impl Transit {
+    /// Before the move begins, so that an adopter always finds it.
+    pub fn open(number: u64, token: u64) -> io::Result<Self> {
+        let transit = Self::of(number, token);
+        fs::create_dir_all(&transit.0).map(|()| transit)
+    }
+
+    /// Shuts out all earlier holders of the move. None if there is nothing left for this one to do.
+    pub fn take_over(number: u64, token: u64) -> io::Result<Option<Self>> {
+        let (own, prefix) = (Self::of(number, token), format!("{number}-"));
+        loop {
+            let tokens = list(TRANSIT)?.into_iter();
+            let mut tokens = tokens.filter_map(|name| name.strip_prefix(&prefix)?.parse().ok());
+            let Some(earlier) = tokens.find(|&other| other < token) else { return Ok(None) };
+            if unless_gone(fs::rename(Self::of(number, earlier).0, &own.0))? {
+                return Ok(Some(own));
+            }
+        }
+    }
+
+    /// Does nothing if another mover has taken the file, or an adopter the move.
+    pub fn load(&self, storage: &str, file: &str) -> io::Result<()> {
+        unless_gone(fs::rename(folder(storage).join(file), self.0.join(file))).map(drop)
+    }
+
+    pub fn unload(self, storage: &str) -> io::Result<()> {
+        let unload = || {
+            for file in names_in(&self.0)? {
+                unless_gone(fs::rename(self.0.join(&file), folder(storage).join(&file)))?;
+            }
+            fs::remove_dir(&self.0)
+        };
+        loop {
+            match unless_gone(unload()) {
+                // The mover before was in the middle of its rename.
+                Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {}
+                unloaded => return unloaded.map(drop),
+            }
+        }
+    }
+
+    fn of(number: u64, token: u64) -> Self {
+        Self(folder(TRANSIT).join(format!("{number}-{token}")))
+    }
+}
+
+fn names_in(dir: &Path) -> io::Result<Vec<String>> {
+    fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+}
+
+/// Returns whether it was done.
+fn unless_gone(result: io::Result<()>) -> io::Result<bool> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        result => result.map(|()| true),
+    }
+}

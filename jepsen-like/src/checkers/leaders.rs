@@ -1,0 +1,53 @@
+//! A term has one leader, a node never goes back to an earlier term, and a node that returns from
+//! behind a partition causes no election.
+
+use super::Violation;
+use crate::history::History;
+
+/// When these end, the majority has a leader that is not in doubt.
+const STABLE: [&str; 3] = ["partition-leader", "partition-follower", "partition-bridge"];
+
+pub fn check(history: &History) -> Vec<Violation> {
+    let (leaders, mut violations) = (Vec::from_iter(history.leaders()), Vec::new());
+    for (position, &(note, term)) in leaders.iter().enumerate() {
+        for &(earlier, earlier_term) in &leaders[..position] {
+            let claim = match earlier.process == note.process {
+                true if term < earlier_term => "a node leads an earlier term than it did before",
+                false if term == earlier_term => "a term has two leaders",
+                _ => continue,
+            };
+            violations.push(Violation::of_notes(claim, [earlier, note]));
+        }
+    }
+    for fault in history.faults.iter().filter(|fault| fault.alone && STABLE.contains(&&*fault.kind))
+    {
+        let before = leaders.iter().filter(|(note, _)| note.at <= fault.end);
+        let Some(&(sitting, term)) = before.max_by_key(|(_, term)| term) else { continue };
+        let calm = fault.end..history.next_fault_after(fault);
+        let usurper = leaders.iter().find(|&&(note, new)| calm.contains(&note.at) && new > term);
+        let claim = format!("the leader was unseated when {} healed", fault.kind);
+        violations
+            .extend(usurper.map(|&(usurper, _)| Violation::of_notes(claim, [sitting, usurper])));
+    }
+    violations
+}
+
+#[test]
+fn tells_good_histories_from_bad() {
+    use super::story::*;
+    let with = |at, node, term| {
+        let notes =
+            vec![note(1, "1", Event::Leading { term: 2 }), note(at, node, Event::Leading { term })];
+        History {
+            notes,
+            faults: vec![fault(5..10, "partition-leader"), fault(20..30, "kill-one")],
+            ..of([])
+        }
+    };
+    accepts(check, with(7, "2", 3));
+    accepts(check, with(15, "1", 2));
+    accepts(check, with(21, "2", 3));
+    rejects(check, with(15, "2", 3), "unseated");
+    rejects(check, with(7, "2", 2), "two leaders");
+    rejects(check, with(7, "1", 1), "earlier term");
+}

@@ -1,0 +1,37 @@
+//! A disk that fills up, and one that stalls.
+
+use anyhow::Result;
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::strikes::Victim;
+use super::{Bite, Scene, counted};
+use crate::actors::LEASE;
+use crate::disk::Mode;
+
+impl Scene<'_> {
+    /// The node may stop, if it says why. Either way it is restarted once there is room.
+    pub(super) async fn fill_disk(&mut self) -> Result<Bite> {
+        let mut victim = Victim::seize(&self.mostly_leader_first()[..1]).await?.remove(0);
+        self.begin(victim.process.name.clone());
+        victim.disk()?.set(Mode::Full(self.fault.dice.usize(..10_000)));
+        sleep(self.fault.length).await;
+        let has_stopped = victim.process.has_exited();
+        victim.process.signal(Signal::KILL);
+        let ended = victim.process.wait().await?;
+        if has_stopped && !ended.1.contains("No space left on device") {
+            victim.process.note_crash(ended);
+        }
+        let refused = victim.disk()?.set(Mode::Normal);
+        victim.process.start()?;
+        Ok(counted(refused, "writes refused"))
+    }
+
+    pub(super) async fn stall_disk(&mut self) -> Result<Bite> {
+        let victim = Victim::seize(&self.mostly_leader_first()[..1]).await?.remove(0);
+        self.begin(victim.process.name.clone());
+        victim.disk()?.set(Mode::Stalled);
+        sleep(LEASE + self.fault.length / 2).await;
+        Ok(counted(victim.disk()?.set(Mode::Normal), "calls stalled"))
+    }
+}

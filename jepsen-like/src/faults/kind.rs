@@ -1,0 +1,107 @@
+//! The kinds of fault, and their names.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Kind {
+    Partition(Shape),
+    Loss,
+    Strike(Blow, Victims),
+    DiskFull,
+    DiskStall,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Shape {
+    Leader,
+    Follower,
+    Bridge,
+    OneWay,
+    DeafLeader,
+    Flapping,
+    Clients,
+    Replies,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Blow {
+    Kill,
+    Pause,
+    Power,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Victims {
+    One,
+    Two,
+    All,
+    /// A node in the middle of saving a snapshot.
+    Saving,
+    /// The sender or the receiver of a snapshot that is on its way.
+    Transfer,
+    Client,
+}
+
+pub const KINDS: [(&str, Kind); 26] = {
+    use {Blow::*, Kind::*, Shape::*, Victims::*};
+    [
+        ("partition-leader", Partition(Leader)),
+        ("partition-follower", Partition(Follower)),
+        ("partition-bridge", Partition(Bridge)),
+        ("partition-one-way", Partition(OneWay)),
+        ("partition-deaf-leader", Partition(DeafLeader)),
+        ("partition-flapping", Partition(Flapping)),
+        ("partition-clients", Partition(Clients)),
+        ("partition-replies", Partition(Replies)),
+        ("loss", Loss),
+        ("kill-one", Strike(Kill, One)),
+        ("kill-two", Strike(Kill, Two)),
+        ("kill-all", Strike(Kill, All)),
+        ("kill-saving", Strike(Kill, Saving)),
+        ("kill-transfer", Strike(Kill, Transfer)),
+        ("kill-client", Strike(Kill, Client)),
+        ("pause-one", Strike(Pause, One)),
+        ("pause-two", Strike(Pause, Two)),
+        ("pause-all", Strike(Pause, All)),
+        ("pause-saving", Strike(Pause, Saving)),
+        ("pause-transfer", Strike(Pause, Transfer)),
+        ("pause-client", Strike(Pause, Client)),
+        ("power-one", Strike(Power, One)),
+        ("power-all", Strike(Power, All)),
+        ("power-saving", Strike(Power, Saving)),
+        ("disk-full", DiskFull),
+        ("disk-stall", DiskStall),
+    ]
+};
+
+impl Kind {
+    /// The kind of this name, or all those whose names begin with this word.
+    pub fn select(word: &str) -> Result<Vec<Self>, String> {
+        let word = word.trim();
+        let fits = |name: &str| name == word || name.split('-').next() == Some(word);
+        let kinds: Vec<_> =
+            KINDS.iter().filter(|(name, _)| fits(name)).map(|&(_, kind)| kind).collect();
+        match kinds.is_empty() {
+            true => Err(format!("the faults are {}", KINDS.map(|(name, _)| name).join(", "))),
+            false => Ok(kinds),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        KINDS.iter().find(|&&(_, kind)| kind == self).expect("kinds come from this table").0
+    }
+
+    pub fn needs_nftables(self) -> bool {
+        matches!(self, Self::Partition(_) | Self::Loss | Self::Strike(_, Victims::Transfer))
+    }
+
+    pub fn needs_fuse(self) -> bool {
+        matches!(
+            self,
+            Self::DiskFull
+                | Self::DiskStall
+                | Self::Strike(Blow::Power, _)
+                | Self::Strike(_, Victims::Saving)
+        )
+    }
+}

@@ -1,0 +1,68 @@
+//! Breaks things and mends them again. Each fault reports the evidence that it bit.
+
+mod disks;
+mod kind;
+mod partitions;
+mod schedule;
+mod strikes;
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+use crate::history::Event;
+use crate::world::{Node, World};
+pub use kind::{KINDS, Kind};
+use schedule::Fault;
+pub use schedule::Schedule;
+
+type Bite = Option<String>;
+
+/// One fault at work.
+struct Scene<'a> {
+    world: &'a World,
+    fault: Fault,
+}
+
+/// Returns once the fault is over.
+pub async fn inflict(world: &World, fault: Fault) -> Result<()> {
+    sleep(fault.delay).await;
+    let mut scene = Scene { world, fault };
+    let bite = match scene.fault.kind {
+        Kind::Partition(shape) => scene.partition(shape).await,
+        Kind::Loss => scene.lose_packets().await,
+        Kind::Strike(blow, victims) => scene.strike(blow, victims).await,
+        Kind::DiskFull => scene.fill_disk().await,
+        Kind::DiskStall => scene.stall_disk().await,
+    }?;
+    world.note(Event::FaultEnded { fault: scene.fault.number, bite });
+    Ok(())
+}
+
+impl<'a> Scene<'a> {
+    /// Each fault calls it once, when it has its victims.
+    fn begin(&self, target: String) {
+        let Fault { number: fault, kind, alone, .. } = self.fault;
+        self.world.note(Event::FaultBegan { fault, kind: kind.name().into(), target, alone });
+    }
+
+    /// The node that led last, and then the others in either order.
+    fn by_role(&mut self) -> [&'a Node; 3] {
+        let mut nodes = [0, 1, 2].map(|position| &self.world.nodes[position]);
+        self.fault.dice.shuffle(&mut nodes);
+        self.world.facts(|facts| nodes.sort_by_key(|node| node.host.name() != facts.leader));
+        nodes
+    }
+
+    /// The same, or a third of the time with the leader last.
+    fn mostly_leader_first(&mut self) -> [&'a Node; 3] {
+        let mut nodes = self.by_role();
+        if self.fault.dice.u8(..3) == 0 {
+            nodes.reverse();
+        }
+        nodes
+    }
+}
+
+fn counted(count: u64, what: &str) -> Bite {
+    (count > 0).then(|| format!("{what}: {count}"))
+}

@@ -1,0 +1,70 @@
+//! Faults of the network. Every partition here leaves a majority that clients can reach.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::FutureExt;
+use tokio::time::sleep;
+
+use super::kind::Shape;
+use super::{Bite, Scene, counted};
+use crate::checkers::service::SETTLING_TIME;
+use crate::network::{CLIENTS, Cut, NODES, PORT, both_ways, data, packets};
+
+impl<'a> Scene<'a> {
+    pub(super) async fn partition(&mut self, shape: Shape) -> Result<Bite> {
+        let by_role = self.by_role().map(|node| node.host);
+        let [leader, first, second] = by_role;
+        let [one, two, three] = self.mostly_leader_first().map(|node| node.host);
+        let heads = self.fault.dice.bool();
+        let calls = |from: &[_], to: &[_]| vec![format!("{} tcp dport {PORT}", packets(from, to))];
+        let (node, how, dropped) = match shape {
+            Shape::Leader => (leader, "is alone", both_ways(&[leader], &[first, second])),
+            Shape::Follower => (first, "is alone", both_ways(&[first], &[leader, second])),
+            Shape::Bridge => (three, "alone sees both others", both_ways(&[one], &[two])),
+            Shape::OneWay if heads => (one, "cannot call its peers", calls(&[one], &[two, three])),
+            Shape::OneWay => (one, "cannot be called by its peers", calls(&[two, three], &[one])),
+            Shape::DeafLeader => (leader, "hears no peer", data(&[first, second], &[leader])),
+            Shape::Flapping => (one, "comes and goes", both_ways(&[one], &[two, three])),
+            Shape::Clients => (leader, "is cut from the clients", both_ways(&[leader], &CLIENTS)),
+            Shape::Replies if heads => (leader, "replies in vain", data(&[leader], &CLIENTS)),
+            // The prober is on the other host.
+            Shape::Replies => (CLIENTS[1], "hears no replies", data(&NODES, &CLIENTS[1..])),
+        };
+        let mut cut = Cut::make(self.fault.number, &dropped).await?;
+        self.begin(format!("{} {how}", node.name()));
+        let (mut over, mut packets) = (pin!(self.until_over().fuse()), 0);
+        loop {
+            let [down, up] = [(); 2].map(|()| Duration::from_millis(self.fault.dice.u64(100..900)));
+            tokio::select! {
+                () = &mut over => return Ok(counted(packets + cut.heal().await?, "packets dropped")),
+                () = sleep(down), if shape == Shape::Flapping => {}
+            }
+            packets += cut.heal().await?;
+            sleep(up / 2).await;
+            cut = Cut::make(self.fault.number, &dropped).await?;
+        }
+    }
+
+    pub(super) async fn lose_packets(&mut self) -> Result<Bite> {
+        let percent = self.fault.dice.u8(5..=30);
+        let cut =
+            Cut::make(self.fault.number, &[format!("numgen random mod 100 < {percent}")]).await?;
+        self.begin(format!("{percent}% of all packets"));
+        sleep(self.fault.length).await;
+        Ok(counted(cut.heal().await?, "packets dropped"))
+    }
+
+    /// A partition that comes alone lasts until the majority has shown that it serves.
+    fn until_over(&self) -> impl Future<Output = ()> + use<'a> {
+        let (world, alone, length) = (self.world, self.fault.alone, self.fault.length);
+        let settled = world.recorder.clock.now() + SETTLING_TIME;
+        async move {
+            sleep(length).await;
+            if alone {
+                world.served_after(settled).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! kill -9, SIGSTOP and power cuts.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::Signal;
+use tokio::sync::MutexGuard;
+use tokio::time::sleep;
+
+use super::kind::{Blow, Victims};
+use super::{Bite, Scene};
+use crate::actors::LEASE;
+use crate::disk::{Disk, Mode};
+use crate::network::{Cut, NODES, packets};
+use crate::process::Process;
+use crate::world::{Node, World, poll};
+
+/// Another fault may keep a snapshot from coming.
+const SNAPSHOT_WAIT: Duration = Duration::from_secs(5);
+/// Those of the new table file, its folder and the manifest, and again for the compaction.
+const SYNCS_IN_A_SAVE: u32 = 6;
+
+pub(super) struct Victim<'a> {
+    pub process: MutexGuard<'a, Process>,
+    disk: Option<&'a Disk>,
+}
+
+impl<'a> Victim<'a> {
+    /// In one order, so that no two faults wait for each other.
+    pub async fn seize(nodes: &[&'a Node]) -> Result<Vec<Self>> {
+        let (mut nodes, mut victims) = (nodes.to_vec(), Vec::new());
+        nodes.sort_by_key(|node| node.host.0);
+        for node in nodes {
+            let mut process = node.process.lock().await;
+            process.check_alive().await?;
+            victims.push(Self { process, disk: node.disk.as_ref() });
+        }
+        Ok(victims)
+    }
+
+    pub fn disk(&self) -> Result<&'a Disk> {
+        self.disk.context("the node has no disk that can fail")
+    }
+}
+
+impl Scene<'_> {
+    pub(super) async fn strike(&mut self, blow: Blow, victims: Victims) -> Result<Bite> {
+        let count = match victims {
+            Victims::One => 1,
+            Victims::Two => 2,
+            Victims::All => 3,
+            Victims::Saving => return self.strike_in_a_save(blow).await,
+            Victims::Transfer => return self.strike_in_a_transfer(blow).await,
+            Victims::Client => return self.strike_a_client(blow).await,
+        };
+        let mut victims = Victim::seize(&self.mostly_leader_first()[..count]).await?;
+        self.begin(names(&victims));
+        self.hit(blow, &mut victims).await.map(Some)
+    }
+
+    async fn strike_a_client(&mut self, blow: Blow) -> Result<Bite> {
+        let exposed: Vec<_> =
+            self.world.clients.iter().filter(|(role, _)| role.is_struck()).collect();
+        let (_, process) =
+            self.fault.dice.choice(exposed).context("there is no client to strike")?;
+        let mut victims = [Victim { process: process.lock().await, disk: None }];
+        victims[0].process.check_alive().await?;
+        self.begin(names(&victims));
+        if blow == Blow::Pause && self.fault.dice.bool() {
+            self.fault.length = LEASE + self.fault.length / 2;
+        }
+        self.hit(blow, &mut victims).await.map(Some)
+    }
+
+    /// The disk holds the node in one of the save's syncs until the blow has fallen.
+    async fn strike_in_a_save(&mut self, blow: Blow) -> Result<Bite> {
+        let mut victims = Victim::seize(&self.mostly_leader_first()[..1]).await?;
+        let (disk, syncs) = (victims[0].disk()?, self.fault.dice.u32(..SYNCS_IN_A_SAVE));
+        disk.set(Mode::Ambush(syncs));
+        let caught = poll(SNAPSHOT_WAIT, async || disk.has_hit().then_some(())).await;
+        self.begin(names(&victims));
+        let bite = self.hit(blow, &mut victims).await?;
+        Ok(caught.map(|()| format!("{bite}, in sync {} of a save", syncs + 1)))
+    }
+
+    /// A follower is kept down until it needs a snapshot, and then gets no packet that is large
+    /// enough to carry one.
+    async fn strike_in_a_transfer(&mut self, blow: Blow) -> Result<Bite> {
+        let mut victims = Victim::seize(&self.by_role()).await?;
+        let receiver = self.by_role()[1].host;
+        let position = usize::from(receiver.0 - 1);
+        self.begin(format!("a snapshot for {}", receiver.name()));
+        let nodes = async || Some(World::status().await?.nodes);
+        victims[position].process.signal(Signal::KILL);
+        victims[position].process.wait().await?;
+        let end_of_log =
+            nodes().await.into_iter().flatten().filter_map(|node| node.last_log_index).max();
+        let is_purged = async || {
+            let purged = nodes().await?.into_iter().filter(|node| node.purged_index > end_of_log);
+            (purged.count() == 2).then_some(())
+        };
+        poll(SNAPSHOT_WAIT, is_purged).await;
+
+        let large = format!("{} meta length > 1000", packets(&NODES, &[receiver]));
+        let cut = Cut::make(self.fault.number, &[large]).await?;
+        let sent = || self.world.facts(|facts| facts.snapshots_sent);
+        let before = sent();
+        victims[position].process.start()?;
+        let caught = poll(SNAPSHOT_WAIT, async || (sent() > before).then_some(())).await;
+        let sender = usize::from(self.by_role()[0].host.0 - 1);
+        let victim = victims.swap_remove(if self.fault.dice.bool() { sender } else { position });
+        drop(victims);
+        let name = victim.process.name.clone();
+        let (mut victims, healing) = ([victim], cut.heal());
+        let (bite, dropped) = tokio::try_join!(biased; self.hit(blow, &mut victims), healing)?;
+        Ok(caught.filter(|()| dropped > 0).map(|()| format!("{name} {bite}, in mid-transfer")))
+    }
+
+    /// Strikes them all at once, and brings them back after the fault's length.
+    async fn hit(&mut self, blow: Blow, victims: &mut [Victim<'_>]) -> Result<String> {
+        let signal = if blow == Blow::Pause { Signal::STOP } else { Signal::KILL };
+        victims.iter().for_each(|victim| victim.process.signal(signal));
+        for disk in victims.iter().filter_map(|victim| victim.disk) {
+            disk.set(if blow == Blow::Power { Mode::Off } else { Mode::Normal });
+        }
+        sleep(self.fault.length).await;
+        if blow == Blow::Pause {
+            victims.iter().for_each(|victim| victim.process.signal(Signal::CONT));
+            return Ok("paused".into());
+        }
+        let mut lost = 0;
+        for victim in victims {
+            victim.process.wait().await?;
+            if blow == Blow::Power {
+                lost += victim.disk()?.restore_power(&mut self.fault.dice);
+            }
+            victim.process.start()?;
+        }
+        Ok(if blow == Blow::Power { format!("lost {lost} bytes") } else { "killed".into() })
+    }
+}
+
+fn names(victims: &[Victim]) -> String {
+    victims.iter().map(|victim| &victim.process.name[..]).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,77 @@
+//! Writes the history as it happens, and keeps the few facts that faults aim by.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use super::{Call, Clock, Event, Micros, Outcome, Record};
+
+pub const FILE: &str = "history.jsonl";
+
+#[derive(Default)]
+pub struct Facts {
+    pub term: u64,
+    pub leader: String,
+    pub snapshots_sent: u64,
+    /// When the last acknowledged probe was invoked.
+    pub served_from: Micros,
+    /// Whether something has crashed or hung.
+    pub is_broken: bool,
+    probe: Option<(String, Micros)>,
+}
+
+pub struct Recorder {
+    pub clock: Clock,
+    pub facts: watch::Sender<Facts>,
+    dir: PathBuf,
+    file: File,
+}
+
+impl Recorder {
+    pub fn create(dir: &Path) -> Result<Self> {
+        let (file, dir) = (File::create(dir.join(FILE))?, dir.to_owned());
+        Ok(Self { clock: Clock::start(), facts: watch::Sender::default(), dir, file })
+    }
+
+    pub fn create_log(&self, process: &str) -> Result<File> {
+        Ok(File::create(self.dir.join(format!("{process}.log")))?)
+    }
+
+    pub fn note(&self, process: &str, event: Event) {
+        self.record(&Record { at: self.clock.now(), process: process.into(), event });
+    }
+
+    /// Stops the run if it cannot: a history with a line missing could accuse or excuse wrongly.
+    pub fn record(&self, record: &Record) {
+        let line = serde_json::to_string(record).expect("a record is plain data") + "\n";
+        if let Err(error) = (&self.file).write_all(line.as_bytes()) {
+            eprintln!("error: cannot write the history: {error}");
+            std::process::exit(crate::Exit::Error as i32);
+        }
+        self.facts.send_modify(|facts| facts.learn(record));
+    }
+}
+
+impl Facts {
+    fn learn(&mut self, Record { at, process, event }: &Record) {
+        match event {
+            &Event::Leading { term } if term >= self.term => {
+                (self.term, self.leader) = (term, process.clone());
+            }
+            Event::SendingSnapshot => self.snapshots_sent += 1,
+            Event::Crashed { .. } | Event::Hung { .. } => self.is_broken = true,
+            Event::Invoked { call: Call::SetCounter { .. }, .. } => {
+                self.probe = Some((process.clone(), *at));
+            }
+            // The prober makes no other calls, and one at a time.
+            Event::Returned { outcome: Outcome::Succeeded(_), .. } => {
+                let probe = self.probe.take_if(|(prober, _)| prober == process);
+                self.served_from = probe.map_or(self.served_from, |(_, invoked)| invoked);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A node or a client: a process that can be killed, paused and started again.
+
+use std::fs::File;
+use std::io::Write;
+use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::process::{Child, Command};
+use tokio::task::JoinHandle;
+
+use crate::history::{Event, Recorder, SECOND};
+
+pub struct Process {
+    pub name: String,
+    /// Given how often it has been started.
+    command: Box<dyn Fn(u32) -> Command>,
+    recorder: Arc<Recorder>,
+    log: Arc<File>,
+    starts: u32,
+    /// With the task that follows its output, and returns the last line of its log.
+    running: Option<(Child, JoinHandle<String>)>,
+}
+
+impl Process {
+    pub fn spawn(
+        name: String,
+        recorder: &Arc<Recorder>,
+        command: impl Fn(u32) -> Command + 'static,
+    ) -> Result<Self> {
+        let (log, recorder) = (Arc::new(recorder.create_log(&name)?), recorder.clone());
+        let command = Box::new(command);
+        let mut process = Self { name, command, recorder, log, starts: 0, running: None };
+        process.start().map(|()| process)
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        self.starts += 1;
+        let mut command = (self.command)(self.starts);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().with_context(|| format!("cannot start {}", self.name))?;
+        let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
+        let (name, recorder, log) = (self.name.clone(), self.recorder.clone(), self.log.clone());
+        let following = tokio::spawn(async move {
+            let mut last = String::new();
+            let records = each_line(stdout, |line| {
+                serde_json::from_str(line).iter().for_each(|record| recorder.record(record));
+            });
+            let messages = each_line(stderr, |line| {
+                let seconds = recorder.clock.now() as f64 / SECOND as f64;
+                _ = (&*log).write_all(format!("{seconds:8.3} {line}\n").as_bytes());
+                read_log_line(line).into_iter().for_each(|event| recorder.note(&name, event));
+                line.clone_into(&mut last);
+            });
+            tokio::join!(records, messages);
+            last
+        });
+        self.running = Some((child, following));
+        Ok(())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        let pid = self.running.as_ref().and_then(|(child, _)| Pid::from_raw(child.id()? as i32));
+        pid.into_iter().for_each(|pid| _ = kill_process(pid, signal));
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.running.as_mut().is_none_or(|(child, _)| !matches!(child.try_wait(), Ok(None)))
+    }
+
+    /// Closes its standard input, which asks a client to finish its work. Returns its status and
+    /// the last line of its log.
+    pub async fn wait(&mut self) -> Result<(ExitStatus, String)> {
+        let (child, following) = self.running.as_mut().context("it is not running")?;
+        let ended = (child.wait().await?, following.await?);
+        self.running = None;
+        Ok(ended)
+    }
+
+    /// If it has ended by itself, records that and starts it again.
+    pub async fn check_alive(&mut self) -> Result<()> {
+        if self.has_exited() {
+            let ended = self.wait().await?;
+            self.note_crash(ended);
+            self.start()?;
+        }
+        Ok(())
+    }
+
+    pub fn note_crash(&self, (status, last_line): (ExitStatus, String)) {
+        self.recorder.note(&self.name, Event::Crashed { how: format!("{status}: {last_line}") });
+    }
+}
+
+async fn each_line(pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&str)) {
+    let mut lines = BufReader::new(pipe).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        take(&String::from_utf8_lossy(&line));
+    }
+}
+
+fn read_log_line(line: &str) -> Option<Event> {
+    let field = |name| line.split(' ').find_map(|word| word.strip_prefix(name)?.parse().ok());
+    Some(match line {
+        // Also one in a task whose process lives on.
+        _ if line.contains("panicked at") => Event::Crashed { how: line.into() },
+        _ if line.contains(" leading ") => Event::Leading { term: field("term=")? },
+        _ if line.contains(" the ledger's state ") => {
+            Event::State { index: field("index=")?, digest: field("digest=")? }
+        }
+        _ if line.contains(" saved a snapshot ") => Event::SavedSnapshot,
+        _ if line.contains(" sending a snapshot ") => Event::SendingSnapshot,
+        _ if line.contains(" received a snapshot ") => Event::ReceivedSnapshot,
+        _ => return None,
+    })
+}

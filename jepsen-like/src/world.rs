@@ -1,0 +1,216 @@
+//! One run, inside its sandbox: starts the cluster and its clients, plays the faults, heals, and
+//! waits for all work to finish.
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allot_client::{Client, ClientOptions, cluster};
+use anyhow::Result;
+use futures::future::try_join_all;
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::actors::{self, Orders, Role};
+use crate::disk::Disk;
+use crate::faults::{self, Schedule};
+use crate::history::{Event, Facts, Micros, Recorder};
+use crate::network::{self, CLIENTS, Host, NODES};
+use crate::process::Process;
+use crate::sandbox::{SCRATCH, Trial};
+
+const HARNESS: &str = "harness";
+/// What takes longer than this, with no fault in its way, has hung.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const SNAPSHOT_ENTRIES: u32 = 100;
+
+/// A fault locks the process that it strikes, so two on one process take turns.
+pub struct Node {
+    pub host: Host,
+    pub process: Mutex<Process>,
+    /// There if some fault needs it.
+    pub disk: Option<Disk>,
+}
+
+pub struct World {
+    pub recorder: Arc<Recorder>,
+    pub nodes: Vec<Node>,
+    pub clients: Vec<(Role, Mutex<Process>)>,
+}
+
+pub async fn play(trial: &Trial) -> Result<()> {
+    let world = World::create(trial).await?;
+    let started = Instant::now();
+    world.recover().await;
+    for round in Schedule::new(trial.seed, &trial.faults) {
+        if started.elapsed() >= trial.time || world.facts(|facts| facts.is_broken) {
+            break;
+        }
+        try_join_all(round.faults.into_iter().map(|fault| faults::inflict(&world, fault))).await?;
+        world.check_alive().await?;
+        world.recover().await;
+        sleep(round.calm).await;
+    }
+    world.finish().await
+}
+
+impl World {
+    async fn create(trial: &Trial) -> Result<Self> {
+        let recorder = Arc::new(Recorder::create(&trial.dir)?);
+        recorder.note(HARNESS, Event::Began { seed: trial.seed, workload: trial.workload });
+        network::create().await?;
+        let nodes = NODES.iter().map(|&host| Node::start(host, trial, &recorder));
+        let mut world =
+            Self { nodes: nodes.collect::<Result<_>>()?, recorder, clients: Vec::new() };
+        let are_up = async || {
+            let nodes = Self::status().await?.nodes;
+            nodes.iter().all(|node| node.role == cluster::Role::Uninitialized).then_some(())
+        };
+        poll(PATIENCE, are_up).await;
+        cluster::init(NODES.map(Host::endpoint)).await?;
+        actors::prepare(&Self::connect().await?).await?;
+
+        for (position, role) in actors::cast(trial.workload).into_iter().enumerate() {
+            let (seed, clock) = (trial.seed, world.recorder.clock);
+            let (name, program) = (format!("{}{position}", role.name()), std::env::current_exe()?);
+            let (own_name, own_role) = (name.clone(), role.clone());
+            let process = Process::spawn(name, &world.recorder, move |start| {
+                let (name, role) = (own_name.clone(), own_role.clone());
+                let orders = Orders { name, start, role, seed, position, clock };
+                let mut command = CLIENTS[position % CLIENTS.len()].command();
+                command.arg(&program).arg("client").arg(serde_json::json!(orders).to_string());
+                command
+            })?;
+            world.clients.push((role, Mutex::new(process)));
+        }
+        Ok(world)
+    }
+
+    pub fn note(&self, event: Event) {
+        self.recorder.note(HARNESS, event);
+    }
+
+    pub fn facts<T>(&self, read: impl FnOnce(&Facts) -> T) -> T {
+        read(&self.recorder.facts.borrow())
+    }
+
+    /// Waits until a probe that was invoked after this time has been acknowledged.
+    pub async fn served_after(&self, time: Micros) -> bool {
+        poll(PATIENCE, async || self.facts(|facts| facts.served_from > time).then_some(()))
+            .await
+            .is_some()
+    }
+
+    pub async fn status() -> Option<cluster::Status> {
+        cluster::status(NODES.map(Host::endpoint)).await.ok()
+    }
+
+    async fn connect() -> Result<Client> {
+        let options = ClientOptions::default().connect_timeout(PATIENCE);
+        Ok(Client::connect_with(NODES.map(Host::endpoint), options).await?)
+    }
+
+    /// Waits until clients are served, and every node has all that any had applied.
+    async fn recover(&self) {
+        if !self.served_after(self.recorder.clock.now()).await {
+            return self.hang("a client to be served");
+        }
+        let applied = async || {
+            let status = Self::status().await.filter(|status| status.problems.is_empty())?;
+            status.nodes.iter().map(|node| node.applied_index).collect::<Option<Vec<_>>>()
+        };
+        let mut goal = None;
+        let caught_up = async || {
+            let applied = applied().await?;
+            let goal = goal.get_or_insert(*applied.iter().max()?);
+            applied.iter().all(|index| index >= goal).then_some(())
+        };
+        if poll(PATIENCE, caught_up).await.is_none() {
+            self.hang(&format!("the nodes to catch up: {:?}", Self::status().await));
+        }
+    }
+
+    async fn check_alive(&self) -> Result<()> {
+        let clients = self.clients.iter().map(|(_, process)| process);
+        for process in self.nodes.iter().map(|node| &node.process).chain(clients) {
+            process.lock().await.check_alive().await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(&self) -> Result<()> {
+        self.check_alive().await?;
+        let finishing = self.clients.iter().filter(|(role, _)| role.finishes());
+        try_join_all(finishing.map(|(_, process)| self.let_finish(process))).await?;
+        if self.facts(|facts| facts.is_broken) {
+            return Ok(());
+        }
+        let (client, mut left) = (Self::connect().await?, Vec::new());
+        let is_idle = async || {
+            left = actors::unfinished_work(&client).await.ok()?;
+            left.is_empty().then_some(())
+        };
+        if poll(PATIENCE, is_idle).await.is_none() {
+            self.hang(&format!("the end of {}", left.join(", ")));
+        }
+        self.recover().await;
+        for node in &self.nodes {
+            node.process.lock().await.check_alive().await?;
+        }
+        self.note(Event::Settled);
+        Ok(())
+    }
+
+    async fn let_finish(&self, process: &Mutex<Process>) -> Result<()> {
+        let mut process = process.lock().await;
+        let limit = if self.facts(|facts| facts.is_broken) { PATIENCE / 10 } else { PATIENCE };
+        match timeout(limit, process.wait()).await.ok().transpose()? {
+            None => self.hang(&format!("{} to finish its work", process.name)),
+            Some(ended) if !ended.0.success() => process.note_crash(ended),
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    fn hang(&self, waiting_for: &str) {
+        self.note(Event::Hung { waiting_for: waiting_for.into() });
+    }
+}
+
+impl Node {
+    fn start(host: Host, trial: &Trial, recorder: &Arc<Recorder>) -> Result<Self> {
+        let dir = Path::new(SCRATCH).join(host.name());
+        fs::create_dir(&dir)?;
+        let needs_fuse = trial.faults.iter().any(|kind| kind.needs_fuse());
+        let disk = needs_fuse.then(|| Disk::mount(&dir)).transpose()?;
+        let (config, allot) = (dir.with_extension("toml"), trial.allot.clone());
+        let (id, endpoint, dir) = (host.0, host.endpoint(), dir.display());
+        let text = format!(
+            "id = {id}\nlisten = '{endpoint}'\ndata_dir = '{dir}/data'\n\
+             snapshot_entries = {SNAPSHOT_ENTRIES}\n"
+        );
+        fs::write(&config, text)?;
+        let process = Process::spawn(host.name(), recorder, move |_| {
+            let mut command = host.command();
+            command.arg(&allot).args(["serve", "--config"]).arg(&config);
+            command.env("ALLOT_LOG", "info,openraft=off,allot_server::state_machine=debug");
+            command
+        })?;
+        Ok(Self { host, process: Mutex::new(process), disk })
+    }
+}
+
+/// None if the check has found nothing within the limit.
+pub async fn poll<T>(limit: Duration, mut check: impl AsyncFnMut() -> Option<T>) -> Option<T> {
+    let polling = async {
+        loop {
+            match check().await {
+                Some(found) => return found,
+                None => sleep(POLL_INTERVAL).await,
+            }
+        }
+    };
+    timeout(limit, polling).await.ok()
+}
