@@ -11,16 +11,24 @@ export ROCKSDB_LIB_DIR := $(CURDIR)/.deps/rocksdb/lib
 export CARGO_ENCODED_RUSTFLAGS := $(shell printf '%s\037' $(RUSTFLAGS) -C)link-arg=-Wl,-rpath,$(ROCKSDB_LIB_DIR)
 endif
 
-.PHONY: build demo test lint bench setup
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+
+.PHONY: build demo test chaos mutants lint bench setup setup-chaos
 
 build: setup
-	cargo build --release --locked
+	cargo build --release --workspace --locked
 
 demo: build
-	"$(or $(CARGO_TARGET_DIR),target)/release/allot" demo
+	"$(RELEASE)/allot" demo
 
-test: setup
+test: setup setup-chaos
 	cargo test --workspace --locked $(ARGS)
+
+chaos: build setup-chaos
+	"$(RELEASE)/allot-chaos" run $(ARGS)
+
+mutants: build setup-chaos
+	scripts/mutants.sh "$(RELEASE)/allot-chaos" $(ARGS)
 
 bench: setup
 	cargo bench --workspace --locked --bench stragglers --bench executor --bench starvation --bench scale
@@ -32,6 +40,10 @@ lint: setup
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck scripts/*.sh .ci/run
 	buf lint proto
+	for patch in jepsen-like/mutants/*.patch; do git apply --check "$$patch" || exit; done
 
 setup:
 	@scripts/setup.sh $(ROCKSDB)
+
+setup-chaos:
+	@scripts/setup.sh chaos

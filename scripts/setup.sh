@@ -3,6 +3,7 @@
 #
 #   setup.sh bundled    compilers and libclang
 #   setup.sh conda      the same, and RocksDB from conda-forge into .deps/
+#   setup.sh chaos      nftables and iproute2
 #   setup.sh linters    ShellCheck and buf
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -74,6 +75,12 @@ bundled | conda)
         echo "the PATH, make downloads it instead." >&2
     fi
     ;;
+chaos)
+    PATH=$PATH:/usr/sbin:/sbin
+    if ! has nft || ! has ip; then
+        install_packages "nftables and iproute2" "nftables iproute2" "nftables iproute" "nftables iproute2"
+    fi
+    ;;
 linters)
     has shellcheck || install_packages ShellCheck shellcheck ShellCheck shellcheck
     if ! has buf; then
@@ -82,7 +89,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|linters" >&2
+    echo "usage: $0 bundled|conda|chaos|linters" >&2
     exit 2
     ;;
 esac

@@ -36,7 +36,7 @@ impl Actor {
             let parts = match scan.spec().try_into() {
                 Ok(seed) => diverged(u64::from_le_bytes(seed) ^ self.orders.position as u64),
                 Err(_) => {
-                    data::list(storage).expect("no folder is removed").iter().map(file).collect()
+                    data::list(storage).expect("no folder is removed").into_iter().map(file).collect()
                 }
             };
             let announced = parts.iter().map(|part| {
@@ -89,8 +89,8 @@ fn describe(task: &allot_client::Task) -> Task {
     Task { part: task.part().into(), begin, end, token: task.token() }
 }
 
-fn file(name: &String) -> Part {
-    Part { name: name.clone(), marks: MARKS_PER_FILE, blocks: name.parse().into_iter().collect() }
+fn file(name: String) -> Part {
+    Part { blocks: name.parse().into_iter().collect(), name, marks: MARKS_PER_FILE }
 }
 
 /// The first few blocks. Merges follow one binary tree, so that a cover always exists.

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness on it until
+# a checker objects. Fails if one of them is never caught.
+#
+#   mutants.sh ALLOT_CHAOS [NAME...]
+set -euo pipefail
+chaos=$(realpath "$1")
+shift
+cd "$(dirname "$0")/.."
+
+seeds=10
+violation=1
+work=$(realpath -m "${CARGO_TARGET_DIR:-target}/mutants")
+mutants=$PWD/jepsen-like/mutants
+
+# The copy has a target folder of its own, so that no planted bug can end up in a real build.
+rm -rf "$work/source"
+mkdir -p "$work/source"
+git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -xm -C "$work/source"
+cd "$work/source"
+git init --quiet
+
+# Prints the seed that shows a violation, and what the checkers say of it.
+hunt() {
+    local name=$1 seed status options
+    read -ra options < <(sed -n 's/^Options://p' "$mutants/$name.patch")
+    for seed in $(seq "$seeds"); do
+        status=0
+        "$chaos" run --seed "$seed" --time 30s "${options[@]}" --allot "$work/target/debug/allot" \
+            --out "$work/runs/$name" >"$work/output" || status=$?
+        if [ "$status" = "$violation" ]; then
+            echo "$name: caught by seed $seed"
+            grep '^  [a-z]* at ' "$work/output"
+            return
+        fi
+    done
+    echo "$name: NOT CAUGHT by $seeds seeds"
+    return 1
+}
+
+[ $# -gt 0 ] || mapfile -t all < <(basename -a -s .patch "$mutants"/*.patch)
+missed=0
+for name in "$@" "${all[@]}"; do
+    git apply "$mutants/$name.patch"
+    # With assertions off, as in a release, it is the harness that must find the bug.
+    CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false cargo build --quiet --locked --target-dir "$work/target"
+    git apply --reverse "$mutants/$name.patch"
+    hunt "$name" || missed=1
+done
+exit "$missed"
