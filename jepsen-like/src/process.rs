@@ -20,7 +20,7 @@ pub struct Process {
     recorder: Arc<Recorder>,
     log: Arc<File>,
     starts: u32,
-    /// With the task that follows its output, and returns the last line of its log.
+    /// With the task that follows its output, and returns its error or else its last line.
     running: Option<(Child, JoinHandle<String>)>,
 }
 
@@ -52,7 +52,9 @@ impl Process {
                 let seconds = recorder.clock.now() as f64 / SECOND as f64;
                 _ = (&*log).write_all(format!("{seconds:8.3} {line}\n").as_bytes());
                 read_log_line(line).into_iter().for_each(|event| recorder.note(&name, event));
-                line.clone_into(&mut last);
+                if !last.starts_with("error: ") {
+                    line.clone_into(&mut last);
+                }
             });
             tokio::join!(records, messages);
             last
@@ -71,7 +73,7 @@ impl Process {
     }
 
     /// Closes its standard input, which asks a client to finish its work. Returns its status and
-    /// the last line of its log.
+    /// its last words.
     pub async fn wait(&mut self) -> Result<(ExitStatus, String)> {
         let (child, following) = self.running.as_mut().context("it is not running")?;
         let ended = (child.wait().await?, following.await?);

@@ -56,6 +56,13 @@ fn a_minute_of_every_fault_breaks_no_promise() {
 }
 
 #[test]
+fn a_full_disk_stops_a_node_with_its_cause_and_no_abort() {
+    let dir = tempfile::tempdir().unwrap();
+    let run = chaos(dir.path(), "run --time 15s --faults disk-full").output().unwrap();
+    assert!(is_skipped(&run) || run.status.success(), "{}", text(&run));
+}
+
+#[test]
 fn a_killed_run_leaves_no_process_behind_and_is_no_pass() {
     let dir = tempfile::tempdir().unwrap();
     let dir = &dir.path().canonicalize().unwrap();

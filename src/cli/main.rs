@@ -17,7 +17,6 @@ mod text;
 mod work;
 
 use std::io::{self, IsTerminal};
-use std::process::ExitCode;
 
 use allot_client::Client;
 use anyhow::Result;
@@ -26,6 +25,7 @@ use tracing_subscriber::EnvFilter;
 
 use options::closing;
 use output::{clean, note};
+use signals::Exit;
 
 /// Lets replicas share one read, so that every range of the data counts exactly once.
 #[derive(Parser)]
@@ -97,7 +97,7 @@ enum ClusterCommand {
     Init,
 }
 
-fn main() -> ExitCode {
+fn main() {
     let cli = Cli::parse();
     // openraft logs each missed heartbeat. The server reports what matters of that itself.
     let filter =
@@ -107,7 +107,7 @@ fn main() -> ExitCode {
     if cli.exit_with_stdin {
         std::thread::spawn(|| {
             _ = io::copy(&mut io::stdin(), &mut io::sink());
-            std::process::exit(1);
+            Exit::FAILURE.finish()
         });
     }
 
@@ -117,12 +117,12 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    if let Some(exit) = error.downcast_ref::<signals::Exit>() {
-        return exit.finish();
+    let Err(error) = result else { Exit::SUCCESS.finish() };
+    if let Some(exit) = error.downcast_ref::<Exit>() {
+        exit.finish();
     }
     note!("error: {}", clean(&format!("{error:#}")));
-    ExitCode::FAILURE
+    Exit::FAILURE.finish()
 }
 
 async fn run(Cli { endpoints, command, .. }: Cli) -> Result<()> {

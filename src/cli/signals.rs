@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -15,17 +15,21 @@ use tokio::signal::unix::{self, SignalKind};
 pub struct Exit(u8);
 
 impl Exit {
+    pub const SUCCESS: Self = Self(0);
+    pub const FAILURE: Self = Self(1);
+
     /// The status that a shell gives to death by the signal.
     pub fn by(signal: Signal) -> Self {
         Self(128 + signal.as_raw() as u8)
     }
 
-    /// After Ctrl-C this does not return: a shell leaves its loop only if the signal was the cause of death.
-    pub fn finish(&self) -> ExitCode {
+    /// Ends the process. It runs no exit handlers: RocksDB's would free what its threads still use.
+    pub fn finish(&self) -> ! {
+        // A shell leaves its loop only if the signal was the cause of death.
         if INTERRUPTED.load(Ordering::Relaxed) && self.0 == Self::by(Signal::INT).0 {
             _ = signal_hook::low_level::emulate_default_handler(Signal::INT.as_raw());
         }
-        self.0.into()
+        signal_hook::low_level::exit(self.0.into())
     }
 
     /// Passes on a child's status, unless that is success.

@@ -35,9 +35,11 @@ impl Actor {
         let list = async || {
             let parts = match scan.spec().try_into() {
                 Ok(seed) => diverged(u64::from_le_bytes(seed) ^ self.orders.position as u64),
-                Err(_) => {
-                    data::list(storage).expect("no folder is removed").into_iter().map(file).collect()
-                }
+                Err(_) => data::list(storage)
+                    .expect("no folder is removed")
+                    .into_iter()
+                    .map(file)
+                    .collect(),
             };
             let announced = parts.iter().map(|part| {
                 allot_client::Part::new(&part.name, part.marks, part.marks * BYTES_PER_MARK)

@@ -19,7 +19,8 @@ impl Scene<'_> {
         let has_stopped = victim.process.has_exited();
         victim.process.signal(Signal::KILL);
         let ended = victim.process.wait().await?;
-        if has_stopped && !ended.1.contains("No space left on device") {
+        let is_orderly = ended.0.code() == Some(1) && ended.1.contains("No space left on device");
+        if has_stopped && !is_orderly {
             victim.process.note_crash(ended);
         }
         let refused = victim.disk()?.set(Mode::Normal);

@@ -14,17 +14,18 @@ use crate::network::{CLIENTS, Cut, NODES, PORT, both_ways, data, packets};
 
 impl<'a> Scene<'a> {
     pub(super) async fn partition(&mut self, shape: Shape) -> Result<Bite> {
-        let by_role = self.by_role().map(|node| node.host);
-        let [leader, first, second] = by_role;
+        let [leader, first, second] = self.by_role().map(|node| node.host);
         let [one, two, three] = self.mostly_leader_first().map(|node| node.host);
         let heads = self.fault.dice.bool();
         let calls = |from: &[_], to: &[_]| vec![format!("{} tcp dport {PORT}", packets(from, to))];
         let (node, how, dropped) = match shape {
             Shape::Leader => (leader, "is alone", both_ways(&[leader], &[first, second])),
             Shape::Follower => (first, "is alone", both_ways(&[first], &[leader, second])),
-            Shape::Bridge => (three, "alone sees both others", both_ways(&[one], &[two])),
-            Shape::OneWay if heads => (one, "cannot call its peers", calls(&[one], &[two, three])),
-            Shape::OneWay => (one, "cannot be called by its peers", calls(&[two, three], &[one])),
+            Shape::Bridge => (second, "alone sees both others", both_ways(&[leader], &[first])),
+            Shape::OneWay if heads => {
+                (leader, "cannot call its peers", calls(&[leader], &[first, second]))
+            }
+            Shape::OneWay => (first, "cannot be called", calls(&[leader, second], &[first])),
             Shape::DeafLeader => (leader, "hears no peer", data(&[first, second], &[leader])),
             Shape::Flapping => (one, "comes and goes", both_ways(&[one], &[two, three])),
             Shape::Clients => (leader, "is cut from the clients", both_ways(&[leader], &CLIENTS)),
