@@ -89,13 +89,16 @@ async fn a_worker_that_cannot_list_its_parts_says_why_and_does_not_join() {
         ("--dir nested --names merge-tree", "is in a subfolder"),
         ("--dir merge", "Pass --names merge-tree or --names files"),
         ("--dir merge --names files --sum y", "no numeric column \"y\", only [\"x\"]"),
-        ("--dir merge --names files --byte-budget 0", "the byte budget must be"),
+        ("--dir merge --names files --byte-budget 2EiB", "the byte budget must be"),
+        ("--parts reversed --backup-delay 1s -- true", "it needs --backups"),
         ("--parts reversed -- true", "part \"p\": the range 5..2 is reversed"),
         ("--parts broken/bad.parquet -- true", "line 1, column 1: expected value"),
         ("--parts-command false -- true", "--parts-command ended with exit status: 1"),
     ] {
         assert_has(&cluster.run(&format!("work q --replica a {arguments}")).fails().await, cause);
     }
+    let mut no_budget = cluster.run("work later --replica a --dir merge --byte-budget 0");
+    assert_eq!(no_budget.exits().await.code(), Some(2));
     assert!(scan.report().await.unwrap().replicas.is_empty());
     cluster.run("work q --replica a --dir empty --allow-empty").succeeds().await;
     assert_eq!(collect(&scan).await.unwrap(), []);
@@ -210,10 +213,10 @@ async fn a_command_is_backed_up_only_on_request() {
     let (cluster, scan) = cluster_with_parts(1).await;
     let holder = join_with(&scan, one_at_a_time("a"), vec![Part::new("p", 1, 100)]).await.unwrap();
     let task = next_task(&holder).await;
-    let mut idle = cluster.work("q --replica b --parts parts --backup-delay 0s", "printf b");
+    let mut idle = cluster.work("q --replica b --parts parts", "printf b");
     report_when(&scan, |report| report.replicas.len() == 2).await;
     // It starts later and waits longer.
-    let flags = "q --replica c --parts parts --backups --backup-delay 200ms";
+    let flags = "q --replica c --parts parts --backups --backup-delay 600ms";
     cluster.work(flags, "printf c").succeeds().await;
     idle.succeeds().await;
     soon("the loser to hear", task.unwanted()).await;
@@ -229,4 +232,46 @@ async fn a_command_that_runs_past_its_timeout_is_killed_and_tried_again() {
     worker.succeeds().await;
     assert_has(&worker.stderr(), "it ran for longer than 2s");
     assert_eq!(outputs(&scan).await, ["ok"]);
+}
+
+#[tokio::test]
+async fn a_command_that_fails_takes_its_children_with_it_whatever_they_keep_open() {
+    for redirect in ["", ">/dev/null 2>&1"] {
+        let (cluster, scan) = cluster_with_parts(1).await;
+        let script = format!(
+            r#"[ "$ALLOT_TOKEN" = 1 ] || exit 0; sleep 600 {redirect} & echo $! > pid; exit 1"#
+        );
+        cluster.work("q --replica a --parts parts", &script).succeeds().await;
+        dies(take_pid(&cluster.path("pid")).await).await;
+        assert_eq!(outputs(&scan).await, [""]);
+    }
+}
+
+#[tokio::test]
+async fn a_killed_worker_leaves_no_descendant_even_in_another_group() {
+    let (cluster, _scan) = cluster_with_parts(1).await;
+    let script = "timeout 600 sh -c 'echo $$ > pid; exec sleep 600' & wait";
+    // The clean-up races with the kernel, which hangs up on an orphaned group that is stopped.
+    for _ in 0..15 {
+        let mut worker = cluster.work("q --replica a --parts parts", script);
+        let descendant = take_pid(&cluster.path("pid")).await;
+        worker.kill();
+        dies(descendant).await;
+    }
+}
+
+#[tokio::test]
+async fn a_waiting_worker_outlives_an_upgrade_of_its_binary() {
+    let cluster = Cluster::start().await;
+    fs::write(cluster.path("parts"), r#"{"name": "p", "marks": 1, "bytes": 1}"#).unwrap();
+    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let binary = dir.path().join("allot");
+    fs::hard_link(env!("CARGO_BIN_EXE_allot"), &binary).unwrap();
+    let mut work = std::process::Command::new(&binary);
+    work.args("work q --replica a --parts parts -- true".split(' ')).current_dir(&cluster.dir);
+    let mut worker = Process::spawn(work.env("ALLOT_ENDPOINTS", &cluster.addresses[0]));
+    worker.says("waiting for scan").await;
+    fs::remove_file(binary).unwrap();
+    cluster.scan(1).await;
+    worker.succeeds().await;
 }

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use allot_client::Task;
 use anyhow::{Context, Result, ensure};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::reaper::Reaper;
@@ -44,20 +45,39 @@ pub async fn run(
         .stderr(Stdio::piped())
         .process_group(0);
     let mut child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
-    let watched =
-        reaper.watch(child.id().and_then(|id| Pid::from_raw(id as i32)).context("no process")?);
+    let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).context("no process")?;
+    let watched = reaper.watch(leader);
     let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
     let (tail, error_tail) = watch::channel(Vec::new());
     let relay = tokio::spawn(relay_errors(stderr, tail));
-    let output = read_output(stdout).await?;
-    let status = child.wait().await?;
+    // Children that it leaves may keep standard output open, which only a success waits for.
+    let output = tokio::select! {
+        output = read_output(stdout) => output?,
+        Ok(true) = fails(leader) => Vec::new(),
+    };
+    if fails(leader).await? {
+        _ = kill_process_group(leader, Signal::KILL);
+    }
     watched.forget();
+    let status = child.wait().await?;
     // A daemon that the command started may keep standard error open for good.
     _ = tokio::time::timeout(LAST_ERRORS_WAIT, relay).await;
     let error_tail = String::from_utf8_lossy(&error_tail.borrow()).trim().to_owned();
     let separator = if error_tail.is_empty() { "" } else { ": " };
     ensure!(status.success(), "{program:?} ended with {status}{separator}{error_tail}");
     Ok(output)
+}
+
+/// Waits for its exit and leaves it unreaped, so that its id cannot come to mean another process.
+async fn fails(child: Pid) -> Result<bool> {
+    let mut exits = signal(SignalKind::child())?;
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    loop {
+        match waitid(WaitId::Pid(child), peek)? {
+            Some(status) => return Ok(status.exit_status() != Some(0)),
+            None => _ = exits.recv().await,
+        }
+    }
 }
 
 async fn read_output(stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>> {

@@ -72,14 +72,16 @@ pub struct Args {
 pub async fn run(endpoints: &[String], args: Args) -> Result<()> {
     args.source.check()?;
     let has_command = !args.command.is_empty();
+    args.tuning.check(has_command)?;
+    // By the time that the scan starts, an upgrade may have replaced this binary.
+    let reaper = has_command.then(Reaper::start).transpose()?;
     let executor = Executor::new(args.tuning.executor(has_command).on_report(log))?;
     let client = args.lease.connect(endpoints).await?;
     let work = async |client: &Client| {
         let scan = find_scan(client, &args.id).await?;
         let (replica, files) = join(&scan, &args).await?;
         let replica = SummedUp(replica, &args.replica);
-        let reaper = has_command.then(Reaper::start).transpose()?;
-        let reader = Reader { scan, files, args: &args, reaper };
+        let reader = Reader { scan, files, args: &args, reaper: reaper.as_ref() };
         Ok(executor.serve(&replica.0, |job| reader.read(job)).await?)
     };
     closing(client, async |client| signals::until_stopped(work(client)).await).await
@@ -154,7 +156,7 @@ struct Reader<'a> {
     files: Files,
     args: &'a Args,
     /// There if there is a COMMAND.
-    reaper: Option<Reaper>,
+    reaper: Option<&'a Reaper>,
 }
 
 impl Reader<'_> {
@@ -166,7 +168,7 @@ impl Reader<'_> {
         let path = file.as_ref().map(|file| file.path.clone());
         // This also makes sure that a COMMAND gets the file that was announced.
         let opened = job.read_chunks(file, |file, _| file.reopen()).await?.pop();
-        if let Some(reaper) = &self.reaper {
+        if let Some(reaper) = self.reaper {
             let (task, spec) = (job.task(), self.scan.spec());
             return command::run(&self.args.command, task, spec, path.as_deref(), reaper).await;
         }

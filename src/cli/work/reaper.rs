@@ -1,38 +1,50 @@
 //! Kills a COMMAND with its children: when its task is unwanted, or its worker has died.
 //!
-//! For the second, the worker keeps one small process told of its COMMANDs through a pipe. When the
-//! pipe closes, that process kills those that are left.
+//! The worker keeps one small process told of its COMMANDs through a pipe. That process does the
+//! killing, which takes a listing of all processes, and when the pipe closes it kills those that are left.
 
 use std::collections::HashSet;
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::processes::{ProcessTable, pid_of};
 
-pub struct Reaper(PipeWriter);
+const WATCH: &str = "watch";
+const FORGET: &str = "forget";
+const KILL: &str = "kill";
+
+pub struct Reaper(Child);
 
 impl Reaper {
     pub fn start() -> Result<Self> {
-        let (orders, pipe) = io::pipe()?;
         let mut command = Command::new(std::env::current_exe()?);
         // In a group of its own, what kills the worker's whole job does not reach it.
-        command.arg("reaper").stdin(orders).stdout(Stdio::null()).process_group(0);
-        command.stderr(Stdio::null()).spawn().context("cannot start the process that cleans up")?;
-        Ok(Self(pipe))
+        command.arg("reaper").process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        Ok(Self(command.spawn().context("cannot start the process that cleans up")?))
     }
 
     /// `leader` has just started a process group.
     pub fn watch(&self, leader: Pid) -> Watched<'_> {
-        self.toggle(leader);
+        self.tell(WATCH, leader);
         Watched { reaper: self, leader, is_running: true }
     }
 
-    fn toggle(&self, leader: Pid) {
-        _ = (&self.0).write_all(format!("{}\n", leader.as_raw_nonzero()).as_bytes());
+    /// Returns whether it is there to hear.
+    fn tell(&self, order: &str, leader: Pid) -> bool {
+        let line = format!("{order} {}\n", leader.as_raw_nonzero());
+        self.0.stdin.as_ref().is_some_and(|mut pipe| pipe.write_all(line.as_bytes()).is_ok())
+    }
+}
+
+impl Drop for Reaper {
+    /// Closes the pipe and waits, so that no COMMAND outlives the worker.
+    fn drop(&mut self) {
+        _ = self.0.wait();
     }
 }
 
@@ -44,50 +56,64 @@ pub struct Watched<'a> {
 }
 
 impl Watched<'_> {
-    /// The leader has been waited for, so its id may come to mean another process.
+    /// Once the leader is reaped, its id may come to mean another process.
     pub fn forget(mut self) {
         self.is_running = false;
+        self.reaper.tell(FORGET, self.leader);
     }
 }
 
 impl Drop for Watched<'_> {
     fn drop(&mut self) {
         if self.is_running {
-            _ = kill_family(self.leader);
-        }
-        self.reaper.toggle(self.leader);
-    }
-}
-
-/// The reaper's process. It reads each id once when its COMMAND starts, and again when that ends.
-pub fn run() -> Result<()> {
-    let mut running = HashSet::new();
-    for line in io::stdin().lines() {
-        let leader: i32 = line?.parse()?;
-        if !running.remove(&leader) {
-            running.insert(leader);
-        }
-    }
-    running.into_iter().filter_map(Pid::from_raw).try_for_each(kill_family)
-}
-
-/// Kills the group, and all that descend from its leader: `timeout` and `setsid` start groups of
-/// their own.
-fn kill_family(leader: Pid) -> Result<()> {
-    // Stopped processes cannot fork or exit, so none drops out of sight between two listings.
-    _ = kill_process_group(leader, Signal::STOP);
-    let mut family = HashSet::new();
-    let listed = ProcessTable::new().map(|mut table| {
-        loop {
-            let found = table.select(|line| line.contains(&leader)).into_iter().filter_map(pid_of);
-            let new: Vec<_> = found.filter(|&pid| family.insert(pid)).collect();
-            if new.is_empty() {
-                break;
+            // At once, since its task may be about to go to another.
+            _ = kill_process_group(self.leader, Signal::STOP);
+            if !self.reaper.tell(KILL, self.leader) {
+                _ = kill_process_group(self.leader, Signal::KILL);
             }
-            new.into_iter().for_each(|pid| _ = kill_process(pid, Signal::STOP));
         }
-    });
+    }
+}
+
+/// The reaper's process.
+pub fn run() -> Result<()> {
+    let (mut orders, mut line) = (BufReader::new(io::stdin()), String::new());
+    let (mut running, mut doomed) = (HashSet::new(), HashSet::new());
+    while orders.read_line(&mut line)? > 0 {
+        let (order, leader) = line.trim_end().split_once(' ').context("a malformed order")?;
+        let leader = Pid::from_raw(leader.parse()?).context("a malformed id")?;
+        match order {
+            WATCH => _ = running.insert(leader),
+            KILL => doomed.extend(running.take(&leader)),
+            _ => _ = running.remove(&leader),
+        }
+        line.clear();
+        // All that have come meanwhile share their listings.
+        if orders.buffer().is_empty() {
+            kill_families(std::mem::take(&mut doomed));
+        }
+    }
+    kill_families(running);
+    Ok(())
+}
+
+/// Kills the groups, and all that descend from their leaders: `timeout` and `setsid` start groups of
+/// their own.
+fn kill_families(leaders: HashSet<Pid>) {
+    // Stopped processes cannot fork or exit, so none drops out of sight between two listings. But
+    // the kernel may hang up on a dead worker's stopped group, so a listing comes first.
+    let mut family = HashSet::new();
+    while !leaders.is_empty()
+        && let Ok(mut table) = ProcessTable::new()
+    {
+        let is_kin = |pid: &Pid| leaders.contains(pid) || family.contains(pid);
+        let found = table.select(|line| line.iter().any(is_kin)).into_iter().filter_map(pid_of);
+        let new: Vec<_> = found.filter(|&pid| family.insert(pid)).collect();
+        if new.is_empty() {
+            break;
+        }
+        new.into_iter().for_each(|pid| _ = kill_process(pid, Signal::STOP));
+    }
     family.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
-    _ = kill_process_group(leader, Signal::KILL);
-    listed
+    leaders.into_iter().for_each(|leader| _ = kill_process_group(leader, Signal::KILL));
 }

@@ -1,8 +1,11 @@
 //! The flags that say how a worker claims tasks and runs them.
 
+use std::fmt::Display;
 use std::num::NonZeroU16;
+use std::str::FromStr;
 
 use allot_client::{ExecutorOptions, Names, ReplicaOptions};
+use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 
 use crate::options::with;
@@ -19,7 +22,7 @@ pub struct Tuning {
     threads: Option<NonZeroU16>,
 
     /// Fails a task that has run for this long, and kills its COMMAND [default: none]
-    #[arg(long, value_name = "TIME", value_parser = above_zero)]
+    #[arg(long, value_name = "TIME", value_parser = above_zero::<humantime::Duration>)]
     task_timeout: Option<humantime::Duration>,
 
     /// When idle, races slow, frozen or dead replicas for their tasks. COMMAND may then run twice at
@@ -33,7 +36,7 @@ pub struct Tuning {
     backup_delay: Option<humantime::Duration>,
 
     /// The most data that one claim asks for [default: 1GiB]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", value_parser = above_zero::<ByteSize>)]
     byte_budget: Option<ByteSize>,
 
     /// Asks for the whole budget also near the end of the scan
@@ -50,6 +53,15 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    pub fn check(&self, has_command: bool) -> Result<()> {
+        let is_idle_flag = self.backup_delay.is_some() && has_command && !self.backups;
+        ensure!(
+            !is_idle_flag,
+            "--backup-delay would do nothing: with a COMMAND it needs --backups"
+        );
+        Ok(())
+    }
+
     pub fn replica(&self, name: &str, names: Names, has_command: bool) -> ReplicaOptions {
         let options = ReplicaOptions::new(name, names)
             .backups(self.backups || !has_command)
@@ -72,9 +84,9 @@ impl Tuning {
     }
 }
 
-/// Some programs take 0 for no limit. Here it would fail every task, and so the scan.
-fn above_zero(text: &str) -> anyhow::Result<humantime::Duration> {
-    let time: humantime::Duration = text.parse()?;
-    anyhow::ensure!(!time.is_zero(), "it must be above 0. For no limit, leave the flag out");
-    Ok(time)
+/// Some programs take 0 for no limit. Here it would let nothing through.
+fn above_zero<T: FromStr<Err: Display> + Default + PartialEq>(text: &str) -> Result<T> {
+    let value = text.parse().map_err(|error| anyhow!("{error}"))?;
+    ensure!(value != T::default(), "it must be above 0. For the default, leave the flag out");
+    Ok(value)
 }

@@ -132,6 +132,7 @@ impl Executor {
         O: Into<Vec<u8>>,
         E: fmt::Display,
     {
+        replica.expect_running(self.options.slots);
         let tasks = stream::unfold((), |()| async { Some((self.next(replica).await, ())) });
         let running = tasks
             .take_until(replica.ended())

@@ -83,6 +83,10 @@ impl Replica {
         &self.member.scan
     }
 
+    pub(crate) fn expect_running(&self, tasks: usize) {
+        self.member.state.send_modify(|state| state.most_running = state.most_running.max(tasks));
+    }
+
     /// Finding no task tells the claimer that the caller is idle.
     pub(crate) fn try_next(&self) -> Option<Task> {
         let mut next = None;

@@ -17,7 +17,7 @@ enum Target {
     Queued,
     /// Also tasks that are being read.
     Running,
-    /// Also tasks whose backup is late too.
+    /// Also tasks whose backup or retry is late too.
     BackedUp,
 }
 

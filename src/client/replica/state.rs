@@ -35,7 +35,7 @@ pub(super) struct State {
     pub queue: BTreeMap<u64, Granted>,
     /// Tasks that the caller is reading, by token.
     pub running: BTreeMap<u64, CancellationToken>,
-    /// The most that it has read at once.
+    /// The most that it has read at once, or has slots for.
     pub most_running: usize,
     /// Whether the caller has found the queue empty since it was last filled.
     pub starved: bool,

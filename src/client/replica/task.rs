@@ -96,7 +96,7 @@ impl Task {
         self.send_commit(output.into()).await
     }
 
-    /// Passes the task to a holder that has not tried it. Its fifth failure fails the scan.
+    /// Passes the task to a holder that has tried it least. Its fifth failure fails the scan.
     pub async fn fail(self, error: impl Into<String>) -> Result<()> {
         self.send_failure(error.into()).await
     }

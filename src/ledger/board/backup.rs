@@ -12,7 +12,7 @@ use super::{Board, Grant};
 use crate::ids::{ReplicaId, TaskId, Tokens};
 
 impl Board {
-    pub fn back_up(
+    pub(super) fn back_up(
         &mut self,
         replica: ReplicaId,
         wish: v1::Backup,
@@ -32,6 +32,13 @@ impl Board {
         wish: v1::Backup,
         limits: &Limits,
     ) -> Option<TaskId> {
+        let may_try = |&task: &TaskId| self.may_try(replica, task, wish, limits);
+        // The holder whose turn it is may be stuck.
+        if wish.again
+            && let Some(task) = self.retries.iter().copied().find(may_try)
+        {
+            return Some(task);
+        }
         let mut backlogs: Vec<_> = self.seats.iter().map(|seat| &seat.tokens).collect();
         backlogs.sort_by_key(|backlog| Reverse(backlog.len()));
         let most_grants = if wish.again { u64::MAX } else { 1 };
@@ -42,14 +49,17 @@ impl Board {
                 .flat_map(|backlog| backlog.iter().rev().take(backlog.len().saturating_sub(spare)))
                 .filter(|token| !self.pins.contains(token))
                 .map(|token| self.grants[token].task)
-                .filter(|&task| self.may_try(replica, task))
+                .filter(may_try)
                 .find(|&task| self.grants_of(task).count() as u64 == grants)
         })
     }
 
-    fn may_try(&self, replica: ReplicaId, task: TaskId) -> bool {
+    fn may_try(&self, replica: ReplicaId, task: TaskId, wish: v1::Backup, limits: &Limits) -> bool {
+        let tried = self.failures.get(&task).map_or(&[][..], Vec::as_slice);
+        // The later attempts are kept for others, in case it is this replica that is broken.
+        let may_repeat = wish.again && 2 * (tried.len() as u64) < limits.failures_per_task;
         self.holds(replica, task)
             && self.grants_of(task).all(|token| self.grants[&token].replica != replica)
-            && self.failures.get(&task).is_none_or(|tried| !tried.contains(&replica))
+            && (may_repeat || !tried.contains(&replica))
     }
 }

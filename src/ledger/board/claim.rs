@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode};
 
 use super::{Board, Grant};
@@ -21,6 +22,7 @@ impl Board {
         &mut self,
         replica: ReplicaId,
         claim: &v1::Claim,
+        limits: &Limits,
         tokens: &mut Tokens,
     ) -> Result<v1::Claimed> {
         let proposals = || claim.proposals.iter().copied().map(TaskId);
@@ -48,8 +50,12 @@ impl Board {
             let part = *board.seats[replica.index()].open_parts.last()?;
             board.free.range(board.plan.tasks_of(part)).next_back().copied()
         });
+        let wish = claim.backup.filter(|_| basket.grants.is_empty());
+        let backup = wish.and_then(|wish| self.back_up(replica, wish, limits, basket.tokens));
+        basket.grants.extend(backup);
 
         Ok(v1::Claimed {
+            backup: backup.is_some(),
             grants: std::mem::take(&mut basket.grants),
             taken: self.taken_runs(&refused, basket.tokens),
             free_bytes: self.free_bytes,

@@ -53,7 +53,7 @@ pub(crate) struct Board {
     pub plan: Plan,
     /// Tasks that any holder may take.
     free: BTreeSet<TaskId>,
-    /// Tasks that have failed, and wait for a holder that has not tried them, if there is one.
+    /// Tasks that have failed, and wait for one of the holders that have tried them least.
     retries: BTreeSet<TaskId>,
     pub grants: BTreeMap<Token, Grant>,
     grants_by_task: BTreeSet<(TaskId, Token)>,
@@ -276,10 +276,12 @@ impl Board {
     fn offer(&mut self, task: TaskId) {
         let tried = &self.failures[&task];
         let holders = &self.holders[self.plan.task(task).part.index()];
-        let all_tried = holders.iter().all(|holder| tried.contains(holder));
+        let tries = |holder| tried.iter().filter(|&failed| failed == holder).count();
+        // A broken replica is always idle, and would otherwise use up the attempts of a sound one.
+        let fewest = holders.iter().map(tries).min();
         for holder in holders {
             let offers = &mut self.seats[holder.index()].offers;
-            if all_tried || !tried.contains(holder) {
+            if Some(tries(holder)) == fewest {
                 offers.insert(task);
             } else {
                 offers.remove(&task);

@@ -28,11 +28,7 @@ impl Scan {
                 false => Err(ErrorCode::WrongState.because("the scan has no tasks yet")),
             };
         };
-        let mut claimed = board.claim(replica, claim, context.tokens)?;
-        if let Some(wish) = claim.backup.filter(|_| claimed.grants.is_empty()) {
-            claimed.grants.extend(board.back_up(replica, wish, context.limits, context.tokens));
-            claimed.backup = !claimed.grants.is_empty();
-        }
+        let claimed = board.claim(replica, claim, context.limits, context.tokens)?;
         let replica = &mut self.replicas[replica.index()];
         replica.claims += u64::from(!claimed.grants.is_empty());
         replica.backups += u64::from(claimed.backup);

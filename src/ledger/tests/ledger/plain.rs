@@ -142,18 +142,22 @@ impl Model {
 
     fn may_retry(&self, replica: usize, task: usize) -> bool {
         let failed_on = &self.tasks[task].failed_on;
-        let untried = |other| self.holds(other, task) && !failed_on.contains(&other);
+        let tries = |replica| failed_on.iter().filter(|&&failed| failed == replica).count();
+        let has_tried_less = |other| self.holds(other, task) && tries(other) < tries(replica);
         (self.tasks[task].is_free() && !failed_on.is_empty() && self.holds(replica, task))
-            && (untried(replica) || !(0..REPLICAS).any(untried))
+            && !(0..REPLICAS).any(has_tried_less)
     }
 
     fn backup(&self, replica: usize, wish: v1::Backup) -> Option<usize> {
         let mut ranked = Vec::new();
         for (number, task) in self.tasks.iter().enumerate() {
             let barred = task.pinned
-                || task.failed_on.contains(&replica)
+                || (task.failed_on.contains(&replica) && !(wish.again && task.failed_on.len() < 3))
                 || task.token_of(replica).is_some()
                 || !self.holds(replica, number);
+            if wish.again && !barred && task.is_free() {
+                ranked.push(((0, 0, 0, 0), number));
+            }
             for &(owner, token) in task.grants.iter().filter(|_| !barred) {
                 let backlog = || self.tasks.iter().filter_map(|task| task.token_of(owner));
                 let older = backlog().filter(|&other| other < token).count();
