@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness on it until
-# a checker objects. Fails if one of them is never caught.
+# the checker that the patch names objects. Fails if one of them is never caught.
 #
 #   mutants.sh ALLOT_CHAOS [NAME...]
 set -euo pipefail
@@ -9,7 +9,6 @@ shift
 cd "$(dirname "$0")/.."
 
 seeds=10
-violation=1
 work=$(realpath -m "${CARGO_TARGET_DIR:-target}/mutants")
 mutants=$PWD/jepsen-like/mutants
 
@@ -22,13 +21,12 @@ git init --quiet
 
 # Prints the seed that shows a violation, and what the checkers say of it.
 hunt() {
-    local name=$1 seed status options
-    read -ra options < <(sed -n 's/^Options://p' "$mutants/$name.patch")
+    local name=$1 seed checker
+    checker=$(sed -n 's/^Checker: //p' "$mutants/$name.patch")
     for seed in $(seq "$seeds"); do
-        status=0
-        "$chaos" run --seed "$seed" --time 30s "${options[@]}" --allot "$work/target/debug/allot" \
-            --out "$work/runs/$name" >"$work/output" || status=$?
-        if [ "$status" = "$violation" ]; then
+        "$chaos" run --seed "$seed" --time 30s --allot "$work/target/debug/allot" \
+            --out "$work/runs/$name" >"$work/output" || true
+        if grep -q "^  $checker at " "$work/output"; then
             echo "$name: caught by seed $seed"
             grep '^  [a-z]* at ' "$work/output"
             return

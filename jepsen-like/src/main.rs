@@ -15,13 +15,13 @@ mod world;
 use std::fs;
 use std::io::Write;
 use std::num::{NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 
 use checkers::{Judgement, Verdict};
 use faults::{KINDS, Kind};
@@ -125,7 +125,9 @@ async fn dispatch(command: Command) -> Result<Exit> {
 
 async fn run(args: RunArgs) -> Result<Exit> {
     let is_chosen = |kind: &Kind| args.faults.is_empty() || args.faults.concat().contains(kind);
-    let faults: Vec<_> = KINDS.iter().map(|&(_, kind)| kind).filter(is_chosen).collect();
+    let mut faults: Vec<_> = KINDS.iter().map(|&(_, kind)| kind).filter(is_chosen).collect();
+    faults.retain(|kind| args.workload != Workload::Scans || !kind.needs_movers());
+    ensure!(!faults.is_empty(), "the workload scans has no movers to strike");
     let allot = args.allot.clone().unwrap_or(std::env::current_exe()?.with_file_name("allot"));
     ensure!(allot.is_file(), "{} is missing. Run `make build`, or pass --allot", allot.display());
     let allot = std::path::absolute(allot)?;
@@ -137,6 +139,7 @@ async fn run(args: RunArgs) -> Result<Exit> {
         let seed = args.seed.wrapping_add(run);
         let dir = args.out.join(seed.to_string());
         fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+        _ = fs::remove_file(dir.join(report::FILE));
         eprintln!("seed {seed}: making faults for {}", args.time);
         let (time, workload, history) = (*args.time, args.workload, dir.join(history::FILE));
         let trial =
@@ -146,21 +149,35 @@ async fn run(args: RunArgs) -> Result<Exit> {
     check(stream::iter(0..args.runs.get()).map(play).buffer_unordered(args.jobs.get())).await
 }
 
+/// An error with one history does not keep the others from being checked.
 async fn check(histories: impl Stream<Item = Result<PathBuf>>) -> Result<Exit> {
-    let (mut histories, mut summary, mut worst) =
-        (pin!(histories), Summary::default(), Verdict::Passed);
-    while let Some(path) = histories.try_next().await? {
-        let (history, page) = (History::load(&path)?, path.with_file_name("report.html"));
-        let judgement = Judgement::of(&history);
-        let written = fs::write(&page, report::page(&history, &judgement));
-        writeln!(std::io::stdout(), "{}", summary.add(&history, &judgement, &page))?;
-        written.with_context(|| format!("cannot write {}", page.display()))?;
-        worst = worst.max(judgement.verdict());
+    let (mut histories, mut summary) = (pin!(histories), Summary::default());
+    let (mut worst, mut has_erred) = (None, false);
+    while let Some(path) = histories.next().await {
+        match path.and_then(|path| judge(&path, &mut summary)) {
+            Ok(verdict) => worst = worst.max(Some(verdict)),
+            Err(error) => {
+                eprintln!("error: {error:#}");
+                has_erred = true;
+            }
+        }
     }
-    writeln!(std::io::stdout(), "\n{}", summary.table())?;
+    if worst.is_some() {
+        writeln!(std::io::stdout(), "\n{}", summary.table())?;
+    }
     Ok(match worst {
-        Verdict::Passed => Exit::Passed,
-        Verdict::Inconclusive => Exit::Inconclusive,
-        Verdict::Violated => Exit::Violated,
+        Some(Verdict::Violated) => Exit::Violated,
+        Some(Verdict::Inconclusive) if !has_erred => Exit::Inconclusive,
+        Some(Verdict::Passed) if !has_erred => Exit::Passed,
+        _ => Exit::Error,
     })
+}
+
+fn judge(path: &Path, summary: &mut Summary) -> Result<Verdict> {
+    let (history, page) = (History::load(path)?, path.with_file_name(report::FILE));
+    let judgement = Judgement::of(&history);
+    let written = fs::write(&page, report::page(&history, &judgement));
+    writeln!(std::io::stdout(), "{}", summary.add(&history, &judgement, &page))?;
+    written.with_context(|| format!("cannot write {}", page.display()))?;
+    Ok(judgement.verdict())
 }

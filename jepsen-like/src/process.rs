@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
@@ -68,7 +69,7 @@ impl Process {
         pid.into_iter().for_each(|pid| _ = kill_process(pid, signal));
     }
 
-    pub fn has_exited(&mut self) -> bool {
+    fn has_exited(&mut self) -> bool {
         self.running.as_mut().is_none_or(|(child, _)| !matches!(child.try_wait(), Ok(None)))
     }
 
@@ -83,10 +84,19 @@ impl Process {
 
     /// If it has ended by itself, records that and starts it again.
     pub async fn check_alive(&mut self) -> Result<()> {
-        if self.has_exited() {
+        if self.running.is_some() && self.has_exited() {
             let ended = self.wait().await?;
             self.note_crash(ended);
             self.start()?;
+        }
+        Ok(())
+    }
+
+    /// Waits for it after a kill, and records it if it had ended by itself before that.
+    pub async fn reap(&mut self) -> Result<()> {
+        let ended = self.wait().await?;
+        if ended.0.signal() != Some(Signal::KILL.as_raw()) {
+            self.note_crash(ended);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allot_client::{Client, ClientOptions, cluster};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
@@ -24,6 +24,8 @@ const HARNESS: &str = "harness";
 /// What takes longer than this, with no fault in its way, has hung.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Well below the silence that starts an election.
+const STALL: Duration = Duration::from_millis(200);
 const SNAPSHOT_ENTRIES: u32 = 100;
 
 /// A fault locks the process that it strikes, so two on one process take turns.
@@ -60,21 +62,17 @@ impl World {
     async fn create(trial: &Trial) -> Result<Self> {
         let recorder = Arc::new(Recorder::create(&trial.dir)?);
         recorder.note(HARNESS, Event::Began { seed: trial.seed, workload: trial.workload });
+        tokio::spawn(note_stalls(recorder.clone()));
         network::create().await?;
         let nodes = NODES.iter().map(|&host| Node::start(host, trial, &recorder));
         let mut world =
             Self { nodes: nodes.collect::<Result<_>>()?, recorder, clients: Vec::new() };
-        let are_up = async || {
-            let nodes = Self::status().await?.nodes;
-            nodes.iter().all(|node| node.role == cluster::Role::Uninitialized).then_some(())
-        };
-        poll(PATIENCE, are_up).await;
-        cluster::init(NODES.map(Host::endpoint)).await?;
+        world.found().await.with_context(|| format!("see the logs in {}", trial.dir.display()))?;
         actors::prepare(&Self::connect().await?).await?;
 
         for (position, role) in actors::cast(trial.workload).into_iter().enumerate() {
             let (seed, clock) = (trial.seed, world.recorder.clock);
-            let (name, program) = (format!("{}{position}", role.name()), std::env::current_exe()?);
+            let (name, program) = (client_name(&role, position), std::env::current_exe()?);
             let (own_name, own_role) = (name.clone(), role.clone());
             let process = Process::spawn(name, &world.recorder, move |start| {
                 let (name, role) = (own_name.clone(), own_role.clone());
@@ -88,6 +86,17 @@ impl World {
         Ok(world)
     }
 
+    async fn found(&self) -> Result<()> {
+        let are_up_or_down = async || {
+            self.check_alive().await.ok()?;
+            let nodes = Self::status().await?.nodes;
+            let are_up = nodes.iter().all(|node| node.role == cluster::Role::Uninitialized);
+            (are_up || self.facts(|facts| facts.is_broken)).then_some(())
+        };
+        poll(PATIENCE, are_up_or_down).await;
+        cluster::init(NODES.map(Host::endpoint)).await.context("the cluster did not start")
+    }
+
     pub fn note(&self, event: Event) {
         self.recorder.note(HARNESS, event);
     }
@@ -96,11 +105,14 @@ impl World {
         read(&self.recorder.facts.borrow())
     }
 
-    /// Waits until a probe that was invoked after this time has been acknowledged.
-    pub async fn served_after(&self, time: Micros) -> bool {
-        poll(PATIENCE, async || self.facts(|facts| facts.served_from > time).then_some(()))
-            .await
-            .is_some()
+    /// Waits until each client in this role has succeeded with a call invoked after this time.
+    pub async fn served_after(&self, role: &Role, time: Micros) -> bool {
+        let clients = self.clients.iter().enumerate().filter(|(_, (own, _))| own == role);
+        let names: Vec<_> = clients.map(|(position, _)| client_name(role, position)).collect();
+        let are_served = |facts: &Facts| {
+            names.iter().all(|name| facts.served_from.get(name).is_some_and(|&from| from > time))
+        };
+        poll(PATIENCE, async || self.facts(are_served).then_some(())).await.is_some()
     }
 
     pub async fn status() -> Option<cluster::Status> {
@@ -114,8 +126,11 @@ impl World {
 
     /// Waits until clients are served, and every node has all that any had applied.
     async fn recover(&self) {
-        if !self.served_after(self.recorder.clock.now()).await {
-            return self.hang("a client to be served");
+        let now = self.recorder.clock.now();
+        for role in [Role::Prober, Role::Reader] {
+            if !self.served_after(&role, now).await {
+                return self.hang(&format!("a {} to be served", role.name()));
+            }
         }
         let applied = async || {
             let status = Self::status().await.filter(|status| status.problems.is_empty())?;
@@ -156,9 +171,7 @@ impl World {
             self.hang(&format!("the end of {}", left.join(", ")));
         }
         self.recover().await;
-        for node in &self.nodes {
-            node.process.lock().await.check_alive().await?;
-        }
+        self.check_alive().await?;
         self.note(Event::Settled);
         Ok(())
     }
@@ -199,6 +212,20 @@ impl Node {
             command
         })?;
         Ok(Self { host, process: Mutex::new(process), disk })
+    }
+}
+
+fn client_name(role: &Role, position: usize) -> String {
+    format!("{}{position}", role.name())
+}
+
+async fn note_stalls(recorder: Arc<Recorder>) {
+    loop {
+        let before = Instant::now();
+        sleep(POLL_INTERVAL).await;
+        if before.elapsed() > STALL {
+            recorder.note(HARNESS, Event::MachineStalled);
+        }
     }
 }
 

@@ -84,6 +84,36 @@ fn a_killed_run_leaves_no_process_behind_and_is_no_pass() {
 }
 
 #[test]
+fn a_node_that_dies_by_itself_just_before_a_blow_is_a_violation() {
+    let dir = tempfile::tempdir().unwrap();
+    // The first restart, which is that of a snapshot's receiver, ends at once.
+    let script = r#"#!/bin/sh
+        mkdir "$3.started" || ! mkdir crashed || exit 7
+        exec "$ALLOT" "$@""#;
+    let wrapper = dir.path().join("wrapper");
+    let mut install = Command::new("sh");
+    install.args(["-c", r#"printf %s "$1" > "$2" && chmod +x "$2""#, "sh", script]).arg(&wrapper);
+    assert!(install.status().unwrap().success());
+    let allot = Path::new(env!("CARGO_BIN_EXE_allot-chaos")).with_file_name("allot");
+    let arguments = "run --seed 6 --time 1s --faults kill-transfer --allot wrapper";
+    let run = chaos(dir.path(), arguments).env("ALLOT", allot).output().unwrap();
+    assert!(is_skipped(&run) || text(&run).contains("crashed: exit status: 7"), "{}", text(&run));
+}
+
+#[test]
+fn a_run_that_cannot_start_leaves_no_old_report_and_names_its_logs() {
+    let dir = tempfile::tempdir().unwrap();
+    let report = dir.path().join("out/1/report.html");
+    fs::create_dir_all(report.parent().unwrap()).unwrap();
+    fs::write(&report, "Passed").unwrap();
+    let run = chaos(dir.path(), "run --runs 2 --out out --allot /bin/false").output().unwrap();
+    if !is_skipped(&run) {
+        assert_eq!((run.status.code(), report.exists()), (Some(2), false));
+        assert!(text(&run).contains("see the logs in out/2"), "{}", text(&run));
+    }
+}
+
+#[test]
 fn a_violation_fails_the_check_and_its_words_stay_text() {
     let dir = tempfile::tempdir().unwrap();
     let crash = r#"{"at": 1, "process": "node1", "event": {"crashed": {"how": "<b>\u001b[2J"}}}"#;

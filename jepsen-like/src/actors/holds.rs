@@ -10,7 +10,8 @@ use super::data::{self, STORAGES, Transit};
 use super::{Actor, CONTENDED, done};
 use crate::history::{Call, HoldKind, Micros, Reply};
 
-const CROWD: usize = 3;
+const CROWD_OF_REFS: usize = 4;
+const CROWD_OF_MOVES: usize = 2;
 
 impl Actor {
     pub(super) async fn hold_and_move(&self) -> Result<()> {
@@ -30,13 +31,13 @@ impl Actor {
         let keep_holding = async |member| {
             while self.is_open() {
                 match member {
-                    0 => self.move_a_file(&[CONTENDED]).await?,
+                    ..CROWD_OF_MOVES => self.move_a_file(&[CONTENDED]).await?,
                     _ => self.hold_ref(&[CONTENDED]).await,
                 }
             }
             Ok(())
         };
-        try_join_all((0..=CROWD).map(keep_holding)).await.map(drop)
+        try_join_all((0..CROWD_OF_MOVES + CROWD_OF_REFS).map(keep_holding)).await.map(drop)
     }
 
     pub(super) async fn adopt_moves(&self) -> Result<()> {

@@ -23,7 +23,7 @@ use crate::network::{Host, NODES};
 /// Short, so that faults outlast it.
 pub const LEASE: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     Prober,
     Reader,

@@ -66,8 +66,9 @@ impl Actor {
             // It goes on also with a task that it has lost, which only the ledger then refuses.
             self.pause(if self.roll(0..8) == 0 { 30..100 } else { 1..15 }).await;
             let pin = Call::Pin { scan: id(), task: describe(&task) };
-            if self.roll(0..30) == 0 && self.call(pin, task.pin(), done).await.is_err() {
-                continue;
+            if self.roll(0..30) == 0 {
+                let Ok(()) = self.call(pin, task.pin(), done).await else { continue };
+                self.pause(30..150).await;
             }
             let Range { start, end } = task.marks();
             let output = match scan.has_ref().then(|| data::read(storage, task.part())) {

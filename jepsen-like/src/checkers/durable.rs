@@ -18,7 +18,9 @@ pub fn check(history: &History) -> Vec<Violation> {
             }
         }
         let closes = scan.all.iter().filter(|op| matches!(op.call, Call::CloseScan { .. }));
-        let may_be_closed = |op: &Op| closes.clone().any(|close| close.start <= op.end);
+        let may_be_closed = |op: &Op| {
+            closes.clone().any(|&close| close.start <= op.end && !std::ptr::eq(close, op))
+        };
         let missing =
             scan.all.iter().find(|op| op.refusal() == Some("NotFound") && !may_be_closed(op));
         let claim = "a scan is gone that nobody closed";
@@ -43,4 +45,7 @@ fn tells_good_histories_from_bad() {
         |at| of([start(0..1, None), refused(commit(2..5, &first), "NotFound"), close(at)]);
     accepts(check, closed_at(4));
     rejects(check, closed_at(6), "nobody closed");
+    let in_vain = refused(done(2..3, Call::CloseScan { scan: "q".into() }), "NotFound");
+    accepts(check, of([start(0..1, None), close(1), in_vain.clone()]));
+    rejects(check, of([start(0..1, None), in_vain]), "nobody closed");
 }

@@ -1,14 +1,24 @@
 //! A read sees every write that was acknowledged, and all that any read had seen, before it began.
+//! It sees no write that was refused, or invoked after it ended.
+
+use std::collections::HashMap;
 
 use super::Violation;
 use crate::history::{Call, History, Op, Reply};
 
 pub fn check(history: &History) -> Vec<Violation> {
     let mut violations = counter(history);
+    violations.extend(values_from_nowhere(history));
     for scan in history.scans().values() {
         for &read in &scan.all {
             let Some(&Reply::Count(count)) = read.reply() else { continue };
             let commits = scan.commits.iter().map(|&(op, _)| op);
+            let possible =
+                commits.clone().filter(|op| op.refusal().is_none() && op.start <= read.end).count();
+            if possible < count as usize {
+                let claim = format!("a read saw {count} commits, and only {possible} were sent");
+                violations.push(Violation::of_ops(claim, [read]));
+            }
             let before: Vec<_> =
                 commits.filter(|op| op.succeeded() && op.end < read.start).collect();
             if before.len() > count as usize {
@@ -18,6 +28,23 @@ pub fn check(history: &History) -> Vec<Violation> {
         }
     }
     violations
+}
+
+fn values_from_nowhere(history: &History) -> impl Iterator<Item = Violation> {
+    let writes =
+        history.probes().filter(|op| op.refusal().is_none()).filter_map(|op| match op.call {
+            Call::SetCounter { value } => Some((value, op.start)),
+            _ => None,
+        });
+    let written: HashMap<_, _> = writes.chain([(0, 0)]).collect();
+    history.ops.iter().filter(|op| op.call == Call::ReadCounter).filter_map(move |read| {
+        let &Reply::Count(seen) = read.reply()? else { return None };
+        let claim = || format!("a read saw {seen}, which nobody had written");
+        written
+            .get(&seen)
+            .is_none_or(|&at| at > read.end)
+            .then(|| Violation::of_ops(claim(), [read]))
+    })
 }
 
 /// The counter only ever rises.
@@ -58,8 +85,15 @@ fn tells_good_histories_from_bad() {
     );
     rejects(check, of([set(0..1, 1), read(2..3, 0)]), "saw 0 after the counter had reached 1");
     rejects(check, of([unknown(set(0..1, 1)), read(2..3, 1), read(4..5, 0)]), "saw 0 after");
+    rejects(check, of([read(0..1, 1), set(2..3, 1)]), "nobody had written");
+    rejects(check, of([refused(set(0..1, 1), "Unavailable"), read(2..3, 1)]), "nobody had written");
 
-    let count = |time| ok(time, Call::CountCommits { scan: "q".into() }, Reply::Count(0));
-    accepts(check, of([commit(0..2, &result("1", 0..1, 1)), count(1..3)]));
-    rejects(check, of([commit(0..2, &result("1", 0..1, 1)), count(3..4)]), "saw 0 of 1");
+    let counted = |time, count| {
+        let read = ok(time, Call::CountCommits { scan: "q".into() }, Reply::Count(count));
+        of([commit(2..4, &result("1", 0..1, 1)), read])
+    };
+    accepts(check, counted(3..5, 0));
+    accepts(check, counted(0..3, 1));
+    rejects(check, counted(5..6, 0), "saw 0 of 1");
+    rejects(check, counted(0..1, 1), "only 0 were sent");
 }

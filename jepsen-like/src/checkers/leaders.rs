@@ -2,10 +2,12 @@
 //! behind a partition causes no election.
 
 use super::Violation;
-use crate::history::History;
+use crate::history::{Event, History, Micros, SECOND};
 
 /// When these end, the majority has a leader that is not in doubt.
 const STABLE: [&str; 3] = ["partition-leader", "partition-follower", "partition-bridge"];
+/// An election ends within this time of its cause.
+const AFTERMATH: Micros = 3 * SECOND;
 
 pub fn check(history: &History) -> Vec<Violation> {
     let (leaders, mut violations) = (Vec::from_iter(history.leaders()), Vec::new());
@@ -23,8 +25,16 @@ pub fn check(history: &History) -> Vec<Violation> {
     {
         let before = leaders.iter().filter(|(note, _)| note.at <= fault.end);
         let Some(&(sitting, term)) = before.max_by_key(|(_, term)| term) else { continue };
-        let calm = fault.end..history.next_fault_after(fault);
-        let usurper = leaders.iter().find(|&&(note, new)| calm.contains(&note.at) && new > term);
+        let calm =
+            fault.end..history.next_fault_after(fault).min(fault.end.saturating_add(AFTERMATH));
+        let has_other_cause = |election: Micros| {
+            let mut stalls =
+                history.notes.iter().filter(|note| matches!(note.event, Event::MachineStalled));
+            stalls.any(|stall| stall.at.abs_diff(election) < AFTERMATH)
+        };
+        let usurper = leaders.iter().find(|&&(note, new)| {
+            calm.contains(&note.at) && new > term && !has_other_cause(note.at)
+        });
         let claim = format!("the leader was unseated when {} healed", fault.kind);
         violations
             .extend(usurper.map(|&(usurper, _)| Violation::of_notes(claim, [sitting, usurper])));
@@ -48,6 +58,9 @@ fn tells_good_histories_from_bad() {
     accepts(check, with(15, "1", 2));
     accepts(check, with(21, "2", 3));
     rejects(check, with(15, "2", 3), "unseated");
+    let mut stalled = with(15, "2", 3);
+    stalled.notes.push(note(14, "harness", Event::MachineStalled));
+    accepts(check, stalled);
     rejects(check, with(7, "2", 2), "two leaders");
     rejects(check, with(7, "1", 1), "earlier term");
 }

@@ -18,6 +18,8 @@ mod story;
 mod tokens;
 mod totals;
 
+pub use conclusive::is_exercised;
+
 use crate::history::{History, Micros, NEVER, Op, Record};
 
 type Checker = fn(&History) -> Vec<Violation>;
@@ -27,11 +29,11 @@ const CHECKERS: [(&str, &str, Checker); 13] = [
     ("complete", "A done scan has every block that was announced", complete::check),
     ("totals", "A scan with a ref gets the known total while data moves", totals::check),
     ("durable", "Nothing that was acknowledged is lost", durable::check),
-    ("retries", "A request acts once, however often it is sent", retries::check),
+    ("retries", "A request acts once, and is refused only with cause", retries::check),
     ("tokens", "Tokens are unique, and rise in real-time order", tokens::check),
-    ("fresh", "No read is stale", fresh::check),
+    ("fresh", "No read is stale, or sees what nobody wrote", fresh::check),
     ("exclusion", "A ref and a move never hold one storage at once", exclusion::check),
-    ("quotas", "No waiter is overtaken more often than the quota allows", quotas::check),
+    ("quotas", "While one kind waits, the other gets at most its quota in a row", quotas::check),
     ("states", "The nodes' states are equal at the same log index", states::check),
     ("leaders", "A term has one leader, and a healed node does not unseat it", leaders::check),
     ("service", "The majority keeps serving during a partition", service::check),

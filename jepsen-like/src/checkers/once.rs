@@ -1,5 +1,7 @@
 //! Every mark of a done scan has exactly one commit, which some replica really sent.
 
+use std::ops::Range;
+
 use super::Violation;
 use crate::history::{Call, History, ScanOps};
 
@@ -34,9 +36,11 @@ fn wrong_answer(scan: &ScanOps) -> Option<Violation> {
             };
             let of_part =
                 commits.iter().map(|commit| &commit.task).filter(|task| task.part == *name);
-            let mut marks: Vec<_> = of_part.flat_map(|task| task.begin..task.end).collect();
-            marks.sort_unstable();
-            if !marks.iter().copied().eq(0..part.marks) {
+            let mut marks: Vec<_> = of_part.map(|task| task.begin..task.end).collect();
+            marks.sort_unstable_by_key(|range| range.start);
+            let follow =
+                |end, next: &Range<u64>| (next.start == end && next.end > end).then_some(next.end);
+            if marks.iter().try_fold(0, follow) != Some(part.marks) {
                 return wrong(format!(
                     "{name} has {} marks, and the answer has {marks:?}",
                     part.marks
@@ -62,8 +66,8 @@ fn tells_good_histories_from_bad() {
         of([&[join(0..1, &["12", "1"])], &sent[..], &[answer(4..5, commits)]].concat())
     };
     accepts(check, ending(&[&backup, &head]));
-    rejects(check, ending(&[&head]), "the answer has [0]");
-    rejects(check, ending(&[&head, &tail, &backup]), "the answer has [0, 1, 1]");
+    rejects(check, ending(&[&head]), "the answer has [0..1]");
+    rejects(check, ending(&[&head, &tail, &backup]), "the answer has [0..1, 1..2, 1..2]");
     rejects(check, ending(&[&head, &tail, &source]), "counts in both");
     rejects(check, ending(&[&head, &Commit { output: 9, ..tail.clone() }]), "no replica sent");
 

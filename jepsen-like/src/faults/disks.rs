@@ -1,12 +1,13 @@
 //! A disk that fills up, and one that stalls.
 
+use std::os::unix::process::ExitStatusExt;
+
 use anyhow::Result;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::strikes::Victim;
 use super::{Bite, Scene, counted};
-use crate::actors::LEASE;
 use crate::disk::Mode;
 
 impl Scene<'_> {
@@ -16,11 +17,10 @@ impl Scene<'_> {
         self.begin(victim.process.name.clone());
         victim.disk()?.set(Mode::Full(self.fault.dice.usize(..10_000)));
         sleep(self.fault.length).await;
-        let has_stopped = victim.process.has_exited();
         victim.process.signal(Signal::KILL);
         let ended = victim.process.wait().await?;
         let is_orderly = ended.0.code() == Some(1) && ended.1.contains("No space left on device");
-        if has_stopped && !is_orderly {
+        if !is_orderly && ended.0.signal() != Some(Signal::KILL.as_raw()) {
             victim.process.note_crash(ended);
         }
         let refused = victim.disk()?.set(Mode::Normal);
@@ -32,7 +32,8 @@ impl Scene<'_> {
         let victim = Victim::seize(&self.mostly_leader_first()[..1]).await?.remove(0);
         self.begin(victim.process.name.clone());
         victim.disk()?.set(Mode::Stalled);
-        sleep(LEASE + self.fault.length / 2).await;
+        self.outlast_a_lease();
+        sleep(self.fault.length).await;
         Ok(counted(victim.disk()?.set(Mode::Normal), "calls stalled"))
     }
 }

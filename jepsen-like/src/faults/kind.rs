@@ -21,6 +21,7 @@ pub enum Shape {
     Flapping,
     Clients,
     Replies,
+    Host,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,10 +40,14 @@ pub enum Victims {
     Saving,
     /// The sender or the receiver of a snapshot that is on its way.
     Transfer,
+    /// All nodes, while a client host waits for replies.
+    Unanswered,
     Client,
+    /// A client in the middle of a move.
+    Mover,
 }
 
-pub const KINDS: [(&str, Kind); 26] = {
+pub const KINDS: [(&str, Kind); 30] = {
     use {Blow::*, Kind::*, Shape::*, Victims::*};
     [
         ("partition-leader", Partition(Leader)),
@@ -53,19 +58,23 @@ pub const KINDS: [(&str, Kind); 26] = {
         ("partition-flapping", Partition(Flapping)),
         ("partition-clients", Partition(Clients)),
         ("partition-replies", Partition(Replies)),
+        ("partition-host", Partition(Host)),
         ("loss", Loss),
         ("kill-one", Strike(Kill, One)),
         ("kill-two", Strike(Kill, Two)),
         ("kill-all", Strike(Kill, All)),
         ("kill-saving", Strike(Kill, Saving)),
         ("kill-transfer", Strike(Kill, Transfer)),
+        ("kill-unanswered", Strike(Kill, Unanswered)),
         ("kill-client", Strike(Kill, Client)),
+        ("kill-mover", Strike(Kill, Mover)),
         ("pause-one", Strike(Pause, One)),
         ("pause-two", Strike(Pause, Two)),
         ("pause-all", Strike(Pause, All)),
         ("pause-saving", Strike(Pause, Saving)),
         ("pause-transfer", Strike(Pause, Transfer)),
         ("pause-client", Strike(Pause, Client)),
+        ("pause-mover", Strike(Pause, Mover)),
         ("power-one", Strike(Power, One)),
         ("power-all", Strike(Power, All)),
         ("power-saving", Strike(Power, Saving)),
@@ -92,7 +101,16 @@ impl Kind {
     }
 
     pub fn needs_nftables(self) -> bool {
-        matches!(self, Self::Partition(_) | Self::Loss | Self::Strike(_, Victims::Transfer))
+        matches!(
+            self,
+            Self::Partition(_)
+                | Self::Loss
+                | Self::Strike(_, Victims::Transfer | Victims::Unanswered)
+        )
+    }
+
+    pub fn needs_movers(self) -> bool {
+        matches!(self, Self::Strike(_, Victims::Mover))
     }
 
     pub fn needs_fuse(self) -> bool {

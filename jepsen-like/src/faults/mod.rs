@@ -9,6 +9,7 @@ mod strikes;
 use anyhow::Result;
 use tokio::time::sleep;
 
+use crate::actors::LEASE;
 use crate::history::Event;
 use crate::world::{Node, World};
 pub use kind::{KINDS, Kind};
@@ -43,6 +44,10 @@ impl<'a> Scene<'a> {
     fn begin(&self, target: String) {
         let Fault { number: fault, kind, alone, .. } = self.fault;
         self.world.note(Event::FaultBegan { fault, kind: kind.name().into(), target, alone });
+    }
+
+    fn outlast_a_lease(&mut self) {
+        self.fault.length += LEASE;
     }
 
     /// The node that led last, and then the others in either order.

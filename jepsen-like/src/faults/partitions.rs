@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::kind::Shape;
 use super::{Bite, Scene, counted};
+use crate::actors::Role;
 use crate::checkers::service::SETTLING_TIME;
 use crate::network::{CLIENTS, Cut, NODES, PORT, both_ways, data, packets};
 
@@ -32,6 +33,10 @@ impl<'a> Scene<'a> {
             Shape::Replies if heads => (leader, "replies in vain", data(&[leader], &CLIENTS)),
             // The prober is on the other host.
             Shape::Replies => (CLIENTS[1], "hears no replies", data(&NODES, &CLIENTS[1..])),
+            Shape::Host => {
+                self.outlast_a_lease();
+                (CLIENTS[1], "loses its leases", both_ways(&NODES, &CLIENTS[1..]))
+            }
         };
         let mut cut = Cut::make(self.fault.number, &dropped).await?;
         self.begin(format!("{} {how}", node.name()));
@@ -64,7 +69,7 @@ impl<'a> Scene<'a> {
         async move {
             sleep(length).await;
             if alone {
-                world.served_after(settled).await;
+                world.served_after(&Role::Prober, settled).await;
             }
         }
     }

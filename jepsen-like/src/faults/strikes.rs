@@ -9,14 +9,13 @@ use tokio::time::sleep;
 
 use super::kind::{Blow, Victims};
 use super::{Bite, Scene};
-use crate::actors::LEASE;
 use crate::disk::{Disk, Mode};
-use crate::network::{Cut, NODES, packets};
+use crate::network::{CLIENTS, Cut, NODES, data, packets};
 use crate::process::Process;
 use crate::world::{Node, World, poll};
 
-/// Another fault may keep a snapshot from coming.
-const SNAPSHOT_WAIT: Duration = Duration::from_secs(5);
+/// Another fault may keep a snapshot or a move from coming.
+const LONGEST_AMBUSH: Duration = Duration::from_secs(5);
 /// Those of the new table file, its folder and the manifest, and again for the compaction.
 const SYNCS_IN_A_SAVE: u32 = 6;
 
@@ -51,7 +50,9 @@ impl Scene<'_> {
             Victims::All => 3,
             Victims::Saving => return self.strike_in_a_save(blow).await,
             Victims::Transfer => return self.strike_in_a_transfer(blow).await,
+            Victims::Unanswered => return self.strike_before_the_replies(blow).await,
             Victims::Client => return self.strike_a_client(blow).await,
+            Victims::Mover => return self.strike_in_a_move(blow).await,
         };
         let mut victims = Victim::seize(&self.mostly_leader_first()[..count]).await?;
         self.begin(names(&victims));
@@ -67,8 +68,27 @@ impl Scene<'_> {
         victims[0].process.check_alive().await?;
         self.begin(names(&victims));
         if blow == Blow::Pause && self.fault.dice.bool() {
-            self.fault.length = LEASE + self.fault.length / 2;
+            self.outlast_a_lease();
         }
+        self.hit(blow, &mut victims).await.map(Some)
+    }
+
+    /// It always outlasts the lease, so that the move is abandoned.
+    async fn strike_in_a_move(&mut self, blow: Blow) -> Result<Bite> {
+        let world = self.world;
+        let seize_mover = async || {
+            let exposed = world.clients.iter().filter(|(role, _)| role.is_struck());
+            let mut free = exposed.filter_map(|(_, process)| process.try_lock().ok());
+            free.find(|process| world.facts(|facts| facts.moving.contains(&process.name)))
+        };
+        let Some(mut process) = poll(LONGEST_AMBUSH, seize_mover).await else {
+            self.begin("nobody".into());
+            return Ok(None);
+        };
+        process.check_alive().await?;
+        let mut victims = [Victim { process, disk: None }];
+        self.begin(names(&victims));
+        self.outlast_a_lease();
         self.hit(blow, &mut victims).await.map(Some)
     }
 
@@ -77,7 +97,7 @@ impl Scene<'_> {
         let mut victims = Victim::seize(&self.mostly_leader_first()[..1]).await?;
         let (disk, syncs) = (victims[0].disk()?, self.fault.dice.u32(..SYNCS_IN_A_SAVE));
         disk.set(Mode::Ambush(syncs));
-        let caught = poll(SNAPSHOT_WAIT, async || disk.has_hit().then_some(())).await;
+        let caught = poll(LONGEST_AMBUSH, async || disk.has_hit().then_some(())).await;
         self.begin(names(&victims));
         let bite = self.hit(blow, &mut victims).await?;
         Ok(caught.map(|()| format!("{bite}, in sync {} of a save", syncs + 1)))
@@ -92,21 +112,21 @@ impl Scene<'_> {
         self.begin(format!("a snapshot for {}", receiver.name()));
         let nodes = async || Some(World::status().await?.nodes);
         victims[position].process.signal(Signal::KILL);
-        victims[position].process.wait().await?;
+        victims[position].process.reap().await?;
         let end_of_log =
             nodes().await.into_iter().flatten().filter_map(|node| node.last_log_index).max();
         let is_purged = async || {
             let purged = nodes().await?.into_iter().filter(|node| node.purged_index > end_of_log);
             (purged.count() == 2).then_some(())
         };
-        poll(SNAPSHOT_WAIT, is_purged).await;
+        poll(LONGEST_AMBUSH, is_purged).await;
 
         let large = format!("{} meta length > 1000", packets(&NODES, &[receiver]));
         let cut = Cut::make(self.fault.number, &[large]).await?;
         let sent = || self.world.facts(|facts| facts.snapshots_sent);
         let before = sent();
         victims[position].process.start()?;
-        let caught = poll(SNAPSHOT_WAIT, async || (sent() > before).then_some(())).await;
+        let caught = poll(LONGEST_AMBUSH, async || (sent() > before).then_some(())).await;
         let sender = usize::from(self.by_role()[0].host.0 - 1);
         let victim = victims.swap_remove(if self.fault.dice.bool() { sender } else { position });
         drop(victims);
@@ -114,6 +134,19 @@ impl Scene<'_> {
         let (mut victims, healing) = ([victim], cut.heal());
         let (bite, dropped) = tokio::try_join!(biased; self.hit(blow, &mut victims), healing)?;
         Ok(caught.filter(|()| dropped > 0).map(|()| format!("{name} {bite}, in mid-transfer")))
+    }
+
+    /// One host hears no replies until its last writes are in every node's snapshot, and then all
+    /// nodes are struck. Its retries must be answered from the snapshots.
+    async fn strike_before_the_replies(&mut self, blow: Blow) -> Result<Bite> {
+        let mut victims = Victim::seize(&self.by_role()).await?;
+        let cut = Cut::make(self.fault.number, &data(&NODES, &CLIENTS[1..])).await?;
+        self.begin(format!("all nodes, with replies owed to {}", CLIENTS[1].name()));
+        let saved = || self.world.facts(|facts| facts.snapshots_saved);
+        let enough = saved() + NODES.len() as u64;
+        let caught = poll(LONGEST_AMBUSH, async || (saved() >= enough).then_some(())).await;
+        let (bite, dropped) = tokio::try_join!(biased; self.hit(blow, &mut victims), cut.heal())?;
+        Ok(caught.filter(|()| dropped > 0).map(|()| format!("{bite}, after their snapshots")))
     }
 
     /// Strikes them all at once, and brings them back after the fault's length.
@@ -130,7 +163,7 @@ impl Scene<'_> {
         }
         let mut lost = 0;
         for victim in victims {
-            victim.process.wait().await?;
+            victim.process.reap().await?;
             if blow == Blow::Power {
                 lost += victim.disk()?.restore_power(&mut self.fault.dice);
             }

@@ -74,6 +74,8 @@ pub enum Event {
     Hung {
         waiting_for: String,
     },
+    /// The harness itself was not run for a while, so neither may the nodes have been.
+    MachineStalled,
     /// Every fault is over, all work is finished, and the nodes have caught up.
     Settled,
 }

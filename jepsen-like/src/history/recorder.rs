@@ -1,5 +1,6 @@
 //! Writes the history as it happens, and keeps the few facts that faults aim by.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,12 +16,15 @@ pub const FILE: &str = "history.jsonl";
 pub struct Facts {
     pub term: u64,
     pub leader: String,
+    pub snapshots_saved: u64,
     pub snapshots_sent: u64,
-    /// When the last acknowledged probe was invoked.
-    pub served_from: Micros,
+    /// For a client that makes one call at a time, when it invoked the last that succeeded.
+    pub served_from: HashMap<String, Micros>,
+    /// The clients whose last call began a move.
+    pub moving: HashSet<String>,
     /// Whether something has crashed or hung.
     pub is_broken: bool,
-    probe: Option<(String, Micros)>,
+    last_invoked: HashMap<String, Micros>,
 }
 
 pub struct Recorder {
@@ -57,19 +61,23 @@ impl Recorder {
 
 impl Facts {
     fn learn(&mut self, Record { at, process, event }: &Record) {
+        let client = process.split('.').next().unwrap_or_default();
         match event {
             &Event::Leading { term } if term >= self.term => {
                 (self.term, self.leader) = (term, process.clone());
             }
+            Event::SavedSnapshot => self.snapshots_saved += 1,
             Event::SendingSnapshot => self.snapshots_sent += 1,
             Event::Crashed { .. } | Event::Hung { .. } => self.is_broken = true,
-            Event::Invoked { call: Call::SetCounter { .. }, .. } => {
-                self.probe = Some((process.clone(), *at));
+            Event::Invoked { call, .. } => {
+                self.last_invoked.insert(client.into(), *at);
+                match call {
+                    Call::BeginMove { .. } => self.moving.insert(client.into()),
+                    _ => self.moving.remove(client),
+                };
             }
-            // The prober makes no other calls, and one at a time.
             Event::Returned { outcome: Outcome::Succeeded(_), .. } => {
-                let probe = self.probe.take_if(|(prober, _)| prober == process);
-                self.served_from = probe.map_or(self.served_from, |(_, invoked)| invoked);
+                self.served_from.extend(self.last_invoked.remove_entry(client));
             }
             _ => {}
         }

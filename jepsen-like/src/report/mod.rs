@@ -5,9 +5,10 @@ mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::checkers::{Evidence, Finding, Judgement, Verdict};
+use crate::checkers::{Evidence, Finding, Judgement, is_exercised};
 use crate::history::{History, Micros, NEVER, SECOND};
 
+pub const FILE: &str = "report.html";
 /// One bug tends to show many times.
 const VIOLATIONS_SHOWN: usize = 3;
 
@@ -37,7 +38,11 @@ pub fn page(history: &History, judgement: &Judgement) -> String {
             h2 { "Checkers" }
             table {
                 @for Finding { checker, promise, violations } in &judgement.findings {
-                    @let verdict = format!("{:?}", if violations.is_empty() { Verdict::Passed } else { Verdict::Violated });
+                    @let verdict = match violations.is_empty() {
+                        false => "Violated",
+                        true if is_exercised(checker, history) => "Passed",
+                        true => "Not exercised",
+                    };
                     tr { th { (checker) } td { (promise) } td class=(verdict) { (verdict) } }
                 }
             }

@@ -13,6 +13,8 @@ use crate::history::{History, Micros};
 pub struct Summary {
     runs: usize,
     successes: usize,
+    /// The calls that did not succeed, by the kind of their error.
+    others: BTreeMap<String, usize>,
     by_kind: BTreeMap<String, Tally>,
 }
 
@@ -29,6 +31,9 @@ impl Summary {
     pub fn add(&mut self, history: &History, judgement: &Judgement, page: &Path) -> String {
         let successes = history.ops.iter().filter(|op| op.succeeded()).count();
         (self.runs, self.successes) = (self.runs + 1, self.successes + successes);
+        for op in history.ops.iter().filter(|op| !op.succeeded()) {
+            *self.others.entry(plain(op.refusal().unwrap_or("unknown"))).or_default() += 1;
+        }
         for fault in &history.faults {
             let tally = self.by_kind.entry(fault.kind.clone()).or_default();
             tally.made += 1;
@@ -79,8 +84,10 @@ impl Summary {
             table.add_row([plain(kind)].into_iter().chain(counts).chain(times));
         }
         let bit: usize = self.by_kind.values().map(|tally| tally.bit).sum();
+        let others: String =
+            self.others.iter().map(|(kind, count)| format!(", {kind}: {count}")).collect();
         format!(
-            "{table}\n\nruns: {}, faults that bit: {bit}, successful calls: {}",
+            "{table}\n\nruns: {}, faults that bit: {bit}\nsuccessful calls: {}{others}",
             self.runs, self.successes
         )
     }
