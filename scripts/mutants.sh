@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness on it until
-# the checker that the patch names objects. Fails if one of them is never caught.
+# Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness on it with
+# the faults that the patch names, until the checker that it names objects. Fails if one never does.
 #
 #   mutants.sh ALLOT_CHAOS [NAME...]
 set -euo pipefail
@@ -21,10 +21,11 @@ git init --quiet
 
 # Prints the seed that shows a violation, and what the checkers say of it.
 hunt() {
-    local name=$1 seed checker
+    local name=$1 seed checker faults
     checker=$(sed -n 's/^Checker: //p' "$mutants/$name.patch")
+    faults=$(sed -n 's/^Faults: //p' "$mutants/$name.patch")
     for seed in $(seq "$seeds"); do
-        "$chaos" run --seed "$seed" --time 30s --allot "$work/target/debug/allot" \
+        "$chaos" run --seed "$seed" --time 20s --faults "$faults" --allot "$work/target/debug/allot" \
             --out "$work/runs/$name" >"$work/output" || true
         if grep -q "^  $checker at " "$work/output"; then
             echo "$name: caught by seed $seed"
@@ -39,6 +40,7 @@ hunt() {
 [ $# -gt 0 ] || mapfile -t all < <(basename -a -s .patch "$mutants"/*.patch)
 missed=0
 for name in "$@" "${all[@]}"; do
+    echo "$name: building" >&2
     git apply "$mutants/$name.patch"
     # With assertions off, as in a release, it is the harness that must find the bug.
     CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false cargo build --quiet --locked --target-dir "$work/target"

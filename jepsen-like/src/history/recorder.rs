@@ -20,11 +20,11 @@ pub struct Facts {
     pub snapshots_sent: u64,
     /// For a client that makes one call at a time, when it invoked the last that succeeded.
     pub served_from: HashMap<String, Micros>,
-    /// The clients whose last call began a move.
+    /// The clients whose last call has begun a move.
     pub moving: HashSet<String>,
     /// Whether something has crashed or hung.
     pub is_broken: bool,
-    last_invoked: HashMap<String, Micros>,
+    last_calls: HashMap<String, (Micros, Call)>,
 }
 
 pub struct Recorder {
@@ -70,14 +70,17 @@ impl Facts {
             Event::SendingSnapshot => self.snapshots_sent += 1,
             Event::Crashed { .. } | Event::Hung { .. } => self.is_broken = true,
             Event::Invoked { call, .. } => {
-                self.last_invoked.insert(client.into(), *at);
-                match call {
-                    Call::BeginMove { .. } => self.moving.insert(client.into()),
-                    _ => self.moving.remove(client),
-                };
+                self.last_calls.insert(client.into(), (*at, call.clone()));
+                self.moving.remove(client);
             }
             Event::Returned { outcome: Outcome::Succeeded(_), .. } => {
-                self.served_from.extend(self.last_invoked.remove_entry(client));
+                let Some((client, (invoked, call))) = self.last_calls.remove_entry(client) else {
+                    return;
+                };
+                if matches!(call, Call::BeginMove { .. }) {
+                    self.moving.insert(client.clone());
+                }
+                self.served_from.insert(client, invoked);
             }
             _ => {}
         }
