@@ -83,6 +83,8 @@ async fn every_task_with_a_slot_makes_progress_however_many_chunks_the_others_ha
     };
     tokio::try_join!(executor.serve(&heavy.1, |job| read(job, 1000)), behind_the_heavy).unwrap();
     assert!(collect(&heavy.0).await.unwrap().iter().all(|commit| commit.output == b"1000"));
+    // A chunk that gave up waiting would only be tried again.
+    assert_eq!([heavy.1, light.1].map(|replica| replica.stats().failed_tasks), [0, 0]);
 }
 
 #[tokio::test]
