@@ -102,7 +102,7 @@ impl World {
     }
 
     pub fn facts<T>(&self, read: impl FnOnce(&Facts) -> T) -> T {
-        read(&self.recorder.facts.borrow())
+        read(&self.recorder.facts.lock())
     }
 
     /// Waits until each client in this role has succeeded with a call invoked after this time.

@@ -136,7 +136,7 @@ impl Scene<'_> {
         Ok(caught.filter(|()| dropped > 0).map(|()| format!("{name} {bite}, in mid-transfer")))
     }
 
-    /// One host hears no replies until its last writes are in every node's snapshot, and then all
+    /// One host hears no replies until snapshots have been saved since its last writes. Then all
     /// nodes are struck. Its retries must be answered from the snapshots.
     async fn strike_before_the_replies(&mut self, blow: Blow) -> Result<Bite> {
         let mut victims = Victim::seize(&self.by_role()).await?;

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tokio::sync::watch;
+use parking_lot::Mutex;
 
 use super::{Call, Clock, Event, Micros, Outcome, Record};
 
@@ -29,7 +29,7 @@ pub struct Facts {
 
 pub struct Recorder {
     pub clock: Clock,
-    pub facts: watch::Sender<Facts>,
+    pub facts: Mutex<Facts>,
     dir: PathBuf,
     file: File,
 }
@@ -37,7 +37,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn create(dir: &Path) -> Result<Self> {
         let (file, dir) = (File::create(dir.join(FILE))?, dir.to_owned());
-        Ok(Self { clock: Clock::start(), facts: watch::Sender::default(), dir, file })
+        Ok(Self { clock: Clock::start(), facts: Mutex::default(), dir, file })
     }
 
     pub fn create_log(&self, process: &str) -> Result<File> {
@@ -55,7 +55,7 @@ impl Recorder {
             eprintln!("error: cannot write the history: {error}");
             std::process::exit(crate::Exit::Error as i32);
         }
-        self.facts.send_modify(|facts| facts.learn(record));
+        self.facts.lock().learn(record);
     }
 }
 
