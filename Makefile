@@ -11,9 +11,11 @@ export ROCKSDB_LIB_DIR := $(CURDIR)/.deps/rocksdb/lib
 export CARGO_ENCODED_RUSTFLAGS := $(shell printf '%s\037' $(RUSTFLAGS) -C)link-arg=-Wl,-rpath,$(ROCKSDB_LIB_DIR)
 endif
 
+export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/debian/usr/bin
+
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: build demo test chaos mutants lint bench setup setup-chaos
+.PHONY: build demo test chaos mutants lint bench bench-failover setup setup-chaos
 
 build: setup
 	cargo build --release --workspace --locked
@@ -22,6 +24,7 @@ demo: build
 	"$(RELEASE)/allot" demo
 
 test: setup setup-chaos
+	@scripts/setup.sh tests
 	cargo test --workspace --locked $(ARGS)
 
 chaos: build setup-chaos
@@ -33,13 +36,19 @@ mutants: build setup-chaos
 bench: setup
 	cargo bench --workspace --locked --bench stragglers --bench executor --bench starvation --bench scale
 
-lint: export PATH := $(PATH):$(CURDIR)/.deps/buf/bin
+bench-failover: setup setup-chaos
+	@scripts/setup.sh etcd
+	cargo bench --workspace --locked --bench failover -- $(ARGS)
+
 lint: setup
 	@scripts/setup.sh linters
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck scripts/*.sh .ci/run
+	shellcheck .ci/run scripts/*.sh cluster-config/*.sh tests/deployment/*.sh tests/deployment/bin/*
 	buf lint proto
+	promtool check rules cluster-config/alerts.yml
+	promtool test rules tests/deployment/alerts.yml
+	scripts/check-unit.sh cluster-config/allot.service
 	for patch in jepsen-like/mutants/*.patch; do git apply --check "$$patch" || exit; done
 
 setup:

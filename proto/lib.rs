@@ -20,7 +20,14 @@ mod allot {
 pub use allot::internal::v1 as internal;
 pub use allot::v1;
 
-/// The largest encoded request that a coordinator accepts.
+#[cfg(feature = "grpc")]
+#[doc(hidden)]
+pub mod transport;
+
+/// The public protocol as an encoded `FileDescriptorSet`, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.binpb"));
+
+/// The largest encoded request that every cluster accepts.
 pub const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 /// The most operations in one write.

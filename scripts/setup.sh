@@ -4,7 +4,9 @@
 #   setup.sh bundled    compilers and libclang
 #   setup.sh conda      the same, and RocksDB from conda-forge into .deps/
 #   setup.sh chaos      nftables and iproute2
-#   setup.sh linters    ShellCheck and buf
+#   setup.sh tests      curl and Chromium
+#   setup.sh linters    ShellCheck, buf, promtool and systemd-analyze
+#   setup.sh etcd       etcd
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -62,6 +64,20 @@ install_from_conda() {
         --channel conda-forge "$name=$version"
 }
 
+# Installing a server's package would also start that server.
+unpack_from_debian() {
+    local program=$1 package=$2
+    has "$program" && return
+    if ! has apt-get; then
+        echo "This needs $program on the PATH. Install that, and run make again." >&2
+        exit 1
+    fi
+    apt-cache show "$package" >/dev/null 2>&1 || install_packages "the list of packages" "" "" ""
+    echo "Unpacking Debian's $package into .deps/debian" >&2
+    mkdir -p .deps/debian
+    (cd .deps && apt-get download -qq "$package" && dpkg -x "$package"_*.deb debian && rm "$package"_*.deb)
+}
+
 case "${1:-}" in
 bundled | conda)
     has cargo || stop "The build needs Rust." "curl --proto '=https' -sSf https://sh.rustup.rs | sh"
@@ -76,12 +92,21 @@ bundled | conda)
     fi
     ;;
 chaos)
-    PATH=$PATH:/usr/sbin:/sbin
     if ! has nft || ! has ip; then
         install_packages "nftables and iproute2" "nftables iproute2" "nftables iproute" "nftables iproute2"
     fi
     ;;
+tests)
+    has curl || install_packages curl curl curl curl
+    has "${CHROMIUM:-chromium}" || install_packages Chromium "--no-install-recommends chromium" chromium chromium
+    ;;
+etcd)
+    has curl || install_packages curl curl curl curl
+    unpack_from_debian etcd etcd-server
+    ;;
 linters)
+    has systemd-analyze || install_packages systemd-analyze systemd systemd systemd
+    unpack_from_debian promtool "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)"
     has shellcheck || install_packages ShellCheck shellcheck ShellCheck shellcheck
     if ! has buf; then
         has micromamba || stop "Linting the .proto files needs buf." "npm install -g @bufbuild/buf"
@@ -89,7 +114,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|linters" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd" >&2
     exit 2
     ;;
 esac

@@ -1,8 +1,10 @@
 //! One run, inside its sandbox: starts the cluster and its clients, plays the faults, heals, and
 //! waits for all work to finish.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,6 +33,8 @@ const SNAPSHOT_ENTRIES: u32 = 100;
 /// A fault locks the process that it strikes, so two on one process take turns.
 pub struct Node {
     pub host: Host,
+    /// It changes when the node is replaced.
+    pub id: Rc<Cell<u64>>,
     pub process: Mutex<Process>,
     /// There if some fault needs it.
     pub disk: Option<Disk>,
@@ -40,6 +44,8 @@ pub struct World {
     pub recorder: Arc<Recorder>,
     pub nodes: Vec<Node>,
     pub clients: Vec<(Role, Mutex<Process>)>,
+    /// Held while a member is replaced. The loss of a second one then would be for good.
+    pub changing: Mutex<()>,
 }
 
 pub async fn play(trial: &Trial) -> Result<()> {
@@ -65,8 +71,12 @@ impl World {
         tokio::spawn(note_stalls(recorder.clone()));
         network::create().await?;
         let nodes = NODES.iter().map(|&host| Node::start(host, trial, &recorder));
-        let mut world =
-            Self { nodes: nodes.collect::<Result<_>>()?, recorder, clients: Vec::new() };
+        let mut world = Self {
+            nodes: nodes.collect::<Result<_>>()?,
+            recorder,
+            clients: Vec::new(),
+            changing: Mutex::default(),
+        };
         world.found().await.with_context(|| format!("see the logs in {}", trial.dir.display()))?;
         actors::prepare(&Self::connect().await?).await?;
 
@@ -94,7 +104,7 @@ impl World {
             (are_up || self.facts(|facts| facts.is_broken)).then_some(())
         };
         poll(PATIENCE, are_up_or_down).await;
-        cluster::init(NODES.map(Host::endpoint)).await.context("the cluster did not start")
+        Self::admin()?.init().await.context("the cluster did not start")
     }
 
     pub fn note(&self, event: Event) {
@@ -116,11 +126,15 @@ impl World {
     }
 
     pub async fn status() -> Option<cluster::Status> {
-        cluster::status(NODES.map(Host::endpoint)).await.ok()
+        Some(Self::admin().ok()?.status().await)
+    }
+
+    pub fn admin() -> Result<cluster::Admin> {
+        Ok(cluster::Admin::new(NODES.map(Host::endpoint), ClientOptions::default().insecure(true))?)
     }
 
     async fn connect() -> Result<Client> {
-        let options = ClientOptions::default().connect_timeout(PATIENCE);
+        let options = ClientOptions::default().insecure(true).connect_timeout(PATIENCE);
         Ok(Client::connect_with(NODES.map(Host::endpoint), options).await?)
     }
 
@@ -187,7 +201,7 @@ impl World {
         Ok(())
     }
 
-    fn hang(&self, waiting_for: &str) {
+    pub fn hang(&self, waiting_for: &str) {
         self.note(Event::Hung { waiting_for: waiting_for.into() });
     }
 }
@@ -198,20 +212,17 @@ impl Node {
         fs::create_dir(&dir)?;
         let needs_fuse = trial.faults.iter().any(|kind| kind.needs_fuse());
         let disk = needs_fuse.then(|| Disk::mount(&dir)).transpose()?;
-        let (config, allot) = (dir.with_extension("toml"), trial.allot.clone());
-        let (id, endpoint, dir) = (host.0, host.endpoint(), dir.display());
-        let text = format!(
-            "id = {id}\nlisten = '{endpoint}'\ndata_dir = '{dir}/data'\n\
-             snapshot_entries = {SNAPSHOT_ENTRIES}\n"
-        );
-        fs::write(&config, text)?;
+        let (id, allot) = (Rc::new(Cell::new(host.0.into())), trial.allot.clone());
+        let own_id = id.clone();
         let process = Process::spawn(host.name(), recorder, move |_| {
-            let mut command = host.command();
-            command.arg(&allot).args(["serve", "--config"]).arg(&config);
+            let (mut command, id) = (host.command(), own_id.get());
+            command.arg(&allot).args(["serve", "--listen", &host.endpoint(), "--insecure"]);
+            command.arg(format!("--id={id}")).arg("--data-dir").arg(dir.join(format!("data{id}")));
+            command.arg(format!("--snapshot-entries={SNAPSHOT_ENTRIES}"));
             command.env("ALLOT_LOG", "info,openraft=off,allot_server::state_machine=debug");
             command
         })?;
-        Ok(Self { host, process: Mutex::new(process), disk })
+        Ok(Self { host, id, process: Mutex::new(process), disk })
     }
 }
 

@@ -39,6 +39,9 @@ async fn serve(dir: &Path, port: u16) -> Result<()> {
     for Coordinator { id, address, process, .. } in &cluster.nodes {
         note!("coordinator {id} is on {address}, pid {}", process.pid());
     }
+    if let Some(page) = &cluster.nodes[0].page {
+        note!("the status page is at {page}");
+    }
     note!("data and logs are in {}; Ctrl-C stops the cluster", clean(&dir.to_string_lossy()));
     output::line(format_args!("ALLOT_ENDPOINTS={}", cluster.addresses().join(",")))?;
 

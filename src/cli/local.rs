@@ -1,12 +1,12 @@
 //! Child processes of this binary, and a cluster of three of them on this machine.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use allot_client::cluster::{self, Role};
+use allot_client::cluster::{Admin, Role};
 use allot_client::{Client, ClientOptions};
 use anyhow::{Context, Result, anyhow};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
@@ -34,6 +34,12 @@ impl Process {
             .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
+        // Settings that are meant for a real cluster must not lead these processes to it, or its data.
+        let is_setting =
+            |name: &OsString| name != "ALLOT_LOG" && name.as_encoded_bytes().starts_with(b"ALLOT_");
+        for name in std::env::vars_os().map(|(name, _)| name).filter(is_setting) {
+            command.env_remove(name);
+        }
         let mut child =
             command.stderr(File::options().append(true).create(true).open(&log)?).spawn()?;
         let stdout = ChildStdout::from_std(child.stdout.take().context("no pipe from the child")?)?;
@@ -82,6 +88,7 @@ impl Drop for Process {
 pub struct Coordinator {
     pub id: u16,
     pub address: String,
+    pub page: Option<String>,
     pub config: PathBuf,
     pub process: Process,
 }
@@ -99,9 +106,9 @@ impl LocalCluster {
             let started = start_node(dir, id, port).await;
             this.nodes.push(started.with_context(|| format!("coordinator {id} did not start"))?);
         }
-        let status = cluster::status(this.addresses()).await?;
+        let status = this.admin()?.status().await;
         if status.nodes.iter().all(|node| node.role == Role::Uninitialized) {
-            cluster::init(this.addresses()).await?;
+            this.admin()?.init().await?;
         } else {
             let options = ClientOptions::default().connect_timeout(START_TIMEOUT);
             let connected = Client::connect_with(this.addresses(), options).await;
@@ -110,6 +117,10 @@ impl LocalCluster {
             )?;
         }
         Ok(this)
+    }
+
+    pub fn admin(&self) -> Result<Admin> {
+        Ok(Admin::new(self.addresses(), ClientOptions::default())?)
     }
 
     pub fn addresses(&self) -> Vec<&str> {
@@ -126,6 +137,8 @@ async fn start_node(dir: &Path, id: u16, port: u16) -> Result<Coordinator> {
     let arguments = ["serve".as_ref(), "--config".as_ref(), config.as_os_str()];
     let mut process = Process::spawn(arguments, config.with_extension("log"))?;
     let line = process.next_line().await?.unwrap_or_default();
-    let address = line.strip_prefix(crate::serve::READY).context("it gave no address")?.to_owned();
-    Ok(Coordinator { id, address, config, process })
+    let addresses = line.strip_prefix(crate::serve::READY).context("it gave no address")?;
+    let mut addresses = addresses.split(crate::serve::PAGE).map(String::from);
+    let (address, page) = (addresses.next().unwrap_or_default(), addresses.next());
+    Ok(Coordinator { id, address, page, config, process })
 }

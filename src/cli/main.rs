@@ -1,9 +1,11 @@
 //! The `allot` command. It holds arguments and printing, and uses the client crate as any program would.
 
+mod admin;
 mod demo;
 mod dev;
 mod hold;
 mod local;
+mod logs;
 mod options;
 mod output;
 mod parquet;
@@ -11,44 +13,31 @@ mod processes;
 mod scan;
 mod serve;
 mod signals;
-mod status;
 mod storage;
 mod text;
 mod work;
 
-use std::io::{self, IsTerminal};
+use std::io;
 
-use allot_client::Client;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
 
-use options::closing;
-use output::{clean, note};
+use options::{Access, closing};
 use signals::Exit;
 
 /// Lets replicas share one read, so that every range of the data counts exactly once.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// The coordinators. Any one will do, except for `cluster init`
-    #[arg(
-        long,
-        global = true,
-        env = "ALLOT_ENDPOINTS",
-        value_name = "HOST:PORT,...",
-        value_delimiter = ',',
-        default_value = "127.0.0.1:7400,127.0.0.1:7401,127.0.0.1:7402",
-        display_order = 100
-    )]
-    endpoints: Vec<String>,
-
     /// Exits when standard input closes, so that a killed parent leaves no process behind
     #[arg(long, global = true, hide = true)]
     exit_with_stdin: bool,
 
     #[command(subcommand)]
     command: Command,
+
+    #[command(flatten)]
+    access: Access,
 }
 
 #[derive(Subcommand)]
@@ -61,12 +50,25 @@ enum Command {
     Dev(dev::Args),
     /// Runs one coordinator
     #[command(after_help = "Example:\n  allot serve --config node1.toml")]
-    Serve(serve::Args),
-    /// Creates a cluster
+    Serve(Box<serve::Args>),
+    /// Makes a CA, and certificates for coordinators, admins and clients
+    #[command(after_help = admin::certs::HELP)]
+    Certs(admin::certs::Args),
+    /// Founds a cluster, and moves its leadership
     #[command(subcommand)]
-    Cluster(ClusterCommand),
-    /// Shows the coordinators, their roles and lag. Succeeds only if all is well
-    Status(output::Format),
+    Cluster(admin::cluster::Command),
+    /// Lists, adds, removes and replaces coordinators
+    #[command(subcommand)]
+    Member(admin::member::Command),
+    /// Saves the ledger to a file, and founds a new cluster from one
+    #[command(subcommand)]
+    Backup(admin::backup::Command),
+    /// Shows and changes the cluster's limits
+    #[command(subcommand)]
+    Limit(admin::limit::Command),
+    /// Shows the coordinators, and says what is wrong and what to do. Succeeds only if all is well
+    #[command(after_help = "Example:\n  allot status --wait 1m")]
+    Status(admin::status::Args),
     /// Starts, follows and ends scans
     #[command(subcommand)]
     Scan(scan::Command),
@@ -88,22 +90,8 @@ enum Command {
     Reaper,
 }
 
-#[derive(Subcommand)]
-enum ClusterCommand {
-    /// Founds a cluster of all the endpoints, which must be running and new
-    #[command(
-        after_help = "Example:\n  allot cluster init --endpoints host1:7400,host2:7400,host3:7400"
-    )]
-    Init,
-}
-
 fn main() {
     let cli = Cli::parse();
-    // openraft logs each missed heartbeat. The server reports what matters of that itself.
-    let filter =
-        EnvFilter::try_from_env("ALLOT_LOG").unwrap_or_else(|_| "info,openraft=off".into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init();
     if cli.exit_with_stdin {
         std::thread::spawn(|| {
             _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -121,34 +109,34 @@ fn main() {
     if let Some(exit) = error.downcast_ref::<Exit>() {
         exit.finish();
     }
-    note!("error: {}", clean(&format!("{error:#}")));
+    logs::fatal(&error);
     Exit::FAILURE.finish()
 }
 
-async fn run(Cli { endpoints, command, .. }: Cli) -> Result<()> {
+async fn run(Cli { access, command, .. }: Cli) -> Result<()> {
+    // A coordinator's log format is among its settings.
+    if !matches!(command, Command::Serve(_)) {
+        logs::start(logs::Format::Text);
+    }
     match command {
         Command::Demo(args) => demo::run(args).await,
         Command::Dev(args) => dev::run(args).await,
-        Command::Serve(args) => serve::run(args).await,
-        Command::Cluster(ClusterCommand::Init) => {
-            allot_client::cluster::init(&endpoints).await?;
-            output::line("the cluster is ready")
-        }
-        Command::Status(format) => status::run(&endpoints, format).await,
+        Command::Serve(args) => serve::run(access, *args).await,
+        Command::Certs(args) => admin::certs::run(args),
+        Command::Cluster(command) => admin::cluster::run(&access.admin()?, command).await,
+        Command::Member(command) => admin::member::run(&access.admin()?, command).await,
+        Command::Backup(command) => admin::backup::run(&access, command).await,
+        Command::Limit(command) => admin::limit::run(&access.admin()?, command).await,
+        Command::Status(args) => admin::status::run(&access.admin()?, args).await,
         Command::Scan(command) => {
-            closing(Client::connect(&endpoints).await?, async |client| {
-                scan::run(client, command).await
-            })
-            .await
+            closing(access.connect().await?, async |client| scan::run(client, command).await).await
         }
-        Command::Work(args) => work::run(&endpoints, args).await,
-        Command::Ref(args) => hold::run_ref(&endpoints, args).await,
-        Command::Move(args) => hold::run_move(&endpoints, args).await,
+        Command::Work(args) => work::run(&access, args).await,
+        Command::Ref(args) => hold::run_ref(&access, args).await,
+        Command::Move(args) => hold::run_move(&access, args).await,
         Command::Storage(command) => {
-            closing(Client::connect(&endpoints).await?, async |client| {
-                storage::run(client, command).await
-            })
-            .await
+            closing(access.connect().await?, async |client| storage::run(client, command).await)
+                .await
         }
         Command::Watchdog(args) => hold::watchdog::run(args).await,
         Command::Reaper => work::reap(),

@@ -1,7 +1,59 @@
 //! What several commands do to get a client and set its options.
 
+use std::path::PathBuf;
+
+use allot_client::cluster::Admin;
 use allot_client::{Client, ClientOptions};
 use anyhow::Result;
+
+/// How to reach the cluster.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Access {
+    /// The coordinators. Any one will do, except to found a cluster
+    #[arg(
+        long,
+        global = true,
+        env = "ALLOT_ENDPOINTS",
+        value_name = "HOST:PORT,...",
+        value_delimiter = ',',
+        default_value = "127.0.0.1:7400,127.0.0.1:7401,127.0.0.1:7402"
+    )]
+    endpoints: Vec<String>,
+
+    /// Uses mutual TLS, with the ca.crt, tls.crt and tls.key in this folder
+    #[arg(long, global = true, env = "ALLOT_TLS_DIR", value_name = "DIR")]
+    pub tls_dir: Option<PathBuf>,
+
+    /// Allows plain text off loopback
+    #[arg(
+        long,
+        global = true,
+        env = "ALLOT_INSECURE",
+        value_name = "BOOL",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true",
+        hide_possible_values = true,
+        value_parser = clap::builder::BoolishValueParser::new()
+    )]
+    pub insecure: Option<bool>,
+}
+
+impl Access {
+    pub async fn connect(&self) -> Result<Client> {
+        Ok(Client::connect_with(&self.endpoints, self.options()).await?)
+    }
+
+    pub fn admin(&self) -> Result<Admin> {
+        Ok(Admin::new(&self.endpoints, self.options())?)
+    }
+
+    fn options(&self) -> ClientOptions {
+        let options = with(ClientOptions::default(), ClientOptions::insecure, self.insecure);
+        with(options, ClientOptions::tls_dir, self.tls_dir.as_ref())
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Lease {
@@ -11,10 +63,9 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub async fn connect(&self, endpoints: &[String]) -> Result<Client> {
-        let options =
-            with(ClientOptions::default(), ClientOptions::lease, self.lease.map(Into::into));
-        Ok(Client::connect_with(endpoints, options).await?)
+    pub async fn connect(&self, access: &Access) -> Result<Client> {
+        let options = with(access.options(), ClientOptions::lease, self.lease.map(Into::into));
+        Ok(Client::connect_with(&access.endpoints, options).await?)
     }
 }
 

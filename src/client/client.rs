@@ -1,28 +1,31 @@
 //! A connection to a cluster, and the ways to get hold of a scan.
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_proto::v1::{self, operation, outcome, read, read_reply};
 
+use crate::dialer::{self, Dialer};
 use crate::error::extract;
 use crate::link::Link;
 use crate::session::Session;
-use crate::{ErrorKind, Result, Scan, ScanOptions, ScanSummary, wire};
+use crate::{ErrorKind, Result, Scan, ScanOptions, ScanSummary};
 
 /// How a [`Client`] connects and how long it waits.
 #[derive(Clone, Debug)]
 pub struct ClientOptions {
     connect_timeout: Duration,
-    request_timeout: Duration,
+    pub(crate) request_timeout: Duration,
     lease: Option<Duration>,
+    pub(crate) dialer: Dialer,
 }
 
 impl Default for ClientOptions {
     fn default() -> Self {
         let (connect_timeout, request_timeout) = (Duration::from_secs(4), Duration::from_secs(15));
-        Self { connect_timeout, request_timeout, lease: None }
+        Self { connect_timeout, request_timeout, lease: None, dialer: Dialer::default() }
     }
 }
 
@@ -41,6 +44,19 @@ impl ClientOptions {
     /// 10 s by default.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease: Some(lease), ..self }
+    }
+
+    /// Uses mutual TLS, with the `ca.crt`, `tls.crt` and `tls.key` in this folder. They are read
+    /// for each new connection, so a renewed certificate needs no restart.
+    pub fn tls_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dialer.tls_dir = Some(dir.into());
+        self
+    }
+
+    /// Without TLS, allows addresses off loopback. They are refused by default.
+    pub fn insecure(mut self, insecure: bool) -> Self {
+        self.dialer.insecure = insecure;
+        self
     }
 }
 
@@ -63,7 +79,10 @@ impl Client {
         endpoints: impl IntoIterator<Item = impl AsRef<str>>,
         options: ClientOptions,
     ) -> Result<Self> {
-        let link = Link::connect(wire::addresses(endpoints)?, options.connect_timeout).await?;
+        options.dialer.security()?;
+        let link =
+            Link::connect(dialer::addresses(endpoints)?, options.dialer, options.connect_timeout)
+                .await?;
         let session = Arc::new(Session::new(link.clone(), options.lease));
         Ok(Self { link, session, request_timeout: options.request_timeout })
     }

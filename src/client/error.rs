@@ -46,6 +46,8 @@ pub enum ErrorKind {
     ScanCancelled,
     /// A ref or move was not granted in time. The message names who was in its way.
     TimedOut,
+    /// A certificate is missing or refused, on either side, or does not allow this call.
+    Denied,
     /// The cluster said something that this version does not understand.
     Protocol,
 }
@@ -81,6 +83,7 @@ impl Error {
             ErrorCode::ScanFailed => ErrorKind::ScanFailed,
             ErrorCode::ScanCancelled => ErrorKind::ScanCancelled,
             ErrorCode::TimedOut => ErrorKind::TimedOut,
+            ErrorCode::Denied => ErrorKind::Denied,
             ErrorCode::StaleSequence | ErrorCode::Unspecified => ErrorKind::Protocol,
         };
         Self::new(kind, error.message)

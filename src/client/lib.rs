@@ -68,6 +68,7 @@ macro_rules! display_in_lowercase {
 
 mod client;
 pub mod cluster;
+mod dialer;
 mod error;
 mod executor;
 mod hold;

@@ -9,6 +9,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::dialer::{Dialer, no_answer};
 use crate::error::extract;
 use crate::wire::Wire;
 use crate::{Error, ErrorKind, Result, millis};
@@ -24,16 +25,54 @@ const QUIET_OUTAGE: Duration = Duration::from_secs(5);
 pub(crate) struct Link {
     /// That of the first cluster to answer. No other is ever accepted.
     cluster_id: OnceLock<String>,
+    dialer: Dialer,
     state: Mutex<State>,
 }
 
 struct State {
-    addresses: Vec<String>,
+    /// The user's. They are kept, since the members' own addresses may be out of reach.
+    endpoints: Vec<String>,
+    members: v1::Members,
     wire: Arc<Wire>,
     /// What went wrong at each address since the last answer.
-    failures: BTreeMap<String, String>,
+    failures: BTreeMap<String, Error>,
     warned: bool,
     next_leader_probe: Instant,
+}
+
+impl State {
+    fn addresses(&self) -> Vec<&String> {
+        let learned = self.members.members.iter().map(|member| &member.address);
+        let learned = learned.filter(|address| !self.endpoints.contains(address));
+        self.endpoints.iter().chain(learned).collect()
+    }
+
+    /// The kind of error that makes more attempts pointless. One stray node is never enough.
+    fn verdict(&self) -> Option<ErrorKind> {
+        let kind_at = |address| self.failures.get(address).map(Error::kind);
+        let members = &self.members.members;
+        if members.is_empty() {
+            let refusal = |address| kind_at(address).filter(|&kind| kind != ErrorKind::Unavailable);
+            return self.endpoints.iter().map(refusal).collect::<Option<Vec<_>>>()?.pop();
+        }
+        let foreign = members
+            .iter()
+            .filter(|member| kind_at(&member.address) == Some(ErrorKind::WrongCluster));
+        (2 * foreign.count() > members.len()).then_some(ErrorKind::WrongCluster)
+    }
+
+    /// Addresses that failed alike are named together.
+    fn describe_outage(&self) -> String {
+        let mut failures = self.failures.clone();
+        failures.entry(self.wire.address.clone()).or_insert_with(no_answer);
+        let failures =
+            Vec::from_iter(failures.iter().map(|(address, why)| (&**address, why.to_string())));
+        let tried = failures.chunk_by(|one, next| one.1 == next.1).map(|alike| {
+            let addresses: Vec<_> = alike.iter().map(|&(address, _)| address).collect();
+            format!("{} ({})", addresses.join(", "), alike[0].1)
+        });
+        format!("cannot reach the cluster. Tried {}", tried.collect::<Vec<_>>().join(", "))
+    }
 }
 
 pub(crate) struct Answer {
@@ -44,24 +83,28 @@ pub(crate) struct Answer {
 
 impl Link {
     /// Succeeds once a leader with a quorum has answered.
-    pub async fn connect(addresses: Vec<String>, limit: Duration) -> Result<Arc<Self>> {
-        let wire = Arc::new(Wire::open(addresses[0].clone()));
-        let (failures, next_leader_probe) = (BTreeMap::new(), Instant::now());
-        let state =
-            Mutex::new(State { addresses, wire, failures, warned: false, next_leader_probe });
-        let link = Arc::new(Self { cluster_id: OnceLock::new(), state });
+    pub async fn connect(
+        endpoints: Vec<String>,
+        dialer: Dialer,
+        limit: Duration,
+    ) -> Result<Arc<Self>> {
+        let state = Mutex::new(State {
+            wire: Arc::new(Wire::open(&dialer, endpoints[0].clone())),
+            endpoints,
+            members: v1::Members::default(),
+            failures: BTreeMap::new(),
+            warned: false,
+            next_leader_probe: Instant::now(),
+        });
+        let link = Arc::new(Self { cluster_id: OnceLock::new(), dialer, state });
         let ping = async { link.call(request::Kind::Ping(v1::Ping {})).await.reply };
-        let members = extract!(response::Kind::Members, link.within(limit, ping).await?)?.members;
-        let addresses = &mut link.state.lock().addresses;
-        for member in members {
-            if !addresses.contains(&member.address) {
-                addresses.push(member.address);
-            }
-        }
-        Ok(link.clone())
+        let members = extract!(response::Kind::Members, link.within(limit, ping).await?)?;
+        link.state.lock().members = members;
+        Ok(link)
     }
 
-    /// Never gives up. Every request is safe to send again.
+    /// Gives up only on a cluster that refuses to connect, or has been replaced. Every request is
+    /// safe to send again.
     pub async fn call(self: &Arc<Self>, kind: request::Kind) -> Answer {
         let wait = match &kind {
             request::Kind::Read(read) => Duration::from_millis(read.wait_ms),
@@ -69,22 +112,33 @@ impl Link {
         };
         let mut pauses = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(5))
-            .with_max_delay(Duration::from_millis(100))
+            .with_max_delay(Duration::from_millis(200))
             .with_jitter()
             .without_max_times()
             .build();
-        let (mut limit, mut failing_since) = (FIRST_ATTEMPT, None);
+        let (mut limit, mut failing_since, mut resent) = (FIRST_ATTEMPT, None, false);
+        let (mut round_began, mut tried) = (Instant::now(), 0);
         loop {
             let (wire, sent_at) = (self.state.lock().wire.clone(), Instant::now());
             let why = match self.attempt(&wire, kind.clone(), limit + wait).await {
-                Ok(reply) => return Answer { reply, resent: failing_since.is_some() },
+                Ok(reply) => return Answer { reply, resent },
                 Err(why) => why,
             };
+            resent |= why.kind() != ErrorKind::WrongCluster;
             if sent_at.elapsed() >= limit + wait {
                 limit = LONGEST_ATTEMPT.min(2 * limit);
             }
-            self.rotate(&wire, why, *failing_since.get_or_insert_with(Instant::now));
-            tokio::time::sleep(pauses.next().unwrap_or_default()).await;
+            if let Err(error) =
+                self.rotate(&wire, why, *failing_since.get_or_insert_with(Instant::now))
+            {
+                return Answer { reply: Err(error), resent };
+            }
+            // Only a whole round that fails fast is paused. In an election the nodes hold requests.
+            tried += 1;
+            if tried >= self.state.lock().addresses().len() {
+                tokio::time::sleep_until(round_began + pauses.next().unwrap_or_default()).await;
+                (round_began, tried) = (Instant::now(), 0);
+            }
         }
     }
 
@@ -121,12 +175,7 @@ impl Link {
     }
 
     pub fn describe_outage(&self) -> String {
-        let state = self.state.lock();
-        let mut failures = state.failures.clone();
-        failures.entry(state.wire.address.clone()).or_insert_with(|| "no answer".into());
-        let tried: Vec<_> =
-            failures.iter().map(|(address, why)| format!("{address} ({why})")).collect();
-        format!("cannot reach the cluster. Tried {}", tried.join(", "))
+        self.state.lock().describe_outage()
     }
 
     /// The outer error is a reason to try elsewhere.
@@ -135,11 +184,13 @@ impl Link {
         wire: &Wire,
         kind: request::Kind,
         limit: Duration,
-    ) -> std::result::Result<Result<response::Kind>, String> {
+    ) -> Result<Result<response::Kind>> {
         let response = wire.call(self.request(kind), limit).await?;
         let reply = match response.kind {
-            Some(response::Kind::Error(error)) if error.code() == ErrorCode::Unavailable => {
-                return Err(error.message);
+            Some(response::Kind::Error(error))
+                if matches!(error.code(), ErrorCode::Unavailable | ErrorCode::WrongCluster) =>
+            {
+                return Err(Error::refusal(error));
             }
             Some(response::Kind::Error(error)) => Err(Error::refusal(error)),
             kind => kind.ok_or_else(Error::unexpected_reply),
@@ -147,6 +198,11 @@ impl Link {
         self.cluster_id.get_or_init(|| response.cluster_id);
         let mut state = self.state.lock();
         state.failures.clear();
+        if let Some(members) =
+            response.new_members.filter(|new| new.version > state.members.version)
+        {
+            state.members = members;
+        }
         if std::mem::take(&mut state.warned) {
             tracing::info!("reached the cluster again");
         }
@@ -159,7 +215,7 @@ impl Link {
 
     /// The leader may be out of this client's reach, so the follower serves until it has answered.
     async fn move_to(self: Arc<Self>, leader: String) {
-        let wire = Wire::open(leader);
+        let wire = Wire::open(&self.dialer, leader);
         let pong = wire.call(self.request(request::Kind::Ping(v1::Ping {})), FIRST_ATTEMPT).await;
         if let Ok(v1::Response { kind: Some(response::Kind::Members(_)), .. }) = pong {
             let mut state = self.state.lock();
@@ -170,22 +226,27 @@ impl Link {
     }
 
     /// Moves on to the next address, unless another call has already left the one that failed.
-    fn rotate(&self, failed: &Arc<Wire>, why: String, failing_since: Instant) {
+    fn rotate(&self, failed: &Arc<Wire>, why: Error, failing_since: Instant) -> Result<()> {
         let mut state = self.state.lock();
         state.failures.insert(failed.address.clone(), why);
         if Arc::ptr_eq(&state.wire, failed) {
-            let position = state.addresses.iter().position(|address| *address == failed.address);
-            let next = position.map_or(0, |position| (position + 1) % state.addresses.len());
-            state.wire = Arc::new(Wire::open(state.addresses[next].clone()));
+            let addresses = state.addresses();
+            let position = addresses.iter().position(|address| **address == failed.address);
+            let next = addresses[position.map_or(0, |position| (position + 1) % addresses.len())];
+            state.wire = Arc::new(Wire::open(&self.dialer, next.clone()));
+        }
+        if let Some(kind) = state.verdict() {
+            return Err(Error::new(kind, state.describe_outage()));
         }
         if failing_since.elapsed() > QUIET_OUTAGE && !std::mem::replace(&mut state.warned, true) {
-            drop(state);
-            tracing::warn!("{}. Still trying", self.describe_outage());
+            tracing::warn!("{}. Still trying", state.describe_outage());
         }
+        Ok(())
     }
 
     fn request(&self, kind: request::Kind) -> v1::Request {
         let cluster_id = self.cluster_id.get().cloned().unwrap_or_default();
-        v1::Request { call_id: 0, cluster_id, kind: Some(kind) }
+        let members_version = Some(self.state.lock().members.version);
+        v1::Request { call_id: 0, cluster_id, members_version, kind: Some(kind) }
     }
 }

@@ -9,18 +9,11 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::transport::{Channel, Uri};
 
+use crate::dialer::{CONNECT_TIMEOUT, Dialer, failure, no_answer, within};
 use crate::{Error, ErrorKind, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-/// The kernel accepts connections for a frozen node. This leaves it soon, whatever a call's deadline.
-const GREETING_TIMEOUT: Duration = Duration::from_secs(1);
-/// Pings are what ends a long wait on a coordinator that is frozen or cut off.
-const PING_INTERVAL: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
 const RESPONSE_BYTES: usize = 16 << 20;
-const NO_ANSWER: &str = "no answer in time";
 
 pub(crate) struct Wire {
     pub address: String,
@@ -32,7 +25,7 @@ pub(crate) struct Wire {
 #[derive(Default)]
 struct Calls {
     waiting: Mutex<Waiting>,
-    broken: OnceLock<String>,
+    broken: OnceLock<Error>,
 }
 
 #[derive(Default)]
@@ -43,28 +36,23 @@ struct Waiting {
 
 impl Wire {
     /// Connects in the background. Calls made meanwhile wait for that.
-    pub fn open(address: String) -> Self {
+    pub fn open(dialer: &Dialer, address: String) -> Self {
         let (requests, outgoing) = mpsc::unbounded_channel();
         let calls = Arc::<Calls>::default();
         let task = tokio::spawn({
-            let (address, calls) = (address.clone(), calls.clone());
+            let (dialer, address, calls) = (dialer.clone(), address.clone(), calls.clone());
             async move {
-                let why = match exchange(&address, outgoing, &calls).await {
-                    Ok(()) => "it closed the connection".to_owned(),
-                    Err(error) => root_cause(&*error),
-                };
-                calls.fail(why);
+                let ended = exchange(&dialer, &address, outgoing, &calls).await.err();
+                calls.fail(
+                    ended.unwrap_or(Error::new(ErrorKind::Unavailable, "it closed the connection")),
+                );
             }
         });
         Self { address, requests, calls, task: AbortOnDropHandle::new(task) }
     }
 
     /// A call that misses its deadline breaks the wire. The error says why the wire broke.
-    pub async fn call(
-        &self,
-        mut request: v1::Request,
-        limit: Duration,
-    ) -> std::result::Result<v1::Response, String> {
+    pub async fn call(&self, mut request: v1::Request, limit: Duration) -> Result<v1::Response> {
         let (caller, response) = oneshot::channel();
         {
             let mut waiting = self.calls.waiting.lock();
@@ -78,7 +66,7 @@ impl Wire {
         _ = self.requests.send(request);
         let Ok(Ok(response)) = tokio::time::timeout(limit, response).await else {
             self.task.abort();
-            return Err(self.calls.fail(NO_ANSWER.into()));
+            return Err(self.calls.fail(no_answer()));
         };
         Ok(response)
     }
@@ -90,7 +78,7 @@ impl Wire {
 
 impl Calls {
     /// Returns the first reason given.
-    fn fail(&self, why: String) -> String {
+    fn fail(&self, why: Error) -> Error {
         let mut waiting = self.waiting.lock();
         let first = self.broken.get_or_init(|| why).clone();
         waiting.callers.clear();
@@ -99,58 +87,22 @@ impl Calls {
 }
 
 async fn exchange(
+    dialer: &Dialer,
     address: &str,
     outgoing: mpsc::UnboundedReceiver<v1::Request>,
     calls: &Calls,
-) -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let endpoint = Channel::builder(uri(address)?)
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .keep_alive_while_idle(true);
+) -> Result<()> {
     let mut client =
-        CoordinatorClient::new(endpoint.connect().await?).max_decoding_message_size(RESPONSE_BYTES);
-    let opened = tokio::time::timeout(
-        GREETING_TIMEOUT,
-        client.stream(UnboundedReceiverStream::new(outgoing)),
-    );
-    let mut responses = opened.await.or(Err(NO_ANSWER))??.into_inner();
-    while let Some(response) = responses.message().await? {
+        CoordinatorClient::new(dialer.channel(address)?).max_decoding_message_size(RESPONSE_BYTES);
+    // The kernel accepts connections for a frozen node. This leaves it soon, whatever a call's deadline.
+    let mut responses =
+        within(CONNECT_TIMEOUT, client.stream(UnboundedReceiverStream::new(outgoing))).await?;
+    while let Some(response) = responses.message().await.map_err(failure)? {
         if let Some(caller) = calls.waiting.lock().callers.remove(&response.call_id) {
             _ = caller.send(response);
         }
     }
     Ok(())
-}
-
-/// Checks the addresses that a user gave, and drops blanks and repeats.
-pub(crate) fn addresses(
-    endpoints: impl IntoIterator<Item = impl AsRef<str>>,
-) -> Result<Vec<String>> {
-    let mut addresses = Vec::new();
-    for endpoint in endpoints {
-        let address = endpoint.as_ref().trim().to_owned();
-        if !address.is_empty() && !addresses.contains(&address) {
-            uri(&address)?;
-            addresses.push(address);
-        }
-    }
-    if addresses.is_empty() {
-        return Err(Error::new(ErrorKind::InvalidArgument, "no endpoints were given"));
-    }
-    Ok(addresses)
-}
-
-fn uri(address: &str) -> Result<Uri> {
-    let uri = Uri::builder().scheme("http").authority(address).path_and_query("/").build();
-    uri.ok().filter(|uri| uri.port().is_some()).ok_or_else(|| {
-        Error::new(ErrorKind::InvalidArgument, format!("the endpoint {address:?} is not host:port"))
-    })
-}
-
-/// The layers above it say only "transport error".
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 #[cfg(test)]
@@ -160,8 +112,8 @@ mod tests {
     #[tokio::test]
     async fn a_node_that_accepts_and_then_says_nothing_is_left_before_pings_would_tell() {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-        let wire = Wire::open(silent.local_addr().unwrap().to_string());
+        let wire = Wire::open(&Dialer::default(), silent.local_addr().unwrap().to_string());
         let broken = wire.call(v1::Request::default(), Duration::MAX).await;
-        assert_eq!(broken.unwrap_err(), NO_ANSWER);
+        assert_eq!(broken.unwrap_err().to_string(), no_answer().to_string());
     }
 }

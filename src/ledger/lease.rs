@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_proto::internal::{LeaseState, Limits};
+use allot_proto::internal::{Caller, LeaseState, Limits};
 use allot_proto::v1::{self, ErrorCode};
 use bytes::Bytes;
 
@@ -23,7 +23,13 @@ pub(crate) struct Leases {
 }
 
 impl Leases {
-    pub fn open(&mut self, open: v1::OpenLease, now_ms: u64, limits: &Limits) -> Result<v1::Lease> {
+    pub fn open(
+        &mut self,
+        open: v1::OpenLease,
+        owner: Option<Caller>,
+        now_ms: u64,
+        limits: &Limits,
+    ) -> Result<v1::Lease> {
         if open.nonce.len() != NONCE_BYTES {
             return Err(ErrorCode::InvalidArgument
                 .because(format!("a lease's nonce must be {NONCE_BYTES} random bytes")));
@@ -31,7 +37,7 @@ impl Leases {
         let ttl_ms = open.ttl_ms.unwrap_or(limits.default_lease_ms);
         check_range("a lease's length in ms", ttl_ms, limits.min_lease_ms..=limits.duration_ms)?;
         if let Some(&id) = self.by_nonce.get(&open.nonce) {
-            return Ok(v1::Lease { id: id.0, ttl_ms: self.renew(id, now_ms)?.ttl_ms });
+            return Ok(v1::Lease { id: id.0, ttl_ms: self.renew(id, &owner, now_ms)?.ttl_ms });
         }
         if self.live.len() as u64 >= limits.leases {
             return Err(ErrorCode::LimitReached.because(format!(
@@ -45,15 +51,21 @@ impl Leases {
             nonce: Bytes::copy_from_slice(&open.nonce),
             ttl_ms,
             expires_ms: now_ms + ttl_ms,
+            owner,
             ..LeaseState::default()
         });
         Ok(v1::Lease { id: self.last_id, ttl_ms })
     }
 
     /// Renews the lease. Returns the stored reply if the write is a repeat.
-    pub fn admit(&mut self, write: &v1::Write, now_ms: u64) -> Result<Option<v1::WriteReply>> {
+    pub fn admit(
+        &mut self,
+        write: &v1::Write,
+        caller: &Option<Caller>,
+        now_ms: u64,
+    ) -> Result<Option<v1::WriteReply>> {
         check_range("a write's sequence number", write.sequence, 1..=u64::MAX)?;
-        let lease = self.renew(LeaseId(write.lease), now_ms)?;
+        let lease = self.renew(LeaseId(write.lease), caller, now_ms)?;
         if write.sequence < lease.sequence {
             return Err(ErrorCode::StaleSequence.because(format!(
                 "write {} of lease {} is older than its last, {}",
@@ -68,6 +80,10 @@ impl Leases {
             lease.sequence = sequence;
             lease.last_reply = Some(reply.clone());
         }
+    }
+
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = LeaseId> {
+        self.live.keys().copied()
     }
 
     pub fn check_live(&self, id: LeaseId) -> Result<()> {
@@ -92,8 +108,13 @@ impl Leases {
         self.live.values().cloned().collect()
     }
 
-    fn renew(&mut self, id: LeaseId, now_ms: u64) -> Result<&LeaseState> {
+    fn renew(&mut self, id: LeaseId, caller: &Option<Caller>, now_ms: u64) -> Result<&LeaseState> {
         let lease = self.live.get_mut(&id).ok_or_else(|| expired(id))?;
+        if lease.owner != *caller {
+            return Err(
+                ErrorCode::Denied.because(format!("lease {} belongs to another client", id.0))
+            );
+        }
         self.timers.clear(id, lease.expires_ms);
         lease.expires_ms = now_ms + lease.ttl_ms;
         self.timers.set(id, lease.expires_ms);

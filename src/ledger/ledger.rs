@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use allot_proto::internal::{Batch, LedgerState, Limits, command};
+use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
 use allot_proto::v1::{self, ErrorCode, outcome};
 
 use crate::clock::Clock;
 use crate::holds::Holds;
 use crate::ids::{LeaseId, ScanNumber, Tokens};
 use crate::lease::Leases;
+use crate::limits::changed_limits;
 use crate::scan::{Context, Scan};
 use crate::scans::Scans;
 use crate::{Result, Topic};
@@ -33,6 +34,8 @@ pub struct Applied {
     pub replies: Vec<Reply>,
     /// Reads that wait on these may now have another answer.
     pub changed: BTreeSet<Topic>,
+    /// How many leases ran out.
+    pub expired_leases: u64,
 }
 
 /// The whole replicated state.
@@ -46,6 +49,7 @@ pub struct Ledger {
     pub(crate) tokens: Tokens,
     pub(crate) clock: Clock,
     pub(crate) changed: BTreeSet<Topic>,
+    pub(crate) retired_nodes: BTreeSet<u64>,
 }
 
 impl Ledger {
@@ -58,18 +62,16 @@ impl Ledger {
             self.limits = batch.first_limits.unwrap_or_default();
         }
         self.clock.advance(term, batch.stamp_ms, self.limits.clock_step_ms);
-        self.expire();
-        let replies = batch.commands.into_iter().map(|command| {
-            let reply = match command.kind {
-                Some(command::Kind::OpenLease(open)) => {
-                    self.leases.open(open, self.clock.now_ms(), &self.limits).map(Reply::Lease)
-                }
-                Some(command::Kind::Write(write)) => self.write(write).map(Reply::Write),
-                None => Err(unknown_kind()),
-            };
-            reply.unwrap_or_else(Reply::Error)
-        });
-        Ok(Applied { replies: replies.collect(), changed: std::mem::take(&mut self.changed) })
+        let expired_leases = self.expire();
+        let commands = batch.commands.into_iter();
+        let replies =
+            commands.map(|command| self.run(command).unwrap_or_else(Reply::Error)).collect();
+        Ok(Applied { replies, changed: std::mem::take(&mut self.changed), expired_leases })
+    }
+
+    /// Whether a coordinator of this id has been removed, or was about to be.
+    pub fn is_retired(&self, node_id: u64) -> bool {
+        self.retired_nodes.contains(&node_id)
     }
 
     /// Whether an entry has brought limits. Until then, each must.
@@ -94,6 +96,7 @@ impl Ledger {
             last_lease: self.leases.last_id,
             last_token: self.tokens.last,
             leases: self.leases.save(),
+            retired_nodes: self.retired_nodes.iter().copied().collect(),
             ..LedgerState::default()
         };
         self.scans.save(&mut state);
@@ -112,6 +115,7 @@ impl Ledger {
             tokens: Tokens { last: state.last_token, allowance: 0 },
             limits: state.limits.unwrap_or_default(),
             clock: Clock(state.clock.unwrap_or_default()),
+            retired_nodes: state.retired_nodes.into_iter().collect(),
             ..Self::default()
         };
         ledger.leases.last_id = state.last_lease;
@@ -121,9 +125,25 @@ impl Ledger {
         Ok(ledger)
     }
 
+    fn run(&mut self, Command { kind, caller }: Command) -> Result<Reply> {
+        match kind.ok_or_else(unknown_kind)? {
+            command::Kind::OpenLease(open) => {
+                let lease = self.leases.open(open, caller, self.clock.now_ms(), &self.limits);
+                return lease.map(Reply::Lease);
+            }
+            command::Kind::Write(write) => return self.write(write, &caller).map(Reply::Write),
+            command::Kind::SetLimits(set) => {
+                self.limits = changed_limits(self.limits, &set.values)?
+            }
+            command::Kind::RetireNode(id) => _ = self.retired_nodes.insert(id),
+        }
+        Ok(Reply::Write(v1::WriteReply::default()))
+    }
+
     /// Nothing is granted until all that is due has gone, so nothing goes to a waiter that is due too.
-    fn expire(&mut self) {
-        let now_ms = self.clock.now_ms();
+    /// Returns how many leases that was.
+    fn expire(&mut self) -> u64 {
+        let (now_ms, leases) = (self.clock.now_ms(), self.leases.ids().len());
         while let Some(hold) = self.holds.deadlines.first_due(now_ms) {
             self.holds.time_out(hold, now_ms, &self.limits);
         }
@@ -139,6 +159,7 @@ impl Ledger {
         }
         self.holds.forget_idle_storages(now_ms);
         self.settle();
+        (leases - self.leases.ids().len()) as u64
     }
 
     pub(crate) fn end_lease(&mut self, lease: LeaseId) {
@@ -150,19 +171,19 @@ impl Ledger {
         }
     }
 
-    fn write(&mut self, write: v1::Write) -> Result<v1::WriteReply> {
+    fn write(&mut self, write: v1::Write, caller: &Option<Caller>) -> Result<v1::WriteReply> {
         let (count, most) = (write.operations.len() as u64, self.limits.operations_per_write);
         if count > most {
             return Err(ErrorCode::TooLarge
                 .because(format!("a write has {count} operations, and the limit is {most}")));
         }
-        if let Some(stored) = self.leases.admit(&write, self.clock.now_ms())? {
+        if let Some(stored) = self.leases.admit(&write, caller, self.clock.now_ms())? {
             return Ok(stored);
         }
         let lease = LeaseId(write.lease);
         self.tokens.allowance = self.limits.grants_per_write;
         let outcomes = write.operations.into_iter().map(|operation| {
-            let kind = self.operate(lease, operation).unwrap_or_else(outcome::Kind::Error);
+            let kind = self.operate(lease, caller, operation).unwrap_or_else(outcome::Kind::Error);
             self.settle();
             v1::Outcome { kind: Some(kind) }
         });

@@ -21,8 +21,10 @@ mod ledger;
 mod limits;
 mod merge_tree;
 mod operations;
+mod overview;
 mod plan;
 mod read;
+mod refound;
 mod scan;
 mod scans;
 mod scheduler;
@@ -30,6 +32,8 @@ mod scheduler;
 pub use ledger::{Applied, Ledger, RULES, Reply, UnknownRules};
 pub use limits::default_limits;
 pub use merge_tree::MergeTreeName;
+pub use operations::check_admin;
+pub use overview::{Cell, ScanMap};
 pub use read::{Answer, Topic};
 
 /// The error is a refusal: every node computes the same one, and it goes to the client.

@@ -1,14 +1,16 @@
-//! The limits of a new cluster, and the checks that name a broken one.
+//! The limits of a new cluster, those that an admin may change, and the checks that name a broken one.
 
 use std::ops::RangeInclusive;
 
+use allot_proto::MAX_REQUEST_BYTES;
 use allot_proto::internal::Limits;
-use allot_proto::v1::ErrorCode;
+use allot_proto::v1::{self, ErrorCode};
 
 use crate::Result;
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
 const MINUTE_MS: u64 = 60_000;
 
 /// What the first leader of a cluster puts into the log.
@@ -48,7 +50,68 @@ pub fn default_limits() -> Limits {
         storage_idle_ms: MINUTE_MS,
         default_ref_quota: 300,
         default_move_quota: 1,
+        waiters: 50_000,
+        request_bytes: MAX_REQUEST_BYTES as u64,
+        connections: 10_000,
+        buffer_bytes: 256 * MIB,
     }
+}
+
+pub(crate) struct Adjustable {
+    pub name: &'static str,
+    pub field: fn(&mut Limits) -> &mut u64,
+    allowed: RangeInclusive<u64>,
+}
+
+macro_rules! adjustable {
+    ($($name:ident: $allowed:expr,)*) => {
+        &[$(Adjustable { name: stringify!($name), field: |limits| &mut limits.$name, allowed: $allowed }),*]
+    };
+}
+
+/// The upper ends keep each thing within a request or a reply, and all counts within 32 bits.
+pub(crate) const ADJUSTABLE: &[Adjustable] = adjustable! {
+    // Clients pack their requests up to the lower end without asking.
+    request_bytes: MAX_REQUEST_BYTES as u64..=4 * MIB,
+    name_bytes: 16..=LONGEST_NAME_BYTES,
+    spec_bytes: 0..=512 * KIB,
+    output_bytes: 0..=512 * KIB,
+    note_bytes: 0..=64 * KIB,
+    leases: 1..=1_000_000,
+    scans: 0..=1_000_000,
+    replicas_per_scan: 1..=2_000,
+    tasks_per_scan: 1..=100_000_000,
+    scan_memory_bytes: 4 * KIB..=64 * GIB,
+    admission_memory_bytes: 4 * KIB..=64 * GIB,
+    total_memory_bytes: 4 * KIB..=64 * GIB,
+    storages: 0..=10_000_000,
+    storages_per_hold: 1..=10_000,
+    waiters: 0..=10_000_000,
+    hold_memory_bytes: 4 * KIB..=64 * GIB,
+    connections: 1..=1_000_000,
+    buffer_bytes: MIB..=64 * GIB,
+};
+
+/// What is named already can still be looked up after `name_bytes` is lowered.
+const LONGEST_NAME_BYTES: u64 = 2 * KIB;
+
+pub(crate) fn changed_limits(mut limits: Limits, values: &[v1::LimitValue]) -> Result<Limits> {
+    for v1::LimitValue { name, value } in values {
+        let Some(limit) = ADJUSTABLE.iter().find(|limit| limit.name == name) else {
+            let names: Vec<_> = ADJUSTABLE.iter().map(|limit| limit.name).collect();
+            return Err(ErrorCode::InvalidArgument.because(format!(
+                "there is no limit {name:.40}. The limits are {}",
+                names.join(", ")
+            )));
+        };
+        check_range(name, *value, limit.allowed.clone())?;
+        *(limit.field)(&mut limits) = *value;
+    }
+    Ok(limits)
+}
+
+pub(crate) fn check_sought_name(what: &str, name: &str) -> Result<()> {
+    check_name(what, name, &Limits { name_bytes: LONGEST_NAME_BYTES, ..Limits::default() })
 }
 
 pub(crate) fn check_range(what: &str, value: u64, allowed: RangeInclusive<u64>) -> Result<()> {

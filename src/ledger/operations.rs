@@ -1,5 +1,6 @@
 //! Hands each operation of a write to the part of the ledger that it is for.
 
+use allot_proto::internal::Caller;
 use allot_proto::v1::start_scan::Ref;
 use allot_proto::v1::{self, ErrorCode, HoldKind, operation, outcome};
 
@@ -10,10 +11,21 @@ use crate::scan::{Context, Scan};
 use crate::scans::not_open;
 use crate::{Ledger, Result, Topic};
 
+/// Refuses a certificate that is not an admin's. `deed` completes "Only an admin may".
+pub fn check_admin(caller: &Option<Caller>, deed: &str) -> Result<()> {
+    match caller {
+        Some(Caller { name, admin: false }) => Err(ErrorCode::Denied.because(format!(
+            "only an admin may {deed}, and the certificate of {name:?} is not an admin's"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 impl Ledger {
     pub(crate) fn operate(
         &mut self,
         lease: LeaseId,
+        caller: &Option<Caller>,
         operation: v1::Operation,
     ) -> Result<outcome::Kind> {
         // An earlier operation of this write may have closed it.
@@ -95,9 +107,11 @@ impl Ledger {
                 return adopted.map(outcome::Kind::Hold);
             }
             operation::Kind::ForceRelease(force) => {
+                check_admin(caller, "release an abandoned move")?;
                 self.holds.force_release(force.hold, now_ms, &self.limits)?
             }
             operation::Kind::SetQuotas(set) => {
+                check_admin(caller, "change quotas")?;
                 self.holds.set_quotas(set, now_ms, &mut self.limits)?
             }
         }

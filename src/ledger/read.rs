@@ -6,12 +6,13 @@ use prost::Message;
 
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
 use crate::ledger::unknown_kind;
-use crate::limits::{check_name, default_limits};
+use crate::limits::{check_sought_name, default_limits};
 use crate::scan::Scan;
 use crate::{Ledger, Result};
 
 /// A page ends with the item that takes it past this, which keeps it within gRPC's usual 4 MiB.
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
+const HOLDS_PER_PAGE: usize = 1000;
 
 /// Something that reads wait on. Claims, and commits that beat nobody, wake no replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -98,9 +99,11 @@ impl Ledger {
                 read_reply::Kind::Storages(self.holds.list(&list.after, &self.limits()))
             }
             read::Kind::DescribeStorage(describe) => {
-                check_name("the storage's name", &describe.storage, &self.limits())?;
+                check_sought_name("the storage's name", &describe.storage)?;
                 read_reply::Kind::Storage(self.holds.describe(
-                    describe,
+                    &describe.storage,
+                    HoldId(describe.after_hold),
+                    HOLDS_PER_PAGE,
                     self.clock.now_ms(),
                     &self.limits(),
                 ))
@@ -109,7 +112,7 @@ impl Ledger {
     }
 
     fn find_scan(&self, id: &str) -> Result<v1::ScanSummary> {
-        check_name("the scan's id", id, &self.limits())?;
+        check_sought_name("the scan's id", id)?;
         self.scans.find(id).map(Scan::summary).ok_or_else(|| {
             ErrorCode::NotFound.because(format!(
                 "there is no scan {id:?}: it was never started, was closed, or its retention ran out"
@@ -134,8 +137,8 @@ impl Ledger {
             .or_else(|_| self.scans.check_was_done(number).map(|()| None))
     }
 
-    /// A cluster may be read before its first entry, which will bring these.
-    fn limits(&self) -> Limits {
+    /// The limits in force. Before the first entry, those that it will bring.
+    pub fn limits(&self) -> Limits {
         if self.has_limits() { self.limits } else { default_limits() }
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Scans {
     last_number: u64,
     open: BTreeMap<ScanNumber, Scan>,
     by_id: BTreeMap<String, ScanNumber>,
-    memory_bytes: u64,
+    pub memory_bytes: u64,
     /// Every scan that a live lease has announced to, indexed both ways.
     scans_of: BTreeMap<LeaseId, BTreeSet<ScanNumber>>,
     leases_of: BTreeMap<ScanNumber, BTreeSet<LeaseId>>,
@@ -103,6 +103,10 @@ impl Scans {
 
     pub fn find(&self, id: &str) -> Option<&Scan> {
         self.by_id.get(id).map(|number| &self.open[number])
+    }
+
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Scan> {
+        self.open.values()
     }
 
     pub fn after(&self, number: ScanNumber) -> impl Iterator<Item = &Scan> {

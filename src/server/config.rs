@@ -1,13 +1,12 @@
 //! One coordinator's settings.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::Deserialize;
 
-/// What `allot serve --config` reads. It names no other node: `allot cluster init` does that.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// It names no other node: `allot cluster init` does that.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
     /// The node's id, unique in its cluster.
@@ -18,18 +17,34 @@ pub struct Config {
     pub listen: String,
     /// The `host:port` that others reach this node at, if not the one that it listens on.
     pub advertise: Option<String>,
+    /// The `host:port` of the status page. By default on loopback, 100 above the port of `listen`.
+    pub http_listen: Option<String>,
+    /// A folder with `ca.crt`, and a coordinator's `tls.crt` and `tls.key`.
+    pub tls_dir: Option<PathBuf>,
+    /// Allows plain text off loopback.
+    pub insecure: bool,
+    /// How long a leader stays in office without being heard. Raft's other timings follow from it.
+    pub election_timeout: Duration,
     /// A snapshot is due after this many log entries.
-    #[serde(default = "default_snapshot_entries")]
     pub snapshot_entries: u64,
     /// A snapshot is also due after this much log.
-    #[serde(default = "default_snapshot_bytes")]
     pub snapshot_bytes: ByteSize,
 }
 
-fn default_snapshot_entries() -> u64 {
-    100_000
-}
-
-fn default_snapshot_bytes() -> ByteSize {
-    ByteSize::mib(64)
+impl Config {
+    /// With the defaults for all else.
+    pub fn new(id: u64, data_dir: PathBuf, listen: String) -> Self {
+        Self {
+            id,
+            data_dir,
+            listen,
+            advertise: None,
+            http_listen: None,
+            tls_dir: None,
+            insecure: false,
+            election_timeout: Duration::from_millis(400),
+            snapshot_entries: 100_000,
+            snapshot_bytes: ByteSize::mib(64),
+        }
+    }
 }

@@ -4,47 +4,66 @@
 //! those ids. A node joins the first cluster that calls it by that id. A wiped node has a new one,
 //! so it can neither vote as its former self nor be talked to as if it still had its log.
 
-use std::collections::BTreeSet;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use allot_proto::internal as wire;
-use allot_proto::v1::{self, ErrorCode, Member};
-use openraft::errors::{InitializeError, RaftError};
+use allot_proto::transport::Security;
+use allot_proto::v1::Member;
 
-use crate::raft::{Raft, locations};
+use crate::error::REPLACE_IT;
 use crate::storage::{Disk, blocking};
 
 const KEY: &str = "identity";
-const FEWEST_MEMBERS: usize = 3;
 
 pub(crate) struct Identity {
     pub member: Member,
+    /// How it connects to other nodes.
+    pub security: Security,
     cluster_id: OnceLock<String>,
+    /// Whether a cluster has taken it for a member that it is not.
+    is_mistaken: AtomicBool,
     admitting: parking_lot::Mutex<()>,
     disk: Arc<Disk>,
 }
 
 impl Identity {
     /// Blocks.
-    pub fn open(disk: Arc<Disk>, node_id: u64, address: String) -> io::Result<Self> {
+    pub fn open(
+        disk: Arc<Disk>,
+        node_id: u64,
+        address: String,
+        security: Security,
+    ) -> io::Result<Self> {
         let stored = match disk.get::<wire::Identity>(KEY)? {
             Some(stored) => stored,
             None => {
                 let directory_id = uuid::Uuid::new_v4().simple().to_string();
-                let new = wire::Identity { node_id, directory_id, cluster_id: String::new() };
+                let new = wire::Identity { node_id, directory_id, ..Default::default() };
                 disk.put_synced(KEY, &new)?;
                 new
             }
         };
         if stored.node_id != node_id {
             return Err(io::Error::other(format!(
-                "it belongs to node {}, and this is node {node_id}",
+                "it belongs to node {}, and this is node {node_id}. A node cannot start from another's \
+                 data. Mend `id` or `data_dir`, or {REPLACE_IT}",
                 stored.node_id
             )));
         }
         let admitted = !stored.cluster_id.is_empty();
+        // A copy that ran beside the original would vote a second time under its id.
+        if admitted && stored.address != address {
+            return Err(io::Error::other(format!(
+                "it belongs to the member at {}, and this node advertises {address}. To move a \
+                 member, point its host name at the new machine, or {REPLACE_IT}",
+                stored.address
+            )));
+        }
         Ok(Self {
+            security,
+            is_mistaken: AtomicBool::new(false),
             member: Member { id: node_id, address, directory_id: stored.directory_id },
             cluster_id: if admitted { stored.cluster_id.into() } else { OnceLock::new() },
             admitting: parking_lot::Mutex::new(()),
@@ -57,6 +76,16 @@ impl Identity {
         self.cluster_id.get().map(String::as_str)
     }
 
+    /// For a node that has no cluster.
+    pub fn why_outside(&self) -> &'static str {
+        match self.is_mistaken.load(Ordering::Relaxed) {
+            true => "it lacks the data directory of the member at its address. See `allot status`",
+            false => {
+                "it belongs to no cluster yet. Run `allot cluster init`, or `allot member add`"
+            }
+        }
+    }
+
     /// Checks that a caller means this node, and joins its cluster if the node has none.
     pub async fn admit(
         self: &Arc<Self>,
@@ -65,6 +94,13 @@ impl Identity {
     ) -> Result<(), String> {
         let id = self.member.id;
         if directory_id != self.member.directory_id || cluster_id.is_empty() {
+            if !self.is_mistaken.swap(true, Ordering::Relaxed) {
+                tracing::warn!(
+                    "a cluster has a member at this address, whose data directory this is not. To \
+                     take that member's place, a node needs a new id, an empty data directory and \
+                     `allot member replace`"
+                );
+            }
             return Err(format!(
                 "node {id} does not have the data directory that joined the cluster"
             ));
@@ -80,45 +116,11 @@ impl Identity {
         Ok(())
     }
 
-    /// Founds a cluster. Its id is made from the members', so a repeat, also on another of them,
-    /// founds the same one.
-    pub async fn found(
-        self: &Arc<Self>,
-        raft: &Raft,
-        members: Vec<Member>,
-    ) -> Result<(), v1::Error> {
-        let invalid = |message: String| ErrorCode::InvalidArgument.because(message);
-        let count = members.len();
-        let addresses = members.iter().map(|member| &member.address).collect::<BTreeSet<_>>().len();
-        if count < FEWEST_MEMBERS {
-            return Err(invalid(format!(
-                "a cluster needs {FEWEST_MEMBERS} or more coordinators, not {count}. List them all"
-            )));
-        }
-        if !members.contains(&self.member) {
-            return Err(invalid(
-                "the node that founds a cluster must be one of its members".into(),
-            ));
-        }
-        let members = locations(members);
-        if members.len() != count || addresses != count {
-            return Err(invalid("two coordinators have the same id or address".into()));
-        }
-        let directories: String = members.values().map(|member| &*member.directory_id).collect();
-        let cluster_id = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(directories.as_bytes()));
-        let admitted = self.admit(&cluster_id, &self.member.directory_id).await;
-        admitted.map_err(|why| ErrorCode::WrongState.because(why))?;
-        match raft.initialize(members).await {
-            Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
-            Err(error) => Err(ErrorCode::Unavailable.because(error.to_string())),
-        }
-    }
-
     fn join(&self, cluster_id: String) -> io::Result<()> {
         let _admitting = self.admitting.lock();
         if self.cluster_id().is_none() {
-            let (node_id, directory_id) = (self.member.id, self.member.directory_id.clone());
-            let stored = wire::Identity { node_id, directory_id, cluster_id };
+            let Member { id: node_id, address, directory_id } = self.member.clone();
+            let stored = wire::Identity { node_id, directory_id, cluster_id, address };
             self.disk.put_synced(KEY, &stored)?;
             tracing::info!(cluster = stored.cluster_id, "joined a cluster");
             self.cluster_id.get_or_init(|| stored.cluster_id);

@@ -3,12 +3,21 @@
 //! A write goes from `service` through `proposer` into the log, is synced by a majority
 //! (`storage`, `peer`), and is answered by `state_machine`. A read goes from `service` to `reads`,
 //! and never touches the log. A refusal is a reply; a disk error stops the node.
+//!
+//! Every call comes in through `net`. Operators are served by `admin` and `web`.
 
+mod admin;
+mod backup;
 mod compaction;
 mod config;
+mod coordinator;
+mod error;
 mod identity;
+mod metrics;
+mod net;
 mod node;
 mod peer;
+mod ports;
 mod proposer;
 mod raft;
 mod reads;
@@ -16,6 +25,10 @@ mod route;
 mod service;
 mod state_machine;
 mod storage;
+mod tls;
+mod web;
 
+pub use backup::backup_data_dir;
 pub use config::Config;
-pub use node::{Error, Node};
+pub use error::Error;
+pub use node::Node;

@@ -1,93 +1,123 @@
 //! Starts a coordinator's parts, and stops them all when one fails.
 
 use std::io;
-use std::path::PathBuf;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allot_proto::internal::peer_server::PeerServer;
+use allot_proto::transport::Security;
+use allot_proto::v1::admin_server::AdminServer;
 use allot_proto::v1::coordinator_server::CoordinatorServer;
 use openraft::async_runtime::WatchReceiver;
-use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
 
+use crate::admin::{self, AdminService};
+use crate::coordinator::Coordinator;
+use crate::error::REPLACE_IT;
 use crate::identity::Identity;
-use crate::peer::{MESSAGE_BYTES, Network, PING_INTERVAL, PING_TIMEOUT, PeerService};
+use crate::metrics::Metrics;
+use crate::net::{self, Budget};
+use crate::peer::{Followers, MESSAGE_BYTES, Network, PeerService};
+use crate::ports::Ports;
 use crate::proposer::Proposer;
 use crate::raft::Raft;
 use crate::route::Route;
-use crate::service::{ClientService, Coordinator};
+use crate::service::ClientService;
 use crate::state_machine::StateMachine;
 use crate::storage::{Disk, Log, Snapshots, blocking};
-use crate::{Config, compaction, raft, route};
+use crate::{Config, Error, compaction, raft, route, web};
 
 const CONNECTION_BACKLOG: u32 = 1024;
-
-/// Why a node did not start, or has stopped.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// Its address is in use, or is not one of this host's.
-    #[error("cannot listen on {0}")]
-    Listen(String, #[source] io::Error),
-    /// It listens on every interface, so it has no one address to give out.
-    #[error("others cannot reach the node at {0}. Set `advertise` to an address where they can")]
-    NoAddress(String),
-    /// Its data directory is locked, damaged, or not its own.
-    #[error("cannot open the data directory {0}")]
-    DataDir(PathBuf, #[source] io::Error),
-    /// It cannot go on safely, as after a disk error.
-    #[error("the node has stopped: {0}")]
-    Stopped(String),
-}
+/// Above any `request_bytes`, so that most oversized requests get a typed refusal.
+const DECODED_BYTES: usize = 6 << 20;
+/// A stalled disk must not keep the node from stopping.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A running coordinator. It takes no part in Raft until it is made a member of a cluster.
 pub struct Node {
     coordinator: Arc<Coordinator>,
-    parts: JoinSet<()>,
+    page: Option<SocketAddr>,
+    /// Each ends only on a failure, and says which.
+    parts: JoinSet<io::Result<()>>,
+    disk_closed: CancellationToken,
 }
 
 impl Node {
     /// Opens the data directory, replays the log and starts to serve.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let listen_error = |error| Error::Listen(config.listen.clone(), error);
-        let socket = bind(&config.listen).await.map_err(listen_error)?;
-        let bound = socket.local_addr().map_err(listen_error)?;
-        let address = match config.advertise.clone() {
-            Some(address) => address,
-            None if bound.ip().is_unspecified() => return Err(Error::NoAddress(bound.to_string())),
-            None => bound.to_string(),
+        let Ports { main, page, address, tls } = Ports::bind(&config).await?;
+        let security = match &tls {
+            Some(tls) => tls.security.clone(),
+            None if config.insecure => Security::Insecure,
+            None => Security::Loopback,
         };
-
-        let dir_error = |error| Error::DataDir(config.data_dir.clone(), error);
-        let (dir, id) = (config.data_dir.clone(), config.id);
+        let dir_error = |error| Error::DataDir(config.data_dir.clone(), advised(error));
+        let metrics = Arc::<Metrics>::default();
+        let (dir, id, syncs) = (config.data_dir.clone(), config.id, metrics.sync_seconds.clone());
         let opened = blocking(move || {
             let disk = Disk::open(&dir)?;
-            let identity = Arc::new(Identity::open(disk.clone(), id, address)?);
-            Ok((identity, Log::open(disk.clone())?, Snapshots::open(disk)?))
+            let identity = Arc::new(Identity::open(disk.clone(), id, address, security)?);
+            let (log, closed) = (Log::open(disk.clone(), Some(syncs))?, disk.closed.clone());
+            Ok((identity, log, Snapshots::open(disk)?, closed))
         });
-        let (identity, log, snapshots) = opened.await.map_err(dir_error)?;
-        let machine = StateMachine::new(snapshots.clone());
-        let applied = machine.applied.clone();
-        let settings = Arc::new(raft::settings().validate().expect("the settings are constants"));
-        let raft = Raft::new(id, settings, Network(identity.clone()), log, machine).await;
+        let (identity, log, snapshots, disk_closed) = opened.await.map_err(dir_error)?;
+        let machine = StateMachine::new(snapshots.clone(), metrics.clone());
+        let (applied, followers) = (machine.applied.clone(), Arc::<Followers>::default());
+        let settings = raft::settings(config.election_timeout).validate();
+        let settings = settings.map_err(|error| Error::Stopped(error.to_string()))?;
+        let network = Network { identity: identity.clone(), followers: followers.clone() };
+        let raft = Raft::new(id, Arc::new(settings), network, log, machine).await;
         let raft = raft.map_err(|fatal| dir_error(io::Error::other(fatal)))?;
 
-        // Until now connections were refused, which sends clients on to a node that can serve them.
-        let listener = socket.listen(CONNECTION_BACKLOG).map_err(listen_error)?;
-        let mut parts = JoinSet::new();
         let (route_sender, route) = watch::channel(Route::Nowhere);
-        parts.spawn(route::run(raft.clone(), identity.clone(), route_sender));
-        let compacting = compaction::run(raft.clone(), applied.clone(), snapshots, config);
-        parts.spawn(async { _ = compacting.await });
         let (proposer, proposing) = Proposer::new(raft.clone(), applied.clone(), route.clone());
-        parts.spawn(proposing);
-        let coordinator = Arc::new(Coordinator { raft, identity, applied, proposer, route });
-        parts.spawn(serve(listener, coordinator.clone()));
-        tracing::info!(id, %bound, "started");
-        Ok(Self { coordinator, parts })
+        let (budget, changing) = (Budget::new(), Default::default());
+        let coordinator = Arc::new(Coordinator {
+            raft,
+            identity,
+            tls,
+            applied,
+            proposer,
+            route,
+            followers,
+            budget,
+            metrics,
+            changing,
+        });
+        let mut node = Self {
+            coordinator: coordinator.clone(),
+            page: None,
+            parts: JoinSet::new(),
+            disk_closed,
+        };
+        node.spawn(proposing);
+        node.spawn(route::run(coordinator.clone(), route_sender));
+        node.spawn(admin::finish_changes(coordinator.clone()));
+        node.parts.spawn(compaction::run(coordinator.clone(), snapshots, config.clone()));
+
+        // Until now connections were refused, which sends clients on to a node that can serve them.
+        let listen_error = |error| Error::Listen(config.listen.clone(), error);
+        let routes = node.routes().await;
+        let listener = main.listen(CONNECTION_BACKLOG).map_err(listen_error)?;
+        node.spawn(net::serve_main(listener, coordinator.clone(), routes));
+        if let Some(listener) = page {
+            let bound = listener.local_addr().map_err(listen_error)?;
+            let site = web::site(&coordinator, bound.ip().is_loopback());
+            node.spawn(net::serve_plain(listener, coordinator.budget.files, site));
+            node.page = Some(bound);
+        }
+        tracing::info!(id, address = node.address(), tls = coordinator.tls.is_some(), "started");
+        Ok(node)
+    }
+
+    /// Fails where [`start`](Self::start) would on the settings alone. It opens no port and no data,
+    /// so it can run beside the node.
+    pub async fn check(config: &Config) -> Result<(), Error> {
+        Ports::check(config).await
     }
 
     /// The address that the node gives out as its own.
@@ -95,47 +125,82 @@ impl Node {
         &self.coordinator.identity.member.address
     }
 
-    /// Serves until `stop` is ready, or until the node fails.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let raft = &self.coordinator.raft;
+    /// Where its status page is. None if the default port was taken.
+    pub fn page_address(&self) -> Option<SocketAddr> {
+        self.page
+    }
+
+    /// Serves until `stop` is ready, or until the node fails. A leader hands over before it stops.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Self { coordinator, mut parts, disk_closed, .. } = self;
         let stopped_part = tokio::select! {
             () = stop => None,
-            ended = self.parts.join_next() => ended,
+            ended = parts.join_next() => ended,
         };
-        self.parts.shutdown().await;
-        let raft_state = raft.metrics().borrow_watched().running_state.clone();
-        _ = raft.shutdown().await;
-        match (raft_state, stopped_part) {
-            (Err(fatal), _) => Err(Error::Stopped(fatal.to_string())),
-            (_, Some(Err(panic))) => Err(Error::Stopped(panic.to_string())),
-            (_, Some(Ok(()))) => Err(Error::Stopped("one of its tasks ended".into())),
-            (Ok(()), None) => Ok(()),
+        coordinator.raft.runtime_config().elect(false);
+        if stopped_part.is_none()
+            && coordinator.status().has_quorum
+            && let Err(status) = coordinator.hand_over(None).await
+        {
+            tracing::warn!(why = status.message(), "stopping without a handover");
         }
+        parts.shutdown().await;
+        let raft_state = coordinator.raft.metrics().borrow_watched().running_state.clone();
+        let closing = async move {
+            _ = coordinator.raft.shutdown().await;
+            drop(coordinator);
+            disk_closed.cancelled().await;
+        };
+        _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
+        let failure = match (raft_state, stopped_part) {
+            (Ok(()), None) => return Ok(()),
+            (Err(fatal), _) => io::Error::other(fatal),
+            (_, Some(Err(panic))) => panic.into(),
+            (_, Some(Ok(ended))) => {
+                ended.err().unwrap_or(io::Error::other("one of its tasks ended"))
+            }
+        };
+        Err(Error::Stopped(advised(failure).to_string()))
+    }
+
+    fn spawn(&mut self, part: impl Future<Output = ()> + Send + 'static) {
+        self.parts.spawn(futures::FutureExt::map(part, Ok));
+    }
+
+    async fn routes(&mut self) -> axum::Router {
+        let node = self.coordinator.clone();
+        let (reporter, health) = tonic_health::server::health_reporter();
+        web::set_health(&reporter, false).await;
+        self.spawn(web::report_health(node.clone(), reporter));
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(allot_proto::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let clients = CoordinatorServer::new(ClientService(node.clone()));
+        let peers = PeerServer::new(PeerService(node.clone()));
+        Routes::new(clients.max_decoding_message_size(DECODED_BYTES))
+            .add_service(peers.max_decoding_message_size(MESSAGE_BYTES))
+            .add_service(AdminServer::new(AdminService(node.clone())))
+            .add_service(health)
+            .add_service(reflection().build_v1().expect("the descriptors are built in"))
+            .add_service(reflection().build_v1alpha().expect("the descriptors are built in"))
+            .into_axum_router()
+            .merge(web::probes(&node))
+            // Otherwise each call would build the handlers anew.
+            .with_state(())
     }
 }
 
-async fn bind(address: &str) -> io::Result<TcpSocket> {
-    let address = lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address).map(|()| socket)
-}
-
-async fn serve(listener: TcpListener, coordinator: Arc<Coordinator>) {
-    // The limit is above that on requests, so that most oversized ones get a typed refusal.
-    let clients = CoordinatorServer::new(ClientService(coordinator.clone()))
-        .max_decoding_message_size(MESSAGE_BYTES);
-    let peers = PeerServer::new(PeerService(coordinator)).max_decoding_message_size(MESSAGE_BYTES);
-    let served = Server::builder()
-        .http2_keepalive_interval(Some(10 * PING_INTERVAL))
-        .http2_keepalive_timeout(Some(4 * PING_TIMEOUT))
-        // A follower has a call open for each read that it forwards, and cancels them all at once.
-        .max_concurrent_streams(65_536)
-        .http2_max_pending_accept_reset_streams(Some(65_536))
-        .add_service(clients)
-        .add_service(peers)
-        .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
-    if let Err(error) = served.await {
-        tracing::error!(%error, "stopped serving");
+/// openraft passes a disk's error on as text alone.
+fn advised(error: io::Error) -> io::Error {
+    let text = error.to_string();
+    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    if says(&["No space left", "quota exceeded"]) {
+        io::Error::other(format!("{text}. Free some space, and start it again"))
+    } else if says(&["Corruption", "is damaged"]) {
+        io::Error::other(format!("{text}. Its data is damaged: {REPLACE_IT}"))
+    } else {
+        error
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_ledger::{RULES, Reply, default_limits};
-use allot_proto::internal::{Batch, Command, command};
+use allot_proto::internal::{Batch, Caller, Command, command};
 use allot_proto::v1::{self, ErrorCode};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -55,13 +55,21 @@ impl Proposer {
         )
     }
 
-    pub async fn propose(&self, kind: command::Kind) -> Result<Reply, v1::Error> {
+    pub async fn propose(
+        &self,
+        kind: command::Kind,
+        caller: Option<Caller>,
+    ) -> Result<Reply, v1::Error> {
         let unavailable = |why| ErrorCode::Unavailable.because(why);
         let bytes = (kind.encoded_len() + QUEUE_OVERHEAD_BYTES) as u32;
         let room = self.room.clone().try_acquire_many_owned(bytes);
         let room = room.map_err(|_| unavailable("the leader has too many writes waiting"))?;
         let (reply, replied) = oneshot::channel();
-        _ = self.queue.send(Proposal { command: Command { kind: Some(kind) }, reply, room });
+        _ = self.queue.send(Proposal {
+            command: Command { kind: Some(kind), caller },
+            reply,
+            room,
+        });
         replied.await.map_err(|_| unavailable("the leader could not get a quorum for the write"))
     }
 }

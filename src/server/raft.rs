@@ -36,20 +36,20 @@ pub(crate) type Snapshot = alias::SnapshotOf<Types, SnapshotData>;
 /// An encoded `LedgerState`, read only when awaited: openraft fetches snapshots that it never sends.
 pub(crate) type SnapshotData = BoxFuture<'static, io::Result<Bytes>>;
 
-/// Followers wait this long, and then up to as long again, before they replace a silent leader.
-pub(crate) const LONGEST_ELECTION_TIMEOUT: Duration = Duration::from_millis(450);
-
-pub(crate) fn settings() -> openraft::Config {
-    let election_timeout_max = LONGEST_ELECTION_TIMEOUT.as_millis() as u64;
+/// Followers wait out the timeout, and then from half to all of it again, before they stand.
+pub(crate) fn settings(election_timeout: Duration) -> openraft::Config {
+    let election_timeout_max = election_timeout.as_millis() as u64;
+    let heartbeat_interval = election_timeout_max / 8;
     openraft::Config {
-        heartbeat_interval: 100,
-        election_timeout_min: 300,
+        heartbeat_interval,
+        election_timeout_min: election_timeout_max / 2,
         election_timeout_max,
         enable_pre_vote: Some(true),
         // A restarted leader has lost the monotonic clock of its term.
         enable_leader_restore: Some(false),
         quorum_loss_probe_interval: Some(2 * election_timeout_max),
-        backoff: "50ms ...400ms".into(),
+        // A node that comes back must hear from the leader before it would stand.
+        backoff: format!("{heartbeat_interval}ms ...{}ms", 2 * heartbeat_interval),
         install_snapshot_timeout: 600_000,
         // The `compaction` module decides on both, since it counts bytes.
         snapshot_policy: SnapshotPolicy::Never,

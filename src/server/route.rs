@@ -10,9 +10,10 @@ use openraft::{Instant as _, ServerState};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::coordinator::Coordinator;
 use crate::identity::Identity;
 use crate::peer::Peer;
-use crate::raft::{LONGEST_ELECTION_TIMEOUT, Location, Raft};
+use crate::raft::Location;
 
 /// A leader that loses its quorum keeps its role, so that loss shows only as time passes.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -32,13 +33,18 @@ enum View {
     Leaderless,
 }
 
-pub(crate) async fn run(raft: Raft, identity: Arc<Identity>, route: watch::Sender<Route>) {
-    let mut changes = raft.server_metrics();
-    let (mut shown, mut changed_at) = (View::Leaderless, Instant::now());
+pub(crate) async fn run(node: Arc<Coordinator>, route: watch::Sender<Route>) {
+    let mut changes = node.raft.server_metrics();
+    let (mut shown, mut changed_at, mut led_term) = (View::Leaderless, Instant::now(), 0);
     loop {
-        let view = look(&raft, changed_at);
+        let view = look(&node, changed_at);
         if view != shown {
-            route.send_replace(follow(&view, &identity));
+            if let View::Leading { term } | View::Following { term, .. } = view
+                && std::mem::replace(&mut led_term, term) != term
+            {
+                node.metrics.leader_changes.inc();
+            }
+            route.send_replace(follow(&view, &node.identity));
             shown = view;
         }
         match tokio::time::timeout(CHECK_INTERVAL, changes.changed()).await {
@@ -49,14 +55,14 @@ pub(crate) async fn run(raft: Raft, identity: Arc<Identity>, route: watch::Sende
     }
 }
 
-fn look(raft: &Raft, changed_at: Instant) -> View {
-    let metrics = raft.metrics();
+fn look(node: &Coordinator, changed_at: Instant) -> View {
+    let metrics = node.raft.metrics();
     let metrics = metrics.borrow_watched();
     let term = metrics.current_term;
     if metrics.state == ServerState::Leader {
         let silence =
             metrics.last_quorum_acked.as_ref().map_or(changed_at.elapsed(), |at| at.elapsed());
-        return if silence < 2 * LONGEST_ELECTION_TIMEOUT {
+        return if silence < 2 * node.election_timeout() {
             View::Leading { term }
         } else {
             View::CutOff

@@ -1,32 +1,30 @@
-//! The public gRPC service: checks a request, and serves it here or forwards it to the leader.
+//! The clients' gRPC service: checks a request, and serves it here or forwards it to the leader.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_ledger::Reply;
-use allot_proto::MAX_REQUEST_BYTES;
-use allot_proto::internal::command;
-use allot_proto::v1::{self, ErrorCode, Role, coordinator_server, read, request};
-use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use openraft::ServerState;
-use openraft::async_runtime::WatchReceiver;
+use allot_proto::internal::{Caller, command};
+use allot_proto::v1::{self, ErrorCode, coordinator_server, read, request};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use prost::Message;
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::identity::Identity;
-use crate::proposer::Proposer;
-use crate::raft::{LogId, Raft, members};
+use crate::coordinator::Coordinator;
+use crate::net::{Charge, Connection};
 use crate::reads;
 use crate::route::Route;
-use crate::state_machine::Applied;
 
-/// Past this, a stream's further requests are left unread until one is answered.
-const REQUESTS_PER_STREAM: usize = 16_384;
+/// What a request takes besides its own bytes, mostly for its task.
+const REQUEST_OVERHEAD_BYTES: u64 = 2 << 10;
 /// How long a forwarded request may take, beyond the time that it asks to wait.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a request waits here for a new leader. That is quicker than its client's polling, and
+/// short enough for the client of a node that is cut off.
+const ELECTION_WAIT: Duration = Duration::from_millis(250);
 
 /// Whether a request comes from a client or from a follower. It is forwarded once at most.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,60 +33,111 @@ pub(crate) enum Hop {
     Second,
 }
 
-pub(crate) struct Coordinator {
-    pub raft: Raft,
-    pub identity: Arc<Identity>,
-    pub applied: Arc<Applied>,
-    pub proposer: Proposer,
-    pub route: watch::Receiver<Route>,
+/// A request that the node has room for.
+pub(crate) struct Admitted {
+    request: v1::Request,
+    caller: Option<Caller>,
+    hop: Hop,
+    charge: Charge,
 }
 
 impl Coordinator {
-    pub async fn handle(&self, request: v1::Request, hop: Hop) -> v1::Response {
-        let mut response = v1::Response { call_id: request.call_id, ..v1::Response::default() };
-        let reply = self.answer(request, hop, &mut response.leader_address).await;
-        response.kind = Some(reply.unwrap_or_else(Reply::Error));
-        response.cluster_id = self.identity.cluster_id().unwrap_or_default().to_owned();
+    /// Answers a call with one request.
+    pub async fn call(
+        &self,
+        request: v1::Request,
+        caller: Option<Caller>,
+        hop: Hop,
+        connection: &Connection,
+    ) -> Response<v1::Response> {
+        let (response, charge) = match self.admit(request, caller, hop, connection) {
+            Ok(admitted) => self.handle(admitted).await,
+            Err(refusal) => return Response::new(*refusal),
+        };
+        let mut response = Response::new(response);
+        response.extensions_mut().insert(Arc::new(charge));
         response
     }
 
+    fn admit(
+        &self,
+        request: v1::Request,
+        caller: Option<Caller>,
+        hop: Hop,
+        connection: &Connection,
+    ) -> Result<Admitted, Box<v1::Response>> {
+        let (bytes, limits) = (request.encoded_len() as u64, self.applied.limits());
+        let mut charge = connection.charge(&self.budget);
+        let refusal = if bytes > limits.request_bytes {
+            ErrorCode::TooLarge.because(format!(
+                "the request has {bytes} bytes, and the limit is {}",
+                limits.request_bytes
+            ))
+        } else if charge.raise_to(bytes + REQUEST_OVERHEAD_BYTES, &limits) {
+            return Ok(Admitted { request, caller, hop, charge });
+        } else {
+            self.overloaded()
+        };
+        Err(Box::new(self.respond(request.call_id, Reply::Error(refusal))))
+    }
+
+    async fn handle(&self, admitted: Admitted) -> (v1::Response, Charge) {
+        let Admitted { request, caller, hop, mut charge } = admitted;
+        let (call_id, known_members) = (request.call_id, request.members_version);
+        let (started, mut leader_address) = (Instant::now(), String::new());
+        let reply = self.answer(request, caller, hop, &mut leader_address).await;
+        let mut reply = reply.unwrap_or_else(Reply::Error);
+        // Any request may be sent again, so a reply that there is no room for can be dropped.
+        if !charge.raise_to(reply.encoded_len() as u64, &self.applied.limits()) {
+            reply = Reply::Error(self.overloaded());
+        }
+        if hop == Hop::First {
+            self.metrics.count(&reply, started.elapsed());
+        }
+        let new_members = known_members.and_then(|known| self.applied.voters_after(known));
+        (v1::Response { leader_address, new_members, ..self.respond(call_id, reply) }, charge)
+    }
+
+    fn respond(&self, call_id: u64, reply: Reply) -> v1::Response {
+        let cluster_id = self.identity.cluster_id().unwrap_or_default().to_owned();
+        v1::Response { call_id, cluster_id, kind: Some(reply), ..v1::Response::default() }
+    }
+
+    fn overloaded(&self) -> v1::Error {
+        self.metrics.shed_requests.inc();
+        unavailable("it holds its limit of requests and unread replies (`buffer_bytes`)")
+    }
+
+    /// Makes one attempt only: the client must know whether its request was sent twice.
     async fn answer(
         &self,
         request: v1::Request,
+        caller: Option<Caller>,
         hop: Hop,
         leader_address: &mut String,
     ) -> Result<Reply, v1::Error> {
-        let bytes = request.encoded_len();
-        if bytes > MAX_REQUEST_BYTES {
-            return Err(ErrorCode::TooLarge.because(format!(
-                "the request has {bytes} bytes, and the limit is {MAX_REQUEST_BYTES}"
-            )));
-        }
-        match request.kind {
-            Some(request::Kind::GetNodeStatus(_)) => return Ok(Reply::NodeStatus(self.status())),
-            Some(request::Kind::InitCluster(v1::InitCluster { members })) => {
-                self.identity.found(&self.raft, members.clone()).await?;
-                return Ok(Reply::Members(v1::Members { members }));
-            }
-            _ => self.check_cluster(&request)?,
-        }
-
+        self.check_cluster(&request)?;
         let mut routes = self.route.clone();
+        if matches!(*routes.borrow(), Route::Nowhere) {
+            _ = timeout(ELECTION_WAIT, routes.wait_for(|to| !matches!(to, Route::Nowhere))).await;
+        }
         let route = routes.borrow_and_update().clone();
         let served = async {
             match route {
-                Route::Here { .. } => self.serve(request.kind).await,
+                Route::Here { .. } => self.serve(request.kind, caller).await,
                 Route::Leader(leader) if hop == Hop::First => {
                     let wait = match &request.kind {
                         Some(request::Kind::Read(read)) => reads::wait_of(read),
                         _ => Duration::ZERO,
                     };
                     let address = &leader.location.address;
-                    let response = leader.forward(request, wait + FORWARD_TIMEOUT).await;
-                    let reply = response.ok().and_then(|response| response.kind);
-                    let reply = reply.ok_or_else(|| {
-                        unavailable(format!("it cannot reach the leader, {address}"))
-                    })?;
+                    // Boxed, since it would double the size of every request's task.
+                    let forwarded = leader.forward(request, caller, wait + FORWARD_TIMEOUT);
+                    let response = Box::pin(forwarded).await;
+                    let Some(reply) = response.ok().and_then(|response| response.kind) else {
+                        tokio::time::sleep(ELECTION_WAIT).await;
+                        return Err(unavailable(format!("it cannot reach the leader, {address}")));
+                    };
                     leader_address.clone_from(address);
                     Ok(reply)
                 }
@@ -102,29 +151,33 @@ impl Coordinator {
         }
     }
 
-    async fn serve(&self, kind: Option<request::Kind>) -> Result<Reply, v1::Error> {
+    async fn serve(
+        &self,
+        kind: Option<request::Kind>,
+        caller: Option<Caller>,
+    ) -> Result<Reply, v1::Error> {
         match kind {
             Some(request::Kind::OpenLease(open)) => {
-                self.proposer.propose(command::Kind::OpenLease(open)).await
+                self.proposer.propose(command::Kind::OpenLease(open), caller).await
             }
             Some(request::Kind::Write(write)) => {
-                self.proposer.propose(command::Kind::Write(write)).await
+                self.proposer.propose(command::Kind::Write(write), caller).await
             }
             Some(request::Kind::Read(read)) => {
                 reads::read(&self.raft, &self.applied, &read).await.map(Reply::Read)
             }
             Some(request::Kind::Ping(_)) => {
                 reads::confirm_leadership(&self.raft).await?;
-                Ok(Reply::Members(v1::Members { members: self.status().members }))
+                Ok(Reply::Members(self.applied.voters.read().clone()))
             }
-            _ => Err(ErrorCode::InvalidArgument
+            None => Err(ErrorCode::InvalidArgument
                 .because("the request is empty, or of a kind newer than this cluster")),
         }
     }
 
     fn check_cluster(&self, request: &v1::Request) -> Result<(), v1::Error> {
         let Some(own) = self.identity.cluster_id() else {
-            return Err(unavailable("it belongs to no cluster yet. Run `allot cluster init`"));
+            return Err(unavailable(self.identity.why_outside()));
         };
         match request.cluster_id.as_str() {
             "" if uses_cluster_numbers(request) => Err(ErrorCode::InvalidArgument
@@ -134,33 +187,6 @@ impl Coordinator {
                 "the coordinator belongs to another cluster than the one this client first reached. \
                  If the cluster was rebuilt, its leases and scans are gone: start again",
             )),
-        }
-    }
-
-    fn status(&self) -> v1::NodeStatus {
-        let metrics = self.raft.metrics();
-        let metrics = metrics.borrow_watched();
-        let members = members(metrics.membership_config.membership());
-        let role = match metrics.state {
-            _ if members.is_empty() => Role::Uninitialized,
-            ServerState::Leader => Role::Leader,
-            ServerState::Follower => Role::Follower,
-            ServerState::Candidate => Role::Candidate,
-            ServerState::Learner | ServerState::Shutdown => Role::Learner,
-        };
-        let index = |id: Option<LogId>| id.map_or(0, |id| id.index);
-        v1::NodeStatus {
-            node: Some(self.identity.member.clone()),
-            role: role.into(),
-            version: env!("CARGO_PKG_VERSION").into(),
-            term: metrics.current_term,
-            leader_id: metrics.current_leader,
-            has_quorum: matches!(*self.route.borrow(), Route::Here { .. }),
-            last_log_index: metrics.last_log_index.unwrap_or(0),
-            applied_index: index(metrics.last_applied),
-            snapshot_index: index(metrics.snapshot),
-            purged_index: index(metrics.purged),
-            members,
         }
     }
 }
@@ -189,22 +215,53 @@ impl coordinator_server::Coordinator for ClientService {
     type StreamStream = BoxStream<'static, Result<v1::Response, Status>>;
 
     async fn call(&self, request: Request<v1::Request>) -> Result<Response<v1::Response>, Status> {
-        Ok(Response::new(self.0.handle(request.into_inner(), Hop::First).await))
+        let connection = Connection::of(&request);
+        Ok(self.0.call(request.into_inner(), connection.caller(), Hop::First, &connection).await)
     }
 
     async fn stream(
         &self,
         requests: Request<Streaming<v1::Request>>,
     ) -> Result<Response<Self::StreamStream>, Status> {
-        let coordinator = self.0.clone();
-        // Each request has a task of its own. If the stream drove them, a client that stopped
-        // reading could leave one holding its place in the queue for the ledger's lock.
-        let responses = requests.into_inner().map_ok(move |request| {
-            let coordinator = coordinator.clone();
-            let task = tokio::spawn(async move { coordinator.handle(request, Hop::First).await });
-            AbortOnDropHandle::new(task)
-                .map(|done| done.map_err(|error| Status::internal(error.to_string())))
+        let exchange = Exchange {
+            node: self.0.clone(),
+            connection: Connection::of(&requests),
+            requests: requests.into_inner().fuse(),
+            under_way: JoinSet::new(),
+        };
+        let responses = stream::try_unfold(exchange, async |mut exchange| {
+            Ok(exchange.next_response().await?.map(|response| (response, exchange)))
         });
-        Ok(Response::new(responses.try_buffer_unordered(REQUESTS_PER_STREAM).boxed()))
+        Ok(Response::new(responses.boxed()))
+    }
+}
+
+/// One stream. It is polled only while its client reads, so one that stops is not read from either.
+struct Exchange {
+    node: Arc<Coordinator>,
+    connection: Arc<Connection>,
+    requests: stream::Fuse<Streaming<v1::Request>>,
+    /// Each request has a task of its own. If the stream drove them, a client that stopped reading
+    /// could leave one holding its place in the queue for the ledger's lock.
+    under_way: JoinSet<(v1::Response, Charge)>,
+}
+
+impl Exchange {
+    async fn next_response(&mut self) -> Result<Option<v1::Response>, Status> {
+        loop {
+            let request = tokio::select! {
+                biased;
+                Some(done) = self.under_way.join_next() => {
+                    return Ok(Some(done.map_err(|error| Status::internal(error.to_string()))?.0));
+                }
+                Some(request) = self.requests.next() => request?,
+                else => return Ok(None),
+            };
+            let (node, caller) = (self.node.clone(), self.connection.caller());
+            match node.admit(request, caller, Hop::First, &self.connection) {
+                Ok(admitted) => self.under_way.spawn(async move { node.handle(admitted).await }),
+                Err(refusal) => return Ok(Some(*refusal)),
+            };
+        }
     }
 }

@@ -5,8 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use allot_ledger::{Ledger, Reply, Topic};
-use allot_proto::internal::{Batch, LedgerState};
+use allot_ledger::{Ledger, Reply, Topic, default_limits};
+use allot_proto::internal::{Batch, LedgerState, Limits};
+use allot_proto::v1;
 use bytes::Bytes;
 use futures::{FutureExt, Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -16,8 +17,10 @@ use prost::Message;
 use tokio::sync::{Notify, RwLock};
 use tokio_util::sync::CancellationToken;
 
+use crate::metrics::Metrics;
 use crate::raft::{
-    EncodedBatch, LogId, Snapshot, SnapshotData, SnapshotMeta, StoredMembership, Types, entry_bytes,
+    EncodedBatch, LogId, Snapshot, SnapshotData, SnapshotMeta, StoredMembership, Types,
+    entry_bytes, members,
 };
 use crate::storage::{Snapshots, blocking, digest};
 
@@ -31,6 +34,9 @@ pub(crate) struct Applied {
     pub timers_started: Notify,
     pub entries_since_snapshot: AtomicU64,
     pub bytes_since_snapshot: AtomicU64,
+    pub voters: parking_lot::RwLock<v1::Members>,
+    /// A copy, so that a request is admitted or refused without the ledger's lock.
+    limits: parking_lot::RwLock<Option<Limits>>,
     /// An entry goes when its topic next changes, which for a scan is at its end at the latest.
     watched: Mutex<HashMap<Topic, CancellationToken>>,
 }
@@ -39,6 +45,15 @@ impl Applied {
     /// Fires at the topic's next change. Call it with the ledger locked, so that none is missed.
     pub fn watch(&self, topic: Topic) -> CancellationToken {
         self.watched.lock().entry(topic).or_default().clone()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits.read().unwrap_or_else(default_limits)
+    }
+
+    pub fn voters_after(&self, version: u64) -> Option<v1::Members> {
+        let voters = self.voters.read();
+        (voters.version > version).then(|| voters.clone())
     }
 
     fn restart_counts(&self) {
@@ -50,15 +65,24 @@ impl Applied {
 pub(crate) struct StateMachine {
     pub applied: Arc<Applied>,
     snapshots: Arc<Snapshots>,
+    metrics: Arc<Metrics>,
     last_log_id: Option<LogId>,
     membership: StoredMembership,
 }
 
 impl StateMachine {
     /// It starts empty. openraft installs the stored snapshot, and replays the log after it.
-    pub fn new(snapshots: Arc<Snapshots>) -> Self {
+    pub fn new(snapshots: Arc<Snapshots>, metrics: Arc<Metrics>) -> Self {
         let membership = StoredMembership::default();
-        Self { applied: Arc::default(), snapshots, last_log_id: None, membership }
+        Self { applied: Arc::default(), snapshots, metrics, last_log_id: None, membership }
+    }
+
+    fn set_membership(&mut self, membership: StoredMembership) {
+        let mut members = members(membership.membership());
+        members.retain(|member| membership.voter_ids().any(|id| id == member.id));
+        let version = membership.log_id().map_or(0, |id| id.index + 1);
+        *self.applied.voters.write() = v1::Members { members, version };
+        self.membership = membership;
     }
 
     async fn apply_batch(&self, term: u64, batch: EncodedBatch) -> io::Result<Vec<Reply>> {
@@ -66,6 +90,8 @@ impl StateMachine {
         let mut ledger = self.applied.ledger.write().await;
         let had_timers = ledger.next_tick_ms().is_some();
         let applied = ledger.apply(term, batch).map_err(io::Error::other)?;
+        *self.applied.limits.write() = Some(ledger.limits());
+        self.metrics.expired_leases.inc_by(applied.expired_leases);
         if !had_timers && ledger.next_tick_ms().is_some() {
             self.applied.timers_started.notify_one();
         }
@@ -111,7 +137,7 @@ impl RaftStateMachine<Types> for StateMachine {
                     self.apply_batch(entry.log_id.leader_id.term, batch).await?
                 }
                 EntryPayload::Membership(membership) => {
-                    self.membership = StoredMembership::new(self.last_log_id, membership);
+                    self.set_membership(StoredMembership::new(self.last_log_id, membership));
                     Vec::new()
                 }
             };
@@ -149,11 +175,13 @@ impl RaftStateMachine<Types> for StateMachine {
             Ok(ledger)
         });
         let ledger = ledger.await?;
+        *self.applied.limits.write() = Some(ledger.limits());
         *self.applied.ledger.write().await = ledger;
         self.applied.watched.lock().drain().for_each(|(_, topic)| topic.cancel());
         self.applied.timers_started.notify_one();
         self.applied.restart_counts();
-        (self.last_log_id, self.membership) = (meta.last_log_id, meta.last_membership.clone());
+        self.last_log_id = meta.last_log_id;
+        self.set_membership(meta.last_membership.clone());
         Ok(())
     }
 

@@ -3,55 +3,11 @@
 use std::time::Duration;
 
 use allot_proto::v1::coordinator_client::CoordinatorClient;
-use allot_proto::v1::{self, ErrorCode, operation, outcome, read, request, response};
+use allot_proto::v1::{self, ErrorCode, operation, outcome, request, response};
 use futures::{StreamExt, stream};
 
+use crate::support::raw::{Lease, answer, call, code, find_scan};
 use crate::support::*;
-
-async fn call(address: &str, request: v1::Request) -> v1::Response {
-    let mut client = CoordinatorClient::connect(format!("http://{address}")).await.unwrap();
-    soon("a response", client.call(request)).await.unwrap().into_inner()
-}
-
-fn code(response: &v1::Response) -> Option<ErrorCode> {
-    match &response.kind {
-        Some(response::Kind::Error(error)) => Some(error.code()),
-        _ => None,
-    }
-}
-
-/// Sends the request until it has a definite answer, as the protocol asks.
-async fn answer(address: &str, request: v1::Request) -> v1::Response {
-    let definite = |response: &v1::Response| code(response) != Some(ErrorCode::Unavailable);
-    until("an answer", async || Some(call(address, request.clone()).await).filter(definite)).await
-}
-
-struct Lease {
-    cluster_id: String,
-    id: u64,
-}
-
-impl Lease {
-    async fn open(address: &str) -> Self {
-        let open = v1::OpenLease { nonce: vec![7; 16].into(), ttl_ms: Some(600_000) };
-        let response = answer(
-            address,
-            v1::Request { kind: Some(request::Kind::OpenLease(open)), ..Default::default() },
-        )
-        .await;
-        let Some(response::Kind::Lease(lease)) = response.kind else { panic!("{response:?}") };
-        Self { cluster_id: response.cluster_id, id: lease.id }
-    }
-
-    fn request(&self, kind: request::Kind) -> v1::Request {
-        v1::Request { call_id: 1, cluster_id: self.cluster_id.clone(), kind: Some(kind) }
-    }
-
-    fn write(&self, sequence: u64, kind: operation::Kind) -> v1::Request {
-        let operations = vec![v1::Operation { kind: Some(kind) }];
-        self.request(request::Kind::Write(v1::Write { lease: self.id, sequence, operations }))
-    }
-}
 
 fn outcome(response: v1::Response) -> outcome::Kind {
     let Some(response::Kind::Write(mut reply)) = response.kind else { panic!("{response:?}") };
@@ -63,13 +19,13 @@ async fn a_write_whose_reply_was_lost_acts_once_under_a_new_leader() {
     let mut cluster = Cluster::start().await;
     let scan = cluster.scan(1).await;
     let (number, replica) = (scan.number(), String::from("a"));
-    let lease = Lease::open(&cluster.addresses[0]).await;
+    let lease = Lease::open(&cluster.channel(0)).await;
     let ranges = vec![v1::MarkRange { begin: 0, end: 4, bytes: 4 }];
     let parts = vec![v1::Part { name: "p".into(), marks: 4, checksum: String::new(), ranges }];
     let names = v1::Names::Files.into();
     let announce =
         v1::Announce { scan: number, replica: replica.clone(), names, parts, ..Default::default() };
-    answer(&cluster.addresses[0], lease.write(1, operation::Kind::Announce(announce))).await;
+    answer(&cluster.channel(0), lease.write(1, operation::Kind::Announce(announce))).await;
 
     let claim =
         v1::Claim { scan: number, replica, byte_budget: 1, proposals: vec![2], backup: None };
@@ -90,10 +46,7 @@ async fn a_write_whose_reply_was_lost_acts_once_under_a_new_leader() {
             (progress.held_tasks, progress.committed_tasks) == held_and_committed
         };
         let leader = cluster.leader().await;
-        let mut client =
-            CoordinatorClient::connect(format!("http://{}", cluster.addresses[leader]))
-                .await
-                .unwrap();
+        let mut client = CoordinatorClient::new(cluster.channel(leader));
         let mut unread = Vec::new();
         until("the write to act", async || {
             unread.push(
@@ -107,7 +60,7 @@ async fn a_write_whose_reply_was_lost_acts_once_under_a_new_leader() {
         .await;
         cluster.nodes[leader].kill();
 
-        assert_eq!(outcome(answer(&cluster.addresses[(leader + 1) % 3], write).await), expected);
+        assert_eq!(outcome(answer(&cluster.channel((leader + 1) % 3), write).await), expected);
         assert!(has_acted().await);
         cluster.restart(leader).await;
     }
@@ -119,8 +72,8 @@ async fn a_follower_forwards_and_names_the_leader() {
     let ping = v1::Request { kind: Some(request::Kind::Ping(v1::Ping {})), ..Default::default() };
     until("two followers to name the one that does not forward", async || {
         let mut named = Vec::new();
-        for address in &cluster.addresses {
-            let response = answer(address, ping.clone()).await;
+        for node in 0..3 {
+            let response = answer(&cluster.channel(node), ping.clone()).await;
             assert!(matches!(response.kind, Some(response::Kind::Members(_))), "{response:?}");
             named.push(response.leader_address);
         }
@@ -134,28 +87,23 @@ async fn a_follower_forwards_and_names_the_leader() {
 async fn a_leader_without_a_quorum_ends_its_waits_and_answers_no_read() {
     let mut cluster = Cluster::start().await;
     let leader = cluster.leader().await;
-    let find = Some(read::Kind::FindScan(v1::FindScan { id: "never".into() }));
-    let read = |wait_ms| {
-        let kind = Some(request::Kind::Read(v1::Read { wait_ms, kind: find.clone() }));
-        v1::Request { kind, ..Default::default() }
-    };
-    let address = cluster.addresses[leader].clone();
-    let mut client = CoordinatorClient::connect(format!("http://{address}")).await.unwrap();
+    let read = |wait_ms| find_scan("never", wait_ms);
+    let mut client = CoordinatorClient::new(cluster.channel(leader));
     let mut responses =
         client.stream(stream::iter([read(30_000), read(0)])).await.unwrap().into_inner();
     // Once the second read is answered, the first is waiting.
     responses.message().await.unwrap();
     cluster.nodes[(leader + 1) % 3].kill();
     cluster.nodes[(leader + 2) % 3].kill();
-    assert_eq!(code(&call(&address, read(0)).await), Some(ErrorCode::Unavailable));
+    assert_eq!(code(&call(&cluster.channel(leader), read(0)).await), Some(ErrorCode::Unavailable));
     assert_eq!(code(&responses.message().await.unwrap().unwrap()), Some(ErrorCode::Unavailable));
 }
 
 #[tokio::test]
 async fn malformed_requests_get_typed_errors() {
     let cluster = Cluster::start().await;
-    let address = &cluster.addresses[0];
-    let lease = Lease::open(address).await;
+    let node = &cluster.channel(0);
+    let lease = Lease::open(node).await;
     let start = |spec_bytes| {
         let start = v1::StartScan {
             id: "q".into(),
@@ -182,7 +130,7 @@ async fn malformed_requests_get_typed_errors() {
             ErrorCode::LeaseExpired,
         ),
     ] {
-        assert_eq!(code(&answer(address, request).await), Some(expected));
+        assert_eq!(code(&answer(node, request).await), Some(expected));
     }
     assert!(cluster.client().await.scans().await.unwrap().is_empty());
 }
@@ -195,8 +143,7 @@ async fn waiting_requests_share_log_entries() {
         let open = v1::OpenLease { nonce: number.to_le_bytes().to_vec().into(), ttl_ms: None };
         v1::Request { kind: Some(request::Kind::OpenLease(open)), ..Default::default() }
     };
-    let mut client =
-        CoordinatorClient::connect(format!("http://{}", cluster.addresses[leader])).await.unwrap();
+    let mut client = CoordinatorClient::new(cluster.channel(leader));
     let responses = client.stream(stream::iter((0..2000).map(open))).await.unwrap().into_inner();
     let opened = responses
         .filter(|response| std::future::ready(code(response.as_ref().unwrap()).is_none()))

@@ -123,7 +123,10 @@ struct Actor {
 pub async fn act(orders: Orders) -> Result<()> {
     let mut endpoints = NODES.map(Host::endpoint);
     endpoints.rotate_left(orders.position % NODES.len());
-    let options = ClientOptions::default().lease(LEASE).connect_timeout(Duration::from_secs(600));
+    let options = ClientOptions::default()
+        .insecure(true)
+        .lease(LEASE)
+        .connect_timeout(Duration::from_secs(600));
     let client = Client::connect_with(endpoints, options).await?;
     let closing_time = CancellationToken::new();
     let closes = closing_time.clone().drop_guard();

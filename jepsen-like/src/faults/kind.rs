@@ -9,6 +9,18 @@ pub enum Kind {
     Strike(Blow, Victims),
     DiskFull,
     DiskStall,
+    Handover,
+    Terminate,
+    Members(Change),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    Replace,
+    /// A live member is removed, and later added again.
+    Rejoin,
+    /// The command and the leader are killed in the middle of a replacement.
+    Interrupted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,8 +59,8 @@ pub enum Victims {
     Mover,
 }
 
-pub const KINDS: [(&str, Kind); 30] = {
-    use {Blow::*, Kind::*, Shape::*, Victims::*};
+pub const KINDS: [(&str, Kind); 35] = {
+    use {Blow::*, Change::*, Kind::*, Shape::*, Victims::*};
     [
         ("partition-leader", Partition(Leader)),
         ("partition-follower", Partition(Follower)),
@@ -80,6 +92,11 @@ pub const KINDS: [(&str, Kind); 30] = {
         ("power-saving", Strike(Power, Saving)),
         ("disk-full", DiskFull),
         ("disk-stall", DiskStall),
+        ("handover-asked", Handover),
+        ("handover-sigterm", Terminate),
+        ("member-replace", Members(Replace)),
+        ("member-rejoin", Members(Rejoin)),
+        ("member-interrupted", Members(Interrupted)),
     ]
 };
 

@@ -2,6 +2,7 @@
 
 mod disks;
 mod kind;
+mod operations;
 mod partitions;
 mod schedule;
 mod strikes;
@@ -34,6 +35,9 @@ pub async fn inflict(world: &World, fault: Fault) -> Result<()> {
         Kind::Strike(blow, victims) => scene.strike(blow, victims).await,
         Kind::DiskFull => scene.fill_disk().await,
         Kind::DiskStall => scene.stall_disk().await,
+        Kind::Handover => scene.hand_over().await,
+        Kind::Terminate => scene.terminate().await,
+        Kind::Members(change) => scene.change_members(change).await,
     }?;
     world.note(Event::FaultEnded { fault: scene.fault.number, bite });
     Ok(())

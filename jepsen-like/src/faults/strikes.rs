@@ -37,6 +37,12 @@ impl<'a> Victim<'a> {
         Ok(victims)
     }
 
+    pub async fn restart(&mut self) -> Result<()> {
+        self.process.signal(Signal::KILL);
+        self.process.reap().await?;
+        self.process.start()
+    }
+
     pub fn disk(&self) -> Result<&'a Disk> {
         self.disk.context("the node has no disk that can fail")
     }

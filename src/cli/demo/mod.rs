@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use allot_client::cluster::{self, Role};
+use allot_client::cluster::Role;
 use allot_client::{Client, Grant, ScanState};
 use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
@@ -178,7 +178,7 @@ impl Story<'_> {
     async fn leader(&self) -> Result<usize> {
         Client::connect(self.cluster.addresses()).await?;
         loop {
-            let nodes = cluster::status(self.cluster.addresses()).await?.nodes;
+            let nodes = self.cluster.admin()?.status().await.nodes;
             if let Some(position) = nodes.iter().position(|node| node.role == Role::Leader) {
                 return Ok(position);
             }

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use allot_client::{Client, HoldOptions, Move};
 use anyhow::{Context, Result};
 
-use crate::options::{Lease, closing, with};
+use crate::options::{Access, Lease, closing, with};
 use crate::output::note;
 use crate::signals::{Exit, until_stopped};
 use supervise::supervise;
@@ -81,10 +81,10 @@ struct Wrapper {
 
 impl Wrapper {
     /// A mistyped COMMAND would otherwise wait its turn, and then abandon a move.
-    async fn connect(&self, endpoints: &[String]) -> Result<Client> {
+    async fn connect(&self, access: &Access) -> Result<Client> {
         let program = &self.command[0];
         which::which(program).with_context(|| format!("cannot run {program:?}"))?;
-        self.lease.connect(endpoints).await
+        self.lease.connect(access).await
     }
 
     fn options(&self) -> HoldOptions {
@@ -105,8 +105,8 @@ fn describe(command: &[OsString]) -> String {
     command.join(" ".as_ref()).to_string_lossy().chars().take(DESCRIPTION_CHARS).collect()
 }
 
-pub async fn run_ref(endpoints: &[String], RefArgs { storages, wrapper }: RefArgs) -> Result<()> {
-    closing(wrapper.connect(endpoints).await?, async |client| {
+pub async fn run_ref(access: &Access, RefArgs { storages, wrapper }: RefArgs) -> Result<()> {
+    closing(wrapper.connect(access).await?, async |client| {
         let held = until_stopped(async { Ok(client.hold_ref(storages, wrapper.options()).await?) })
             .await?;
         let status = supervise(&held, &wrapper.command, &[]).await?;
@@ -118,8 +118,8 @@ pub async fn run_ref(endpoints: &[String], RefArgs { storages, wrapper }: RefArg
     .await
 }
 
-pub async fn run_move(endpoints: &[String], args: MoveArgs) -> Result<()> {
-    closing(args.wrapper.connect(endpoints).await?, async |client| {
+pub async fn run_move(access: &Access, args: MoveArgs) -> Result<()> {
+    closing(args.wrapper.connect(access).await?, async |client| {
         let moving = until_stopped(begin(client, &args)).await?;
         let number = moving.number();
         let environment = [("ALLOT_MOVE", &*number.to_string()), ("ALLOT_NOTE", moving.note())];

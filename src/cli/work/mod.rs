@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use futures::FutureExt;
 
-use crate::options::{Lease, closing};
+use crate::options::{Access, Lease, closing};
 use crate::output::{clean, note};
 use crate::parquet::Totals;
 use crate::scan::task_name;
@@ -69,14 +69,14 @@ pub struct Args {
     tuning: Tuning,
 }
 
-pub async fn run(endpoints: &[String], args: Args) -> Result<()> {
+pub async fn run(access: &Access, args: Args) -> Result<()> {
     args.source.check()?;
     let has_command = !args.command.is_empty();
     args.tuning.check(has_command)?;
     // By the time that the scan starts, an upgrade may have replaced this binary.
     let reaper = has_command.then(Reaper::start).transpose()?;
     let executor = Executor::new(args.tuning.executor(has_command).on_report(log))?;
-    let client = args.lease.connect(endpoints).await?;
+    let client = args.lease.connect(access).await?;
     let work = async |client: &Client| {
         let scan = find_scan(client, &args.id).await?;
         let (replica, files) = join(&scan, &args).await?;

@@ -58,7 +58,8 @@ pub(crate) struct Holds {
     holds: BTreeMap<HoldId, Hold>,
     by_lease: BTreeSet<(LeaseId, HoldId)>,
     last_id: u64,
-    memory_bytes: u64,
+    pub memory_bytes: u64,
+    pub waiters: BTreeSet<HoldId>,
     /// When each idle storage is forgotten, indexed both ways.
     forget_ms: BTreeMap<Name, u64>,
     forgetting: Timers<Name>,
@@ -86,6 +87,12 @@ impl Holds {
         check_range("the number of storages", names.len() as u64, 1..=limits.storages_per_hold)?;
         names.iter().try_for_each(|name| check_name("a storage's name", name, limits))?;
         self.check_room_for(names.iter().copied(), limits)?;
+        if self.waiters.len() as u64 >= limits.waiters {
+            return Err(ErrorCode::LimitReached.because(format!(
+                "the cluster has its limit of {} refs and moves that wait",
+                limits.waiters
+            )));
+        }
         // A move pays now for what it may add later, so that beginning or adopting it cannot fail.
         let text_bytes = match kind {
             Kind::Ref => request.label.len() as u64,
@@ -286,6 +293,7 @@ impl Holds {
 
     fn stop_waiting(&mut self, id: HoldId) -> &mut Hold {
         self.changed.push(id);
+        self.waiters.remove(&id);
         if let Some(deadline_ms) = self.hold(id).deadline_ms.take() {
             self.deadlines.clear(id, deadline_ms);
         }
@@ -301,6 +309,7 @@ impl Holds {
         }
         if hold.timeout.is_none() {
             self.scheduler.enqueue(id, hold.kind, hold.storages.clone());
+            self.waiters.extend((hold.state == HoldState::Waiting).then_some(id));
         }
         self.memory_bytes += hold.memory_bytes;
         self.holds.insert(id, hold);

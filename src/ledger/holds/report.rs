@@ -1,5 +1,6 @@
 //! What storages tell people: who holds, who waits, for how long and why.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 
@@ -14,7 +15,6 @@ use crate::scheduler::{Kind, Name, Storage};
 
 const HOLDS_NAMED: usize = 4;
 const LABEL_CHARS: usize = 80;
-const HOLDS_PER_PAGE: usize = 1000;
 
 impl From<Kind> for HoldKind {
     fn from(kind: Kind) -> Self {
@@ -37,22 +37,49 @@ impl Holds {
 
     pub fn describe(
         &self,
-        read: &v1::DescribeStorage,
+        name: &str,
+        after: HoldId,
+        most: usize,
         now_ms: u64,
         limits: &Limits,
     ) -> v1::StorageDescription {
         let idle = Storage::default();
-        let storage = self.scheduler.storages.get(read.storage.as_str()).unwrap_or(&idle);
+        let storage = self.scheduler.storages.get(name).unwrap_or(&idle);
         let queues = storage.sides.iter().flat_map(|side| [&side.holders, &side.waiters]);
-        let later = (Excluded(HoldId(read.after_hold)), Unbounded);
-        let ids: BTreeSet<_> =
-            queues.flat_map(|queue| queue.range(later).take(HOLDS_PER_PAGE)).collect();
+        let later = (Excluded(after), Unbounded);
+        let ids: BTreeSet<_> = queues.flat_map(|queue| queue.range(later).take(most)).collect();
         v1::StorageDescription {
-            summary: Some(summary(&read.storage, storage, limits)),
-            holds: fill_page(
-                ids.into_iter().take(HOLDS_PER_PAGE).map(|&id| self.report(id, now_ms)),
-            ),
+            summary: Some(summary(name, storage, limits)),
+            holds: fill_page(ids.into_iter().take(most).map(|&id| self.report(id, now_ms))),
         }
+    }
+
+    pub fn storage_count(&self) -> u64 {
+        self.scheduler.storages.len() as u64
+    }
+
+    pub fn abandoned_moves(&self) -> u64 {
+        self.holds.values().filter(|hold| hold.state == HoldState::Abandoned).count() as u64
+    }
+
+    /// The storages with the most waiters, and then the most holders, and the oldest holds of each.
+    pub fn busiest(
+        &self,
+        storages: usize,
+        holds: usize,
+        now_ms: u64,
+        limits: &Limits,
+    ) -> Vec<v1::StorageDescription> {
+        let mut all: Vec<_> = self.scheduler.storages.iter().collect();
+        all.sort_by_cached_key(|(_, storage)| {
+            let [refs, moves] = &storage.sides.0;
+            Reverse((
+                refs.waiters.len() + moves.waiters.len(),
+                refs.holders.len() + moves.holders.len(),
+            ))
+        });
+        let busiest = all.into_iter().take(storages);
+        busiest.map(|(name, _)| self.describe(name, HoldId(0), holds, now_ms, limits)).collect()
     }
 
     pub fn storages_of(&self, id: HoldId) -> Vec<String> {

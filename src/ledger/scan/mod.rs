@@ -229,7 +229,7 @@ impl Scan {
         }
     }
 
-    fn fail(&mut self, why: String, context: &Context) {
+    pub fn fail(&mut self, why: String, context: &Context) {
         self.error = why;
         self.end(ScanState::Failed, context);
     }

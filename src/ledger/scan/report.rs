@@ -9,6 +9,7 @@ use crate::board::{Board, Grant};
 use crate::holds::Holds;
 use crate::ids::{PartId, Token};
 use crate::read::fill_page;
+use crate::{Cell, ScanMap};
 
 const ITEMS_NAMED: usize = 5;
 
@@ -41,6 +42,31 @@ impl Scan {
             description.grants = page;
         }
         description
+    }
+
+    /// With more tasks than cells, each cell shows the first of an equal run of them.
+    pub fn map(&self, most_cells: usize, holds: &Holds) -> ScanMap {
+        let tasks = self.board.as_ref().map_or(0, |board| board.plan.tasks.len());
+        let tasks_per_cell = tasks.div_ceil(most_cells).max(1);
+        let mut cells = vec![Cell::Free; tasks.div_ceil(tasks_per_cell)];
+        let mut paint = |grant: &Grant, cell: fn(usize) -> Cell| {
+            if grant.task.index().is_multiple_of(tasks_per_cell) {
+                cells[grant.task.index() / tasks_per_cell] = cell(grant.replica.index());
+            }
+        };
+        if let Some(board) = &self.board {
+            board.grants.values().for_each(|grant| paint(grant, Cell::Held));
+            board.commits.iter().for_each(|commit| paint(&commit.grant, Cell::Committed));
+        }
+        ScanMap {
+            id: self.settings.id.clone(),
+            state: self.state,
+            progress: self.progress(),
+            waiting_for: if self.board.is_none() { self.waiting_for(holds) } else { String::new() },
+            replicas: (0..self.replicas.len()).map(|index| self.replica_report(index)).collect(),
+            tasks_per_cell,
+            cells,
+        }
     }
 
     pub(super) fn progress(&self) -> v1::Progress {

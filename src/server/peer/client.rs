@@ -1,12 +1,11 @@
 //! The sending side of the peer protocol.
 
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use allot_proto::internal::{self as wire, append_response, peer_client::PeerClient};
-use allot_proto::v1;
+use allot_proto::{transport, v1};
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
@@ -25,22 +24,30 @@ use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 use super::{
-    CLUSTER_HEADER, DIRECTORY_HEADER, MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, STALL_TIMEOUT,
+    CLUSTER_HEADER, DIRECTORY_HEADER, Followers, MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT,
+    STALL_TIMEOUT,
 };
 use crate::identity::Identity;
 use crate::raft::{Location, Snapshot, SnapshotData, Types, Vote, Wire};
-use crate::storage::{CHUNK_BYTES, blocking, digest};
+use crate::storage::{blocking, chunks, digest};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Gives replication, heartbeats and snapshots a connection each, so that none queues behind another.
-pub(crate) struct Network(pub Arc<Identity>);
+pub(crate) struct Network {
+    pub identity: Arc<Identity>,
+    pub followers: Arc<Followers>,
+}
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
-    async fn new_client(&mut self, _: u64, location: &Location) -> Peer {
-        Peer::new(self.0.clone(), location.clone())
+    async fn new_client(&mut self, id: u64, location: &Location) -> Peer {
+        Peer {
+            id,
+            followers: self.followers.clone(),
+            ..Peer::new(self.identity.clone(), location.clone())
+        }
     }
 
     async fn new_heartbeat_client(&mut self, id: u64, location: &Location) -> Peer {
@@ -54,29 +61,41 @@ pub(crate) struct Peer {
     identity: Arc<Identity>,
     /// The error is that of a malformed address.
     client: Result<PeerClient<Channel>, Status>,
+    /// These two matter only on Raft's own connections.
+    id: u64,
+    followers: Arc<Followers>,
     /// Set on the one connection that logs when the peer comes and goes.
     reachable: Option<Arc<AtomicBool>>,
 }
 
 impl Peer {
     pub fn new(identity: Arc<Identity>, location: Location) -> Self {
-        let client = Channel::from_shared(format!("http://{}", location.address)).map(|endpoint| {
-            let endpoint = endpoint
+        let client = transport::uri(&location.address).map(|uri| {
+            let endpoint = Channel::builder(uri)
                 .connect_timeout(CONNECT_TIMEOUT)
                 .http2_keep_alive_interval(PING_INTERVAL)
                 .keep_alive_timeout(PING_TIMEOUT);
-            PeerClient::new(endpoint.connect_lazy()).max_decoding_message_size(MESSAGE_BYTES)
+            PeerClient::new(identity.security.clone().channel(&endpoint))
+                .max_decoding_message_size(MESSAGE_BYTES)
         });
-        let client = client.map_err(|error| Status::invalid_argument(error.to_string()));
-        Self { location, identity, client, reachable: None }
+        let client = client.ok_or_else(|| Status::invalid_argument("the address is not host:port"));
+        Self { location, identity, client, id: 0, followers: Arc::default(), reachable: None }
     }
 
     pub async fn forward(
         &self,
         request: v1::Request,
+        caller: Option<wire::Caller>,
         limit: Duration,
     ) -> Result<v1::Response, Status> {
-        within(limit, self.client.clone()?.forward(self.request(request)?)).await
+        let request = self.request(wire::ForwardRequest { request: Some(request), caller })?;
+        within(limit, self.client.clone()?.forward(request)).await
+    }
+
+    /// Whoever is at the address answers. The error is for people.
+    pub async fn status(&self, limit: Duration) -> Result<v1::NodeStatus, String> {
+        let ask = async { self.client.clone()?.get_node_status(v1::GetNodeStatusRequest {}).await };
+        within(limit, ask).await.map_err(|status| transport::describe(&status))
     }
 
     fn request<T>(&self, message: T) -> Result<Request<T>, Status> {
@@ -127,11 +146,7 @@ impl Peer {
         // openraft retries a dead peer without end, so the snapshot is loaded only for a live one.
         self.open_appends(stream::empty()).await?;
         let loaded = snapshot.snapshot.and_then(|data| blocking(move || Ok((digest(&data), data))));
-        let (digest, data) = loaded.await.inspect_err(|error| {
-            if error.kind() != io::ErrorKind::Interrupted {
-                tracing::error!(%error, "cannot read the snapshot that a follower needs");
-            }
-        })?;
+        let (digest, data) = loaded.await?;
         tracing::info!(to = self.location.address, bytes = data.len(), "sending a snapshot");
         let head = wire::SnapshotChunk {
             vote: Some(vote.to_wire()),
@@ -139,10 +154,7 @@ impl Peer {
             digest: Some(digest),
             ..Default::default()
         };
-        let body = (0..data.len()).step_by(CHUNK_BYTES).map(move |start| wire::SnapshotChunk {
-            data: data.slice(start..data.len().min(start + CHUNK_BYTES)),
-            ..Default::default()
-        });
+        let body = chunks(data).map(|data| wire::SnapshotChunk { data, ..Default::default() });
         let request = self.request(stream::iter([head].into_iter().chain(body)))?;
         within(limit, self.client.clone()?.install_snapshot(request)).await.map(Vote::from_wire)
     }
@@ -151,7 +163,9 @@ impl Peer {
         let Some(reachable) = &self.reachable else { return };
         let peer = &self.location.address;
         match (reachable.swap(failure.is_none(), Ordering::Relaxed), failure) {
-            (true, Some(status)) => tracing::warn!(peer, why = status.message(), "lost a follower"),
+            (true, Some(status)) => {
+                tracing::warn!(peer, why = transport::describe(status), "lost a follower")
+            }
             (false, None) => tracing::info!(peer, "a follower is back"),
             _ => {}
         }
@@ -178,22 +192,29 @@ impl NetStreamAppend<Types> for Peer {
         // frees that lock as soon as openraft drops the responses.
         let pump = async move {
             while let Some(request) = input.next().await {
-                _ = sent.send(());
+                _ = sent.send(this.followers.acknowledged(this.id, request.vote.leader_id.term));
                 if requests.send(append_request(request)).await.is_err() {
                     break;
                 }
             }
         };
-        let responses = this.open_appends(ReceiverStream::new(outgoing)).map_ok(|responses| {
-            stream::try_unfold((responses, awaited), |(mut responses, mut awaited)| async move {
-                // An idle stream may be silent for ever. One that owes a response or its end may not.
-                let owed = awaited.recv().await.is_some();
-                match within(STALL_TIMEOUT, responses.message().map_ok(Response::new)).await? {
-                    Some(response) => Ok(Some((append_result(response), (responses, awaited)))),
-                    None if owed => Err(Status::unavailable("the peer ended the stream")),
-                    None => Ok(None),
-                }
-            })
+        let responses = this.open_appends(ReceiverStream::new(outgoing)).map_ok(move |responses| {
+            stream::try_unfold(
+                (responses, awaited),
+                move |(mut responses, mut awaited)| async move {
+                    // An idle stream may be silent for ever. One that owes a response or its end may not.
+                    let owed = awaited.recv().await;
+                    let response = within(STALL_TIMEOUT, responses.message().map_ok(Response::new));
+                    match (response.await?.map(append_result), owed) {
+                        (Some(result), Some(before)) => {
+                            this.followers.note(this.id, before, &result)?;
+                            Ok(Some((result, (responses, awaited))))
+                        }
+                        (None, Some(_)) => Err(Status::unavailable("the peer ended the stream")),
+                        (_, None) => Ok(None),
+                    }
+                },
+            )
         });
         let results = responses
             .try_flatten_stream()

@@ -1,11 +1,13 @@
 //! Raft between coordinators, over gRPC.
 
 mod client;
+mod followers;
 mod service;
 
 use std::time::Duration;
 
 pub(crate) use client::{Network, Peer};
+pub(crate) use followers::Followers;
 pub(crate) use service::PeerService;
 
 const CLUSTER_HEADER: &str = "allot-cluster";

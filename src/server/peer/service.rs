@@ -14,8 +14,10 @@ use openraft::raft::{
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{CLUSTER_HEADER, DIRECTORY_HEADER, STALL_TIMEOUT};
+use crate::coordinator::Coordinator;
+use crate::net::Connection;
 use crate::raft::{Snapshot, Types, Wire};
-use crate::service::{Coordinator, Hop};
+use crate::service::Hop;
 use crate::storage::{blocking, digest};
 
 pub(crate) struct PeerService(pub Arc<Coordinator>);
@@ -107,10 +109,18 @@ impl peer_server::Peer for PeerService {
 
     async fn forward(
         &self,
-        request: Request<v1::Request>,
+        request: Request<wire::ForwardRequest>,
     ) -> Result<Response<v1::Response>, Status> {
-        let request = self.admit(request).await?;
-        Ok(Response::new(self.0.handle(request, Hop::Second).await))
+        let connection = Connection::of(&request);
+        let wire::ForwardRequest { request, caller } = self.admit(request).await?;
+        Ok(self.0.call(request.unwrap_or_default(), caller, Hop::Second, &connection).await)
+    }
+
+    async fn get_node_status(
+        &self,
+        _: Request<v1::GetNodeStatusRequest>,
+    ) -> Result<Response<v1::NodeStatus>, Status> {
+        Ok(Response::new(self.0.status()))
     }
 }
 

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::Histogram;
 use rocksdb::{Direction, IteratorMode};
 
 use super::writer::{Change, Writer};
@@ -67,7 +68,7 @@ impl Tail {
 }
 
 impl Log {
-    pub fn open(disk: Arc<Disk>) -> io::Result<Self> {
+    pub fn open(disk: Arc<Disk>, sync_seconds: Option<Histogram>) -> io::Result<Self> {
         let purged = disk.get(PURGED)?.map(LogId::from_wire);
         let vote = disk.get(VOTE)?.map(Vote::from_wire);
         let last = match disk.db.iterator_cf(disk.family(LOG), IteratorMode::End).next() {
@@ -77,7 +78,7 @@ impl Log {
         Ok(Self {
             last,
             committed: disk.get(COMMITTED)?.map(LogId::from_wire),
-            writer: Writer::spawn(disk.clone())?,
+            writer: Writer::spawn(disk.clone(), sync_seconds)?,
             reader: Reader {
                 disk,
                 tail: Arc::new(Mutex::new(Tail { purged, vote, ..Tail::default() })),

@@ -19,9 +19,10 @@ use std::sync::Arc;
 
 use prost::Message;
 use rocksdb::{ColumnFamily, DB, DBCompressionType, DBRecoveryMode, WriteBatch, WriteOptions};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(crate) use log::Log;
-pub(crate) use snapshots::{CHUNK_BYTES, Snapshots, digest};
+pub(crate) use snapshots::{Snapshots, chunks, digest};
 
 const FORMAT: &str = "1";
 const LOG: &str = "log";
@@ -31,6 +32,9 @@ const SNAPSHOT: &str = "snapshot";
 pub(crate) struct Disk {
     db: DB,
     _lock: File,
+    pub closed: CancellationToken,
+    /// Dropped after the database.
+    _closing: DropGuard,
 }
 
 impl Disk {
@@ -58,7 +62,15 @@ impl Disk {
         for dir in dir.canonicalize()?.ancestors().filter_map(|dir| File::open(dir).ok()).take(2) {
             dir.sync_all()?;
         }
-        Ok(Arc::new(Self { db, _lock: lock }))
+        let closed = CancellationToken::new();
+        Ok(Arc::new(Self { db, _lock: lock, _closing: closed.clone().drop_guard(), closed }))
+    }
+
+    pub fn open_existing(dir: &Path) -> io::Result<Arc<Self>> {
+        match dir.join("FORMAT").try_exists()? {
+            true => Self::open(dir),
+            false => Err(io::Error::other("it has no file FORMAT, so it is no data directory")),
+        }
     }
 
     pub fn get<M: Message + Default>(&self, key: &str) -> io::Result<Option<M>> {

@@ -4,7 +4,7 @@
 //! flushed, and only then does a synced write point at them.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use allot_proto::internal::{Digest, StoredSnapshot};
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use rocksdb::{WriteBatch, WriteOptions};
 use super::{Disk, SNAPSHOT, blocking};
 use crate::raft::{Snapshot, SnapshotMeta, Wire};
 
-pub(crate) const CHUNK_BYTES: usize = 1 << 20;
+pub(super) const CHUNK_BYTES: usize = 1 << 20;
 
 /// The log is kept back to the oldest of this many snapshots. A follower that is sent the newest
 /// thus has two whole intervals to install it, before it would need another.
@@ -26,18 +26,24 @@ pub(crate) struct Snapshots {
     current: Mutex<Option<StoredSnapshot>>,
     /// Held while chunks are read or written.
     chunks: Mutex<()>,
+    /// Why it could not be read. A follower's transfer finds that out, and must not hide it.
+    damage: OnceLock<String>,
 }
 
 impl Snapshots {
     pub fn open(disk: Arc<Disk>) -> io::Result<Arc<Self>> {
         let current = Mutex::new(disk.get(SNAPSHOT)?);
-        Ok(Arc::new(Self { disk, current, chunks: Mutex::new(()) }))
+        Ok(Arc::new(Self { disk, current, chunks: Mutex::new(()), damage: OnceLock::new() }))
     }
 
     pub fn current(self: &Arc<Self>) -> Option<Snapshot> {
         let (this, stored) = (self.clone(), self.current.lock().clone()?);
         let meta = meta_of(&stored);
         Some(Snapshot { meta, snapshot: blocking(move || this.load(&stored)).boxed() })
+    }
+
+    pub fn check_readable(&self) -> io::Result<()> {
+        self.damage.get().map_or(Ok(()), |why| Err(io::Error::other(why.clone())))
     }
 
     pub fn current_bytes(&self) -> u64 {
@@ -93,6 +99,10 @@ impl Snapshots {
         if self.current.lock().as_ref() != Some(stored) {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "there is a newer snapshot"));
         }
+        self.read(stored).inspect_err(|error| _ = self.damage.set(error.to_string()))
+    }
+
+    fn read(&self, stored: &StoredSnapshot) -> io::Result<Bytes> {
         let expected = stored.digest.unwrap_or_default();
         let mut data = Vec::with_capacity(expected.bytes as usize);
         for number in 0..expected.bytes.div_ceil(CHUNK_BYTES as u64) {
@@ -107,6 +117,12 @@ impl Snapshots {
         }
         Ok(data.into())
     }
+}
+
+/// In pieces that fit a message.
+pub(crate) fn chunks(data: Bytes) -> impl Iterator<Item = Bytes> {
+    let starts = (0..data.len()).step_by(CHUNK_BYTES);
+    starts.map(move |start| data.slice(start..data.len().min(start + CHUNK_BYTES)))
 }
 
 pub(crate) fn digest(data: &[u8]) -> Digest {

@@ -13,8 +13,8 @@ impl StoreBuilder<Types, Log, StateMachine, TempDir> for Builder {
     async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
         let dir = TempDir::new().unwrap();
         let disk = Disk::open(dir.path()).unwrap();
-        let machine = StateMachine::new(Snapshots::open(disk.clone()).unwrap());
-        Ok((dir, Log::open(disk).unwrap(), machine))
+        let machine = StateMachine::new(Snapshots::open(disk.clone()).unwrap(), Default::default());
+        Ok((dir, Log::open(disk, None).unwrap(), machine))
     }
 }
 
@@ -32,7 +32,7 @@ fn meta(index: u64) -> SnapshotMeta {
 }
 
 fn open_log(dir: &TempDir) -> Log {
-    Log::open(Disk::open(dir.path()).unwrap()).unwrap()
+    Log::open(Disk::open(dir.path()).unwrap(), None).unwrap()
 }
 
 fn ids(entries: io::Result<Vec<Entry>>) -> Vec<LogId> {
@@ -91,14 +91,14 @@ async fn the_stored_snapshot_never_moves_backwards() {
     let open = || Snapshots::open(Disk::open(dir.path()).unwrap()).unwrap();
     let snapshots = open();
     for index in [10, 20, 30, 40, 35] {
-        snapshots.save(&meta(index), &vec![index as u8; 2 * CHUNK_BYTES + 5]).unwrap();
+        snapshots.save(&meta(index), &vec![index as u8; 2 * snapshots::CHUNK_BYTES + 5]).unwrap();
     }
     drop(snapshots);
 
     let snapshots = open();
     let current = snapshots.current().unwrap();
     assert_eq!((current.meta, snapshots.purgeable_index()), (meta(40), Some(20)));
-    assert!(current.snapshot.await.unwrap() == vec![40; 2 * CHUNK_BYTES + 5]);
+    assert!(current.snapshot.await.unwrap() == vec![40; 2 * snapshots::CHUNK_BYTES + 5]);
 }
 
 #[tokio::test]

@@ -3,7 +3,9 @@
 use std::io;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
+use prometheus_client::metrics::histogram::Histogram;
 use rocksdb::WriteBatch;
 
 use super::{Disk, LOG};
@@ -29,10 +31,13 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn spawn(disk: Arc<Disk>) -> io::Result<Self> {
+    pub fn spawn(disk: Arc<Disk>, sync_seconds: Option<Histogram>) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
         let thread = std::thread::Builder::new().name("log-writer".into());
-        Ok(Self { jobs: Some(jobs), thread: Some(thread.spawn(move || run(&disk, &queue))?) })
+        Ok(Self {
+            jobs: Some(jobs),
+            thread: Some(thread.spawn(move || run(&disk, &queue, sync_seconds))?),
+        })
     }
 
     /// Queues changes that take effect together. They are synced only if there is a callback.
@@ -55,7 +60,7 @@ impl Drop for Writer {
     }
 }
 
-fn run(disk: &Disk, queue: &mpsc::Receiver<Job>) {
+fn run(disk: &Disk, queue: &mpsc::Receiver<Job>, sync_seconds: Option<Histogram>) {
     let log = disk.family(LOG);
     // After a failed write the state of the disk is unknown, so nothing more may succeed.
     let mut failure: Option<String> = None;
@@ -80,8 +85,12 @@ fn run(disk: &Disk, queue: &mpsc::Receiver<Job>) {
                 }
             }
         }
+        let started = Instant::now();
         if failure.is_none() {
             failure = disk.write(batch, !callbacks.is_empty()).err().map(|error| error.to_string());
+        }
+        if let Some(histogram) = sync_seconds.as_ref().filter(|_| !callbacks.is_empty()) {
+            histogram.observe(started.elapsed().as_secs_f64());
         }
         for callback in callbacks {
             callback(failure.clone().map_or(Ok(()), |message| Err(io::Error::other(message))));

@@ -1,7 +1,9 @@
 //! What the tests are made of.
 
 mod cluster;
+mod load;
 mod process;
+pub mod raw;
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -17,6 +19,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
 pub use cluster::Cluster;
+pub use load::Load;
 pub use process::{Process, allot, dies, is_running, take_pid};
 
 /// Only a hang takes this long.
@@ -107,6 +110,10 @@ pub fn write_parquet(path: &Path, values: std::ops::Range<i64>) {
         group.close().unwrap();
     }
     writer.close().unwrap();
+}
+
+pub async fn copy_folder(from: &Path, to: &Path) {
+    Process::spawn(std::process::Command::new("cp").arg("-r").args([from, to])).succeeds().await;
 }
 
 #[track_caller]

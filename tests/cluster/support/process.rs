@@ -5,7 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, kill_process, kill_process_group, prlimit,
+    test_kill_process_group,
+};
 use tempfile::NamedTempFile;
 
 use super::until;
@@ -80,6 +83,24 @@ impl Process {
     pub async fn fails(&mut self) -> String {
         assert_eq!(self.exits().await.code(), Some(1), "{}", self.stderr());
         self.stderr()
+    }
+
+    /// Whatever its status.
+    pub async fn stdout_at_exit(&mut self) -> String {
+        self.exits().await;
+        self.stdout()
+    }
+
+    pub fn peak_memory_bytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
+        peak.parse::<u64>().unwrap() << 10
+    }
+
+    /// The write that passes it kills the process.
+    pub fn limit_file_size(&self, bytes: u64) {
+        let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+        prlimit(Some(Pid::from_child(&self.child)), Resource::Fsize, limit).unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {

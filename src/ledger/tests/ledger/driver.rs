@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use allot_ledger::{Applied, Ledger, RULES, Reply, default_limits};
-use allot_proto::internal::{Batch, Command, LedgerState, Limits, command};
+use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
 use allot_proto::v1::{self, Names, operation::Kind as Op, outcome, read, read_reply};
 use prost::Message;
 
@@ -23,6 +23,7 @@ pub(crate) use extract;
 pub struct Driver {
     pub ledger: Ledger,
     pub limits: Limits,
+    pub caller: Option<Caller>,
     pub term: u64,
     pub stamp_ms: u64,
     /// The last write of each lease.
@@ -33,7 +34,15 @@ pub struct Driver {
 impl Default for Driver {
     fn default() -> Self {
         let (ledger, limits) = (Ledger::default(), default_limits());
-        Self { ledger, limits, term: 1, stamp_ms: 0, last_writes: BTreeMap::new(), nonces: 0 }
+        Self {
+            ledger,
+            limits,
+            caller: None,
+            term: 1,
+            stamp_ms: 0,
+            last_writes: BTreeMap::new(),
+            nonces: 0,
+        }
     }
 }
 
@@ -45,7 +54,11 @@ impl Driver {
     }
 
     pub fn send(&mut self, kind: command::Kind) -> Result<Reply> {
-        match self.apply(vec![Command { kind: Some(kind) }]).replies.remove(0) {
+        match self
+            .apply(vec![Command { kind: Some(kind), caller: self.caller.clone() }])
+            .replies
+            .remove(0)
+        {
             Reply::Error(error) => Err(error),
             reply => Ok(reply),
         }

@@ -1,7 +1,7 @@
 //! Any requests at all, valid or not. Numbers are mostly small, so that many of them hit something.
 
 use allot_ledger::{Ledger, RULES, Reply, default_limits};
-use allot_proto::internal::{Batch, Command, LedgerState, Limits, command};
+use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
 use allot_proto::v1::start_scan::{Ref, TaskSize};
 use allot_proto::v1::{self, ErrorCode, operation::Kind as Op, outcome, read};
 use proptest::collection::vec;
@@ -164,9 +164,19 @@ fn raw_command() -> impl Strategy<Value = Command> {
         .prop_map(|(lease, sequence, operations)| v1::Write { lease, sequence, operations });
     let open = (select(&[0, 16][..]), option::of(number(400..900)))
         .prop_map(|(bytes, ttl_ms)| v1::OpenLease { nonce: vec![0xff; bytes].into(), ttl_ms });
-    let kind =
-        prop_oneof![write.prop_map(command::Kind::Write), open.prop_map(command::Kind::OpenLease)];
-    option::weighted(0.9, kind).prop_map(|kind| Command { kind })
+    let names: Vec<_> =
+        Ledger::default().limit_list().limits.into_iter().map(|limit| limit.name).collect();
+    let value = (select(names), select(&[0, 1, 2, 16, 4096, 1 << 19, 1 << 36, u64::MAX][..]));
+    let set = vec(value.prop_map(|(name, value)| v1::LimitValue { name, value }), 0..3);
+    let kind = prop_oneof![
+        2 => write.prop_map(command::Kind::Write),
+        2 => open.prop_map(command::Kind::OpenLease),
+        1 => set.prop_map(|values| command::Kind::SetLimits(v1::SetLimitsRequest { values })),
+        1 => number(1..4).prop_map(command::Kind::RetireNode),
+    ];
+    let caller = any::<bool>().prop_map(|admin| Caller { name: "other".into(), admin });
+    (option::weighted(0.9, kind), option::weighted(0.2, caller))
+        .prop_map(|(kind, caller)| Command { kind, caller })
 }
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
@@ -223,7 +233,7 @@ fn commands(driver: &mut Driver, step: Step) -> Vec<Command> {
             return vec![];
         }
     };
-    vec![Command { kind: Some(kind) }]
+    vec![Command { kind: Some(kind), caller: None }]
 }
 
 fn all_reads() -> Vec<v1::Read> {

@@ -1,0 +1,174 @@
+//! How clients and coordinators connect to a coordinator. Not an API.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::future::select_ok;
+use hyper_util::rt::TokioIo;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::net::{TcpStream, lookup_host};
+use tokio_rustls::TlsConnector;
+use tonic::transport::{Channel, Endpoint, Uri};
+
+pub const CA_FILE: &str = "ca.crt";
+pub const CERTIFICATE_FILE: &str = "tls.crt";
+pub const KEY_FILE: &str = "tls.key";
+
+/// The contents of a TLS folder.
+pub struct Credentials {
+    pub roots: Arc<RootCertStore>,
+    /// Never empty.
+    pub chain: Vec<CertificateDer<'static>>,
+    pub key: PrivateKeyDer<'static>,
+    pub provider: Arc<CryptoProvider>,
+}
+
+impl Credentials {
+    #[allow(deprecated, reason = "rustls's other provider needs more than a C compiler to build")]
+    pub fn read(dir: &Path) -> io::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(read_pem(&dir.join(CA_FILE))?);
+        Ok(Self {
+            roots: Arc::new(roots),
+            chain: read_pem(&dir.join(CERTIFICATE_FILE))?,
+            key: read_pem(&dir.join(KEY_FILE))?.remove(0),
+            provider: Arc::new(rustls::crypto::ring::default_provider()),
+        })
+    }
+
+    pub fn security(&self) -> io::Result<Security> {
+        let builder = ClientConfig::builder_with_provider(self.provider.clone());
+        let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
+        let config = builder
+            .with_root_certificates(self.roots.clone())
+            .with_client_auth_cert(self.chain.clone(), self.key.clone_key());
+        let mut config = config.map_err(|error| {
+            io::Error::other(format!("{KEY_FILE} does not go with {CERTIFICATE_FILE}: {error}"))
+        })?;
+        config.alpn_protocols = vec![b"h2".into()];
+        // A resumed session would outlive its certificates.
+        config.resumption = rustls::client::Resumption::disabled();
+        Ok(Security::Tls(Arc::new(config)))
+    }
+}
+
+fn read_pem<T: PemObject>(path: &Path) -> io::Result<Vec<T>> {
+    let read = || {
+        let bytes = std::fs::read(path)?;
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+        match T::pem_slice_iter(text).collect::<Result<Vec<_>, _>>() {
+            Ok(items) if !items.is_empty() => Ok(items),
+            _ => Err(io::Error::other("it is not the PEM file that belongs there")),
+        }
+    };
+    read().map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))
+}
+
+#[derive(Clone)]
+pub enum Security {
+    Tls(Arc<ClientConfig>),
+    /// Plain text, to this machine only.
+    Loopback,
+    /// Plain text, to anywhere.
+    Insecure,
+}
+
+/// None unless the address is `host:port`.
+pub fn uri(address: &str) -> Option<Uri> {
+    let uri = Uri::builder().scheme("http").authority(address).path_and_query("/").build().ok()?;
+    (uri.port().is_some() && !host(&uri).is_empty() && !address.contains('@')).then_some(uri)
+}
+
+/// Without the brackets of an IPv6 address.
+pub fn host(uri: &Uri) -> &str {
+    uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+pub fn is_loopback(address: &SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+impl Security {
+    /// Connects on first use, and again after a failure, each time looking the host up anew. An
+    /// error of the kind `PermissionDenied` means that trying again will not help.
+    pub fn channel(self, endpoint: &Endpoint) -> Channel {
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: Uri| {
+            let security = self.clone();
+            async move { security.connect(&uri).await.map(TokioIo::new) }
+        }))
+    }
+
+    async fn connect(self, uri: &Uri) -> io::Result<Box<dyn Io>> {
+        let found: Vec<_> = lookup_host((host(uri), uri.port_u16().unwrap_or(0))).await?.collect();
+        if found.is_empty() {
+            return Err(ErrorKind::AddrNotAvailable.into());
+        }
+        if matches!(self, Self::Loopback) && !found.iter().all(is_loopback) {
+            let why = "plain text is refused off loopback. Give --tls-dir, or --insecure";
+            return Err(io::Error::new(ErrorKind::PermissionDenied, why));
+        }
+        let attempts = found.into_iter().map(|address| Box::pin(TcpStream::connect(address)));
+        let stream = select_ok(attempts).await?.0;
+        stream.set_nodelay(true)?;
+        let Self::Tls(config) = self else { return Ok(Box::new(stream)) };
+        let name = ServerName::try_from(host(uri).to_owned()).map_err(io::Error::other)?;
+        let stream = TlsConnector::from(config).connect(name, stream).await.map_err(explain)?;
+        // The verdict on our certificate comes after the handshake, and HTTP/2 would lose its cause.
+        let mut stream = BufReader::with_capacity(1, stream);
+        stream.fill_buf().await.map_err(explain)?;
+        Ok(Box::new(stream))
+    }
+}
+
+pub fn certificate_fault(error: &rustls::Error) -> String {
+    use CertificateError::{BadSignature, ExpiredContext, UnknownIssuer};
+    match error {
+        rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
+            format!("it is from another CA than those in our {CA_FILE}")
+        }
+        rustls::Error::InvalidCertificate(ExpiredContext { .. }) => "it has expired".into(),
+        rustls::Error::InvalidCertificate(fault) => fault.to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn explain(error: io::Error) -> io::Error {
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage};
+    let why = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        None => return error,
+        Some(AlertReceived(AlertDescription::CertificateExpired)) => {
+            "our certificate has expired, or is not valid yet. Renew it with `allot certs`".into()
+        }
+        Some(AlertReceived(AlertDescription::UnknownCA | AlertDescription::DecryptError)) => {
+            "our certificate is from another CA than those that it trusts".into()
+        }
+        Some(error @ InvalidCertificate(_)) => {
+            format!("its certificate is refused: {}", certificate_fault(error))
+        }
+        Some(InvalidMessage(_)) => "it does not use TLS".into(),
+        Some(other) => format!("TLS failed: {other}"),
+    };
+    io::Error::new(ErrorKind::PermissionDenied, why)
+}
+
+/// The layers above it say only "transport error".
+pub fn root_cause<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> &'a (dyn std::error::Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
+/// What a failed call says, for people.
+pub fn describe(status: &tonic::Status) -> String {
+    let cause = std::error::Error::source(status).map(root_cause);
+    cause.map_or_else(|| status.message().to_owned(), ToString::to_string)
+}

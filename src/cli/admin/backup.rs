@@ -1,0 +1,68 @@
+//! `allot backup`.
+
+use std::path::PathBuf;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+
+use super::{PRIVATE, write_file};
+use crate::options::Access;
+use crate::output::{self, Format, clean, note};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Saves the ledger, with its specs and outputs, to a checksummed file
+    #[command(after_help = "Example:\n  allot backup save allot.backup")]
+    Save {
+        /// A file that is there is replaced, once the new one is whole
+        file: PathBuf,
+        /// Reads a stopped node's data directory, and needs no cluster
+        #[arg(long, value_name = "DIR")]
+        from_data_dir: Option<PathBuf>,
+    },
+    /// Founds a new cluster of all the endpoints, which must be running and new, from a backup
+    #[command(
+        after_help = "Example:\n  allot backup restore allot.backup --endpoints host1:7400,host2:7400,host3:7400"
+    )]
+    Restore {
+        /// What `allot backup save` wrote
+        file: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+pub async fn run(access: &Access, command: Command) -> Result<()> {
+    match command {
+        Command::Save { file, from_data_dir } => {
+            let backup = match from_data_dir {
+                Some(dir) => allot_server::backup_data_dir(&dir).await?,
+                None => access.admin()?.backup().await?,
+            };
+            write_file(&file, &backup, PRIVATE)?;
+            let size = ByteSize(backup.len() as u64);
+            output::line(format!("saved {size} to {}", clean(&file.to_string_lossy())))
+        }
+        Command::Restore { file, format } => {
+            let backup =
+                std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            let restored = access.admin()?.restore(backup).await?;
+            let saved = UNIX_EPOCH + Duration::from_millis(restored.saved_ms);
+            note!(
+                "warning: moves since the backup, which was saved at {}, are unknown to this cluster. \
+                 Data may be half moved with nothing to keep scans out: check the storages first, and \
+                 see that the old cluster and its clients stay stopped",
+                humantime::format_rfc3339_seconds(saved)
+            );
+            if format.json {
+                return output::json(&restored);
+            }
+            output::line(format!(
+                "the new cluster is ready. Unfinished scans, now failed: {}. Abandoned moves: {}. \
+                 Its tokens are above {}",
+                restored.failed_scans, restored.abandoned_moves, restored.token_floor
+            ))
+        }
+    }
+}

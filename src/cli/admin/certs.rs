@@ -1,0 +1,158 @@
+//! `allot certs`: a CA, and a folder for each holder with all that it needs.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use allot_proto::transport::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
+use anyhow::{Context, Result, bail, ensure};
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use time::OffsetDateTime;
+
+use super::{PRIVATE, PUBLIC, write_file};
+use crate::output::{self, clean, note};
+
+pub const HELP: &str = "\
+The CA is made on first use. Run it again to add holders, or to renew their certificates.
+
+Example:
+  allot certs --coordinator host1,host2,host3 --admin ops --client replicas";
+
+const CA_KEY_FILE: &str = "ca.key";
+const CA_LIFE: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
+/// For hosts whose clocks are behind.
+const BACKDATING: Duration = Duration::from_secs(3600);
+/// X.509's limit.
+const LONGEST_COMMON_NAME: usize = 64;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("holders").required(true).multiple(true))]
+pub struct Args {
+    /// Holds the CA, and gets a folder for each holder
+    #[arg(long, default_value = "certs")]
+    dir: PathBuf,
+
+    /// A coordinator's host name or IP address, as it advertises it. Add others with `+`: host1+10.0.0.1
+    #[arg(long, value_name = "HOST,...", value_delimiter = ',', group = "holders")]
+    coordinator: Vec<String>,
+
+    /// Someone who may change members, limits and quotas, save backups and release moves
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', group = "holders")]
+    admin: Vec<String>,
+
+    /// A replica, an initiator or a mover
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', group = "holders")]
+    client: Vec<String>,
+
+    /// How long the certificates last
+    #[arg(long, value_name = "TIME", default_value = "1year")]
+    valid_for: humantime::Duration,
+}
+
+struct Holder {
+    name: String,
+    params: CertificateParams,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    ensure!(*args.valid_for <= CA_LIFE, "a certificate cannot outlast its CA's 20 years");
+    let roles =
+        [("coordinator", &args.coordinator), ("admin", &args.admin), ("client", &args.client)];
+    let wanted = roles.iter().flat_map(|(role, names)| names.iter().map(move |name| (role, name)));
+    let holders = wanted.map(|(role, name)| holder(role, name.trim(), *args.valid_for));
+    let holders = holders.collect::<Result<Vec<_>>>()?;
+    let names: BTreeSet<_> = holders.iter().map(|holder| &holder.name).collect();
+    ensure!(names.len() == holders.len(), "a name is given twice, and each needs its own folder");
+
+    let (trusted, issuer) = authority(&args.dir)?;
+    for Holder { name, params } in holders {
+        let (folder, key) = (args.dir.join(name), KeyPair::generate()?);
+        let certificate = params.signed_by(&key, &issuer)?;
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        write_file(&folder.join(CA_FILE), trusted.as_bytes(), PUBLIC)?;
+        write_file(&folder.join(KEY_FILE), key.serialize_pem().as_bytes(), PRIVATE)?;
+        write_file(&folder.join(CERTIFICATE_FILE), certificate.pem().as_bytes(), PUBLIC)?;
+        output::line(clean(&folder.to_string_lossy()))?;
+    }
+    Ok(())
+}
+
+fn holder(role: &str, given: &str, life: Duration) -> Result<Holder> {
+    let is_coordinator = role == "coordinator";
+    let hosts = match is_coordinator {
+        true => given.split('+').map(host).collect::<Result<_>>()?,
+        false => Vec::new(),
+    };
+    let name = hosts.first().cloned().unwrap_or(given.into());
+    let is_plain = |character: char| character.is_alphanumeric() || "-_.:@".contains(character);
+    ensure!(
+        name.starts_with(|first: char| first != '.')
+            && name.chars().all(is_plain)
+            && !name.starts_with("ca."),
+        "{name:?} cannot name a folder here. Use letters, digits and -_.@"
+    );
+    // Leases belong to a client's name, so that is never cut short.
+    ensure!(
+        is_coordinator || name.len() <= LONGEST_COMMON_NAME,
+        "{name:?} has over {LONGEST_COMMON_NAME} bytes"
+    );
+    let mut params = params(hosts, &name[..name.floor_char_boundary(LONGEST_COMMON_NAME)], life)?;
+    params.distinguished_name.push(DnType::OrganizationalUnitName, role);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages =
+        if is_coordinator { vec![ClientAuth, ServerAuth] } else { vec![ClientAuth] };
+    params.use_authority_key_identifier_extension = true;
+    Ok(Holder { name, params })
+}
+
+/// Takes an endpoint too, since a certificate names no port.
+fn host(given: &str) -> Result<String> {
+    let uri = allot_proto::transport::uri(given);
+    let host = uri.as_ref().map_or(given.trim_matches(['[', ']']), allot_proto::transport::host);
+    let name = rustls::pki_types::ServerName::try_from(host);
+    name.map(|_| host.into()).with_context(|| format!("{given:?} is no host name or IP address"))
+}
+
+fn params(hosts: Vec<String>, name: &str, life: Duration) -> Result<CertificateParams> {
+    let (mut params, now) = (CertificateParams::new(hosts)?, OffsetDateTime::now_utc());
+    params.distinguished_name.push(DnType::CommonName, name);
+    (params.not_before, params.not_after) = (now - BACKDATING, now + life);
+    Ok(params)
+}
+
+/// Returns all the CAs to trust, and the first of them, which signs.
+fn authority(dir: &Path) -> Result<(String, Issuer<'static, KeyPair>)> {
+    let (certificate_path, key_path) = (dir.join(CA_FILE), dir.join(CA_KEY_FILE));
+    match (certificate_path.try_exists()?, key_path.try_exists()?) {
+        (true, true) => {}
+        (false, false) => {
+            fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+            let key = KeyPair::generate()?;
+            // A name of its own keeps two CAs apart in one ca.crt.
+            let name =
+                format!("Allot CA {:08x}", xxhash_rust::xxh3::xxh3_64(key.public_key_raw()) as u32);
+            let mut params = params(Vec::new(), &name, CA_LIFE)?;
+            params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+            params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+            write_file(&key_path, key.serialize_pem().as_bytes(), PRIVATE)?;
+            write_file(&certificate_path, params.self_signed(&key)?.pem().as_bytes(), PUBLIC)?;
+            note!(
+                "made a CA. Keep {} safe, and off the cluster's hosts",
+                clean(&key_path.to_string_lossy())
+            );
+        }
+        _ => bail!(
+            "{} has only one of {CA_FILE} and {CA_KEY_FILE}. Put the other back",
+            dir.display()
+        ),
+    }
+    let open = || -> Result<_> {
+        let trusted = fs::read_to_string(&certificate_path)?;
+        let key = KeyPair::from_pem(&fs::read_to_string(&key_path)?)?;
+        Ok((trusted.clone(), Issuer::from_ca_cert_pem(&trusted, key)?))
+    };
+    open().with_context(|| format!("cannot read the CA in {}", dir.display()))
+}

@@ -1,0 +1,211 @@
+//! An operator's calls: founding, status, members, limits and backups.
+
+mod status;
+mod survey;
+
+use std::time::Duration;
+
+use allot_proto::v1::{self, admin_client::AdminClient};
+use futures::stream;
+use prost::bytes::Bytes;
+use tokio::time::{Instant, sleep};
+use tonic::transport::Channel;
+
+use crate::dialer::{self, failure, within};
+use crate::{Client, ClientOptions, Error, ErrorKind, Result};
+pub use status::{Member, Node, Role, Status};
+use survey::Survey;
+
+/// For a call that may carry or copy the whole ledger. Pings end it sooner if the node is gone.
+const CALL_TIMEOUT: Duration = Duration::from_secs(600);
+const FIRST_ELECTION_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const PIECE_BYTES: usize = 1 << 20;
+
+/// Talks to each coordinator by itself, and holds no connection or lease between calls.
+///
+/// With TLS, all calls but [`status`](Self::status) and [`limits`](Self::limits) need an admin's
+/// certificate. One that fails as [`Unavailable`](ErrorKind::Unavailable) may have acted, in whole
+/// or in part, and can be repeated.
+#[derive(Clone, Debug)]
+pub struct Admin {
+    addresses: Vec<String>,
+    options: ClientOptions,
+}
+
+/// One of the limits that an admin can change.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Limit {
+    /// It ends in `_bytes` for a size. The others are counts.
+    pub name: String,
+    /// The limit.
+    pub value: u64,
+    /// For a limit on what the whole cluster holds.
+    pub used: Option<u64>,
+}
+
+/// What became of a backup's contents in the cluster that was founded from it.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Restored {
+    /// When the backup was saved, in milliseconds since the Unix epoch.
+    pub saved_ms: u64,
+    /// The scans that were under way.
+    pub failed_scans: u64,
+    /// The moves that had begun.
+    pub abandoned_moves: u64,
+    /// Every token of the new cluster is higher.
+    pub token_floor: u64,
+}
+
+impl Admin {
+    /// Checks the `host:port` addresses and the TLS files, and connects to nothing yet.
+    pub fn new(
+        endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+        options: ClientOptions,
+    ) -> Result<Self> {
+        options.dialer.security()?;
+        Ok(Self { addresses: dialer::addresses(endpoints)?, options })
+    }
+
+    /// Asks the endpoints, and every member that they know of, how they are. It needs no quorum.
+    pub async fn status(&self) -> Status {
+        self.survey().await.status()
+    }
+
+    /// Founds a cluster of all the endpoints, none of which may belong to one. Returns once it has
+    /// a leader.
+    pub async fn init(&self) -> Result<()> {
+        self.found(Bytes::new()).await.map(drop)
+    }
+
+    /// Like [`init`](Self::init), from a [backup](Self::backup). The new cluster has a new id and
+    /// no leases, and knows nothing of the moves since the backup.
+    pub async fn restore(&self, backup: Vec<u8>) -> Result<Restored> {
+        if backup.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidArgument, "the backup is empty"));
+        }
+        let restored = self.found(backup.into()).await?.ok_or_else(Error::unexpected_reply)?;
+        let v1::Restored { saved_ms, failed_scans, abandoned_moves, token_floor } = restored;
+        Ok(Restored { saved_ms, failed_scans, abandoned_moves, token_floor })
+    }
+
+    /// The bytes of a backup file, with every write that was acknowledged before the call.
+    pub async fn backup(&self) -> Result<Vec<u8>> {
+        self.on_leader(|mut leader| async move {
+            let mut pieces =
+                within(CALL_TIMEOUT, leader.save_backup(v1::SaveBackupRequest {})).await?;
+            let mut file = Vec::new();
+            while let Some(piece) = pieces.message().await.map_err(failure)? {
+                file.extend_from_slice(&piece.data);
+            }
+            match file.split_last_chunk() {
+                Some((rest, sum)) if xxhash_rust::xxh3::xxh3_128(rest).to_be_bytes() == *sum => {
+                    Ok(file)
+                }
+                _ => Err(Error::new(ErrorKind::Unavailable, "the backup arrived damaged")),
+            }
+        })
+        .await
+    }
+
+    /// Makes the running, empty node at this address a member. Returns once it has caught up and votes.
+    pub async fn add_member(&self, address: &str) -> Result<()> {
+        self.change_members(Some(address), None).await
+    }
+
+    /// Refuses if the members that stay would have no quorum.
+    pub async fn remove_member(&self, id: u64) -> Result<()> {
+        self.change_members(None, Some(id)).await
+    }
+
+    /// Adds and removes in one step. The new node may have the old one's address, but not its id.
+    pub async fn replace_member(&self, id: u64, address: &str) -> Result<()> {
+        self.change_members(Some(address), Some(id)).await
+    }
+
+    /// Makes another member the leader: this one, or else the best placed. Returns its id.
+    pub async fn hand_over(&self, to: Option<u64>) -> Result<u64> {
+        let hand_over = |mut leader: AdminClient<_>| async move {
+            within(CALL_TIMEOUT, leader.hand_over(v1::HandOverRequest { to })).await
+        };
+        Ok(self.on_leader(hand_over).await?.leader)
+    }
+
+    /// The limits that can be changed.
+    pub async fn limits(&self) -> Result<Vec<Limit>> {
+        let get = |mut leader: AdminClient<_>| async move {
+            within(CALL_TIMEOUT, leader.get_limits(v1::GetLimitsRequest {})).await
+        };
+        let limit = |v1::Limit { name, value, used }| Limit { name, value, used };
+        Ok(self.on_leader(get).await?.limits.into_iter().map(limit).collect())
+    }
+
+    /// Sets all of them, or none. What is past a lowered limit already stays.
+    pub async fn set_limits(
+        &self,
+        values: impl IntoIterator<Item = (impl Into<String>, u64)>,
+    ) -> Result<()> {
+        let values =
+            values.into_iter().map(|(name, value)| v1::LimitValue { name: name.into(), value });
+        let request = &v1::SetLimitsRequest { values: values.collect() };
+        let set = |mut leader: AdminClient<_>| async move {
+            within(CALL_TIMEOUT, leader.set_limits(request.clone())).await
+        };
+        self.on_leader(set).await.map(drop)
+    }
+
+    async fn change_members(&self, add: Option<&str>, remove: Option<u64>) -> Result<()> {
+        let add = add.map(|address| dialer::addresses([address])).transpose()?;
+        let request = &v1::ChangeMembersRequest { add: add.and_then(|mut one| one.pop()), remove };
+        let change = |mut leader: AdminClient<_>| async move {
+            within(CALL_TIMEOUT, leader.change_members(request.clone())).await
+        };
+        while !self.on_leader(change).await?.done {
+            tracing::info!("the new node is catching up");
+        }
+        Ok(())
+    }
+
+    async fn found(&self, backup: Bytes) -> Result<Option<v1::Restored>> {
+        let mut nodes = self.survey().await.founders()?;
+        nodes.sort_by_key(|(_, member)| member.id);
+        let mut founder = AdminClient::new(self.options.dialer.channel(&nodes[0].0)?);
+        let members = nodes.into_iter().map(|(_, member)| member).collect();
+        let mut requests = vec![v1::InitClusterRequest { members, backup: Bytes::new() }];
+        requests.extend(backup.chunks(PIECE_BYTES).map(|piece| v1::InitClusterRequest {
+            members: Vec::new(),
+            backup: backup.slice_ref(piece),
+        }));
+        let founded = within(CALL_TIMEOUT, founder.init_cluster(stream::iter(requests))).await?;
+        let options = self.options.clone().connect_timeout(FIRST_ELECTION_TIMEOUT);
+        Client::connect_with(&self.addresses, options).await?;
+        Ok(founded.restored)
+    }
+
+    async fn on_leader<T, F>(&self, call: impl Fn(AdminClient<Channel>) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let deadline = Instant::now() + self.options.request_timeout;
+        loop {
+            let result = match self.survey().await.leader_address() {
+                Ok(address) => call(AdminClient::new(self.options.dialer.channel(&address)?)).await,
+                Err(error) => Err(error),
+            };
+            match result {
+                Err(error)
+                    if error.kind() == ErrorKind::Unavailable && Instant::now() < deadline => {}
+                result => return result,
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn survey(&self) -> Survey {
+        Survey::take(&self.options.dialer, &self.addresses).await
+    }
+}

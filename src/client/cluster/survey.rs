@@ -1,0 +1,129 @@
+//! Asks every node how it is, and works out which cluster is meant and who leads it.
+
+use std::time::Duration;
+
+use allot_proto::v1::{self, admin_client::AdminClient};
+use futures::future::join_all;
+
+use crate::dialer::{Dialer, within};
+use crate::{Error, ErrorKind, Result};
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(super) struct Survey {
+    /// The endpoints, and then the other members.
+    pub probes: Vec<Probe>,
+}
+
+pub(super) struct Probe {
+    pub address: String,
+    pub answer: Result<v1::NodeStatus>,
+}
+
+impl Probe {
+    pub fn status(&self) -> Option<&v1::NodeStatus> {
+        self.answer.as_ref().ok()
+    }
+
+    pub fn node(&self) -> Option<&v1::Member> {
+        self.status()?.node.as_ref()
+    }
+
+    pub fn is_of(&self, member: &v1::Member) -> bool {
+        self.address == member.address || self.node() == Some(member)
+    }
+}
+
+impl Survey {
+    pub async fn take(dialer: &Dialer, addresses: &[String]) -> Self {
+        let mut survey = Self { probes: probe_all(dialer, addresses.to_vec()).await };
+        // An endpoint that is behind may know only some of the members, who know the rest.
+        loop {
+            let members = survey.newest().map_or(&[][..], |newest| &newest.members);
+            let is_asked = |member| survey.probes.iter().any(|probe| probe.is_of(member));
+            let unasked = members.iter().filter(|member| !is_asked(member));
+            let mut unasked: Vec<_> = unasked.map(|member| member.address.clone()).collect();
+            unasked.sort();
+            unasked.dedup();
+            if unasked.is_empty() {
+                return survey;
+            }
+            survey.probes.extend(probe_all(dialer, unasked).await);
+        }
+    }
+
+    /// The cluster that more of the nodes are in than any other. So one stray node misleads nobody.
+    pub fn cluster_id(&self) -> Option<&str> {
+        let ids = self.probes.iter().filter_map(Probe::status).map(|status| &*status.cluster_id);
+        let ids = ids.filter(|id| !id.is_empty());
+        let count = |id| ids.clone().filter(|&other| other == id).count();
+        ids.clone().find(|&id| ids.clone().all(|other| other == id || count(other) < count(id)))
+    }
+
+    /// The node that knows best who the members are.
+    pub fn newest(&self) -> Option<&v1::NodeStatus> {
+        let insiders = self.insiders().map(|(_, status)| status);
+        insiders.max_by_key(|status| (status.term, status.has_quorum, status.last_log_index))
+    }
+
+    pub fn leader(&self) -> Option<(&str, &v1::NodeStatus)> {
+        self.insiders()
+            .filter(|(_, status)| status.has_quorum)
+            .max_by_key(|(_, status)| status.term)
+    }
+
+    /// The error is final if every node has refused.
+    pub fn leader_address(&self) -> Result<String> {
+        self.leader().map(|(address, _)| address.into()).ok_or_else(|| {
+            let is_denied = |probe: &Probe| {
+                probe.answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Denied)
+            };
+            let kind = if self.probes.iter().all(is_denied) {
+                ErrorKind::Denied
+            } else {
+                ErrorKind::Unavailable
+            };
+            Error::new(kind, self.status().problems.join("; "))
+        })
+    }
+
+    /// Each endpoint with its node, if all can found a cluster.
+    pub fn founders(&self) -> Result<Vec<(String, v1::Member)>> {
+        let founder = |Probe { address, answer }: &Probe| match answer {
+            Err(error) if error.kind() == ErrorKind::Denied => {
+                Err(Error::new(error.kind(), format!("cannot talk to {address}: {error}")))
+            }
+            Err(error) => Err(Error::new(
+                error.kind(),
+                format!("every coordinator must be running, and {address} is not: {error}"),
+            )),
+            Ok(status) if status.role() != v1::Role::Uninitialized => Err(Error::new(
+                ErrorKind::AlreadyExists,
+                format!(
+                    "{address} already belongs to a cluster, and a cluster is made only once. Run \
+                     `allot status` to see it, or `allot member add` to give it a node"
+                ),
+            )),
+            Ok(status) => Ok((address.clone(), status.node.clone().unwrap_or_default())),
+        };
+        self.probes.iter().map(founder).collect()
+    }
+
+    fn insiders(&self) -> impl Iterator<Item = (&str, &v1::NodeStatus)> {
+        let cluster_id = self.cluster_id();
+        let answers =
+            self.probes.iter().filter_map(|probe| Some((&*probe.address, probe.status()?)));
+        answers.filter(move |(_, status)| Some(&*status.cluster_id) == cluster_id)
+    }
+}
+
+async fn probe_all(dialer: &Dialer, addresses: Vec<String>) -> Vec<Probe> {
+    let probe = |address: String| async move {
+        let ask = async {
+            let mut node = AdminClient::new(dialer.channel(&address)?);
+            within(STATUS_TIMEOUT, node.get_node_status(v1::GetNodeStatusRequest {})).await
+        };
+        Probe { answer: ask.await, address }
+    };
+    join_all(addresses.into_iter().map(probe)).await
+}

@@ -1,0 +1,81 @@
+//! The whole ledger at a glance, for metrics and the status page. It has no specs or outputs.
+
+use std::cmp::Reverse;
+
+use allot_proto::v1::{self, ScanState};
+
+use crate::Ledger;
+use crate::limits::ADJUSTABLE;
+
+/// Where a scan's tasks stand.
+#[derive(Debug)]
+pub struct ScanMap {
+    /// The scan's id.
+    pub id: String,
+    /// Its state.
+    pub state: ScanState,
+    /// Its counts of tasks and bytes.
+    pub progress: v1::Progress,
+    /// What keeps it from being planned. Empty if nothing does.
+    pub waiting_for: String,
+    /// In the order in which they joined.
+    pub replicas: Vec<v1::ReplicaReport>,
+    /// How many tasks a cell stands for. It shows the first of them.
+    pub tasks_per_cell: usize,
+    /// In the plan's order.
+    pub cells: Vec<Cell>,
+}
+
+/// One task, with the position of its replica.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cell {
+    /// Nobody has it.
+    Free,
+    /// It is granted.
+    Held(usize),
+    /// It is done.
+    Committed(usize),
+}
+
+impl Ledger {
+    /// The limits that an admin may change, and how much of each is used.
+    pub fn limit_list(&self) -> v1::LimitList {
+        let used = |name| match name {
+            "leases" => Some(self.leases.ids().len() as u64),
+            "scans" => Some(self.scans.all().len() as u64),
+            "admission_memory_bytes" | "total_memory_bytes" => Some(self.scans.memory_bytes),
+            "storages" => Some(self.holds.storage_count()),
+            "waiters" => Some(self.holds.waiters.len() as u64),
+            "hold_memory_bytes" => Some(self.holds.memory_bytes),
+            _ => None,
+        };
+        let limits = ADJUSTABLE.iter().map(|limit| v1::Limit {
+            name: limit.name.into(),
+            value: *(limit.field)(&mut self.limits()),
+            used: used(limit.name),
+        });
+        v1::LimitList { limits: limits.collect() }
+    }
+
+    /// The state of each scan that is not closed.
+    pub fn scan_states(&self) -> impl ExactSizeIterator<Item = ScanState> {
+        self.scans.all().map(|scan| scan.state)
+    }
+
+    /// How many moves have lost their mover.
+    pub fn abandoned_moves(&self) -> u64 {
+        self.holds.abandoned_moves()
+    }
+
+    /// The newest scans, with those that are under way first.
+    pub fn scan_maps(&self, most_scans: usize, most_cells: usize) -> Vec<ScanMap> {
+        let mut scans: Vec<_> = self.scans.all().collect();
+        scans.sort_by_key(|scan| (scan.state.has_ended(), Reverse(scan.number)));
+        scans.iter().take(most_scans).map(|scan| scan.map(most_cells, &self.holds)).collect()
+    }
+
+    /// The longest queues, with the oldest holds of each.
+    pub fn queues(&self, most_storages: usize, most_holds: usize) -> Vec<v1::StorageDescription> {
+        self.holds.busiest(most_storages, most_holds, self.clock.now_ms(), &self.limits())
+    }
+}

@@ -1,0 +1,32 @@
+//! Makes the ledger of a backup fit to found a new cluster.
+
+use allot_proto::v1;
+
+use crate::Ledger;
+
+impl Ledger {
+    /// Ends all that was under way, since its clients went on after the backup. Done scans, quotas
+    /// and limits stay, and a move that had begun is abandoned. Later tokens lie above the floor.
+    pub fn refound(&mut self, token_floor: u64) -> v1::Restored {
+        let unfinished = self.scans.all().filter(|scan| !scan.state.has_ended());
+        let unfinished: Vec<_> = unfinished.map(|scan| scan.number).collect();
+        for &number in &unfinished {
+            let why = "it was under way in the backup that this cluster was restored from. \
+                       Close it, and run it again";
+            self.in_scan(number, |scan, context| scan.fail(why.into(), context));
+        }
+        for lease in self.leases.ids().collect::<Vec<_>>() {
+            self.end_lease(lease);
+        }
+        self.tokens.last = self.tokens.last.max(token_floor);
+        self.retired_nodes.clear();
+        // The new cluster's terms start again, and its stamps must not be set against the old one's.
+        self.clock.0.term = 0;
+        v1::Restored {
+            saved_ms: 0,
+            failed_scans: unfinished.len() as u64,
+            abandoned_moves: self.holds.abandoned_moves(),
+            token_floor: self.tokens.last,
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Passes the leadership on, which spares clients the wait for an election.
+
+use openraft::Instant as _;
+use openraft::async_runtime::WatchReceiver;
+use tonic::Status;
+
+use super::unavailable;
+use crate::coordinator::Coordinator;
+
+impl Coordinator {
+    /// For the leader. Returns the id of the node that leads afterwards.
+    pub async fn hand_over(&self, to: Option<u64>) -> Result<u64, Status> {
+        let own = self.identity.member.id;
+        if to == Some(own) {
+            return Ok(own);
+        }
+        let heir = self.heir(to)?;
+        tracing::info!(to = heir, "handing over");
+        self.raft.trigger().transfer_leader(heir).await.map_err(unavailable)?;
+        // If the heir fails just now, this is time enough for a plain election.
+        let waiting = self.raft.wait(Some(4 * self.election_timeout()));
+        let changed = waiting.metrics(|now| now.current_leader.is_some_and(|id| id != own), "");
+        let leader = changed.await.ok().and_then(|metrics| metrics.current_leader);
+        let leader = leader.filter(|&leader| to.is_none_or(|to| to == leader));
+        leader.ok_or_else(|| unavailable(format!("node {heir} did not take over")))
+    }
+
+    fn heir(&self, wanted: Option<u64>) -> Result<u64, Status> {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let voters = metrics.membership_config.voter_ids().filter(|&id| id != metrics.id);
+        let voters: Vec<_> =
+            voters.filter(|&id| wanted.is_none_or(|wanted| wanted == id)).collect();
+        if let (Some(wanted), []) = (wanted, &voters[..]) {
+            return Err(Status::not_found(format!("no member that votes has the id {wanted}")));
+        }
+        let (heard, copied) = metrics.heartbeat.zip(metrics.replication).unwrap_or_default();
+        let silence = |id: &u64| Some(heard.get(id)?.as_ref()?.elapsed());
+        let is_live = |id: &u64| silence(id).is_some_and(|for_| for_ < self.election_timeout() / 2);
+        let live = voters.into_iter().filter(is_live);
+        let best = live.max_by_key(|id| (copied.get(id), std::cmp::Reverse(silence(id))));
+        best.ok_or_else(|| unavailable("no node that could take over answers"))
+    }
+}

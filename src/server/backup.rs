@@ -1,0 +1,133 @@
+//! The backup file: the line `allot backup 1`, an encoded `Backup`, and the XXH3-128 of those two,
+//! big-endian.
+
+use std::io;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use allot_ledger::Ledger;
+use allot_proto::internal::{Backup, LedgerState};
+use allot_proto::v1;
+use bytes::Bytes;
+use futures::stream;
+use openraft::RaftLogReader;
+use openraft::storage::{RaftLogStorage, RaftStateMachine};
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::Error;
+use crate::state_machine::StateMachine;
+use crate::storage::{Disk, Log, Snapshots, blocking};
+
+const MAGIC: &str = "allot backup ";
+const FORMAT: &str = "1";
+
+/// Nothing but the time can tell a restored cluster how far the old one, or an earlier restore, has
+/// counted. This rate is beyond any ledger's, and keeps tokens exact as JSON numbers until 2060.
+const TOKENS_PER_MICROSECOND: u64 = 8;
+/// The start of 2025.
+const TOKEN_EPOCH: Duration = Duration::from_secs(1_735_689_600);
+const TOLERATED_SKEW: Duration = Duration::from_secs(5);
+
+pub(crate) fn encode(state: LedgerState) -> Vec<u8> {
+    let backup = Backup { saved_ms: unix_time().as_millis() as u64, state: Some(state) };
+    let mut file = format!("{MAGIC}{FORMAT}\n").into_bytes();
+    backup.encode(&mut file).expect("a vector grows as needed");
+    file.extend(xxh3_128(&file).to_be_bytes());
+    file
+}
+
+/// The encoded state that a new cluster begins with.
+pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
+    let Backup { saved_ms, state } = decode(file)?;
+    let (state, now) = (state.unwrap_or_default(), unix_time());
+    let floor = now.saturating_sub(TOKEN_EPOCH).as_micros() as u64 * TOKENS_PER_MICROSECOND;
+    if now + TOLERATED_SKEW < Duration::from_millis(saved_ms) || floor <= state.last_token {
+        return Err(io::Error::other(
+            "the backup is from the future, by the clock of the node with the lowest id. The new \
+             cluster's tokens start from that clock, so set it right first",
+        ));
+    }
+    let mut ledger = Ledger::restore(state).map_err(io::Error::other)?;
+    let restored = v1::Restored { saved_ms, ..ledger.refound(floor) };
+    Ok((ledger.save().encode_to_vec().into(), restored))
+}
+
+fn decode(file: &[u8]) -> io::Result<Backup> {
+    let line = file.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let Some(format) = line.strip_prefix(MAGIC.as_bytes()) else {
+        return Err(io::Error::other("the file is not a backup of Allot"));
+    };
+    if format != FORMAT.as_bytes() {
+        return Err(io::Error::other(format!(
+            "the backup has format {:.20}, and this binary reads format {FORMAT}. Upgrade it",
+            String::from_utf8_lossy(format)
+        )));
+    }
+    let whole = file.split_last_chunk().filter(|(rest, sum)| xxh3_128(rest).to_be_bytes() == **sum);
+    let body = whole.and_then(|(rest, _)| rest.get(line.len() + 1..));
+    let damaged = || io::Error::other("the backup is damaged or cut short: its checksum is wrong");
+    Ok(Backup::decode(body.ok_or_else(damaged)?)?)
+}
+
+/// Makes a backup file of a stopped node's data directory.
+///
+/// It applies the whole log, since the node may not have heard that its end was committed.
+pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
+    let path = dir.to_owned();
+    let replay = async {
+        let (mut log, snapshots) = blocking(move || {
+            let disk = Disk::open_existing(&path)?;
+            Ok((Log::open(disk.clone(), None)?, Snapshots::open(disk)?))
+        })
+        .await?;
+        let mut machine = StateMachine::new(snapshots.clone(), Default::default());
+        if let Some(snapshot) = snapshots.current() {
+            machine.install_snapshot(&snapshot.meta, snapshot.snapshot).await?;
+        }
+        let next = machine.applied_state().await?.0.map_or(0, |id| id.index + 1);
+        let entries = log.get_log_reader().await.try_get_log_entries(next..).await?;
+        if !entries.iter().zip(next..).all(|(entry, index)| entry.log_id.index == index) {
+            return Err(io::Error::other("its log has a gap"));
+        }
+        machine.apply(stream::iter(entries.into_iter().map(|entry| Ok((entry, None))))).await?;
+        if machine.applied_state().await?.0.is_none() {
+            return Err(io::Error::other("it holds nothing of any cluster"));
+        }
+        let state = machine.applied.ledger.read().await.save();
+        Ok(encode(state))
+    };
+    replay.await.map_err(|error| Error::DataDir(dir.to_owned(), error))
+}
+
+fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file_with(last_token: u64) -> Vec<u8> {
+        encode(LedgerState { last_token, ..Ledger::default().save() })
+    }
+
+    #[test]
+    fn any_changed_or_missing_byte_is_refused() {
+        let file = file_with(7);
+        assert_eq!(decode(&file).unwrap().state.unwrap().last_token, 7);
+        for position in 0..file.len() {
+            let mut changed = file.clone();
+            changed[position] ^= 1;
+            assert!(decode(&changed).is_err() && decode(&file[..position]).is_err(), "{position}");
+        }
+    }
+
+    #[test]
+    fn a_clock_that_is_behind_the_backups_tokens_is_refused() {
+        let floor = refound(&file_with(7)).unwrap().1.token_floor;
+        assert!((1 << 40..1 << 53).contains(&floor), "{floor}");
+        let error = refound(&file_with(2 * floor)).unwrap_err();
+        assert!(error.to_string().contains("from the future"), "{error}");
+    }
+}

@@ -1,0 +1,169 @@
+//! Accepts connections, shakes hands, and serves HTTP on them.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use allot_proto::transport::Io;
+use axum::Router;
+use axum::body::Body;
+use axum::http::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsAcceptor;
+use tonic::Status;
+use tower::ServiceExt;
+
+use super::gate::{self, Connection};
+use crate::coordinator::Coordinator;
+use crate::peer::{PING_INTERVAL, PING_TIMEOUT};
+use crate::tls::Holder;
+
+/// A connection that is still a stranger when this many more have come is closed. So idle ones
+/// cannot pile up, nor keep a peer out.
+const MOST_STRANGERS: u64 = 1024;
+/// But not before it has had this long.
+const STRANGERS_GRACE: Duration = Duration::from_millis(500);
+/// How long a refused client gets to read why.
+const PARTING_TIME: Duration = Duration::from_secs(2);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const TLS_HANDSHAKE: u8 = 0x16;
+const NEEDS_TLS: &str = "it needs TLS, and was shown no certificate. Give --tls-dir";
+
+struct Socket {
+    io: Box<dyn Io>,
+    /// Known from the handshake. The node then speaks first, which tells the client that it is accepted.
+    is_http2: bool,
+}
+
+impl Socket {
+    fn plain(stream: TcpStream) -> Self {
+        Self { io: Box::new(stream), is_http2: false }
+    }
+}
+
+/// The port of clients and peers.
+pub(crate) async fn serve_main(listener: TcpListener, node: Arc<Coordinator>, routes: Router) {
+    let strangers = MOST_STRANGERS.min(node.budget.files / 8);
+    accept(listener, strangers, move |stream, is_known| {
+        let (node, routes) = (node.clone(), routes.clone());
+        async move {
+            let greeted = match &node.tls {
+                Some(tls) => greet(&tls.acceptor, stream).await,
+                None => Ok((Socket::plain(stream), None)),
+            };
+            let Ok((socket, holder)) = greeted else {
+                node.metrics.failed_handshakes.inc();
+                return;
+            };
+            let connection = Arc::new(Connection::new(holder, is_known));
+            speak(socket, move |request| {
+                gate::pass(node.clone(), connection.clone(), routes.clone(), request)
+            })
+            .await;
+        }
+    })
+    .await;
+}
+
+/// The port of the status page.
+pub(crate) async fn serve_plain(listener: TcpListener, files: u64, routes: Router) {
+    accept(listener, MOST_STRANGERS.min(files / 16), move |stream, _| {
+        let routes = routes.clone();
+        speak(Socket::plain(stream), move |request| routes.clone().oneshot(request))
+    })
+    .await;
+}
+
+async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    most_strangers: u64,
+    serve: impl Fn(TcpStream, Arc<AtomicBool>) -> F,
+) {
+    let (mut tasks, mut latest) = (JoinSet::new(), VecDeque::new());
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        _ = stream.set_nodelay(true);
+        let is_known = Arc::<AtomicBool>::default();
+        latest.push_back((tasks.spawn(serve(stream, is_known.clone())), is_known, Instant::now()));
+        while tasks.try_join_next().is_some() {}
+        if latest.len() as u64 > most_strangers
+            && let Some((task, is_known, since)) = latest.pop_front()
+        {
+            let is_stranger = || !task.is_finished() && !is_known.load(Ordering::Relaxed);
+            if is_stranger() {
+                sleep_until(since + STRANGERS_GRACE).await;
+            }
+            if is_stranger() {
+                task.abort();
+            }
+        }
+    }
+}
+
+/// A client that is refused is told why, in a form that it can read.
+async fn greet(acceptor: &TlsAcceptor, stream: TcpStream) -> io::Result<(Socket, Option<Holder>)> {
+    let mut first = [0];
+    stream.peek(&mut first).await?;
+    if first != [TLS_HANDSHAKE] {
+        return Err(turn_away(Socket::plain(stream), NEEDS_TLS.into()).await);
+    }
+    let stream = match acceptor.accept(stream).into_fallible().await {
+        Ok(stream) => stream,
+        Err((error, mut stream)) => {
+            tracing::debug!(%error, from = ?stream.peer_addr().ok(), "refused a handshake");
+            // Closing with data unread would reset the connection, and lose the alert.
+            _ = timeout(PARTING_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+            return Err(error);
+        }
+    };
+    let session = stream.get_ref().1;
+    let chain = session.peer_certificates().unwrap_or_default();
+    let holder = Holder::of(chain.first().ok_or(io::ErrorKind::PermissionDenied)?);
+    let socket = Socket { is_http2: session.alpn_protocol() == Some(b"h2"), io: Box::new(stream) };
+    match holder {
+        Ok(holder) => Ok((socket, Some(holder))),
+        Err(error) => Err(turn_away(socket, error.to_string()).await),
+    }
+}
+
+async fn turn_away(socket: Socket, why: String) -> io::Error {
+    let refuse = move |_| {
+        let mut refusal: Response<Body> = Status::unauthenticated(&why).into_http();
+        // For HTTP clients, to which a gRPC error would look like a success.
+        *refusal.status_mut() = axum::http::StatusCode::UNAUTHORIZED;
+        std::future::ready(Ok(refusal))
+    };
+    _ = timeout(PARTING_TIME, speak(socket, refuse)).await;
+    io::ErrorKind::PermissionDenied.into()
+}
+
+async fn speak<F>(socket: Socket, answer: impl Fn(Request<Body>) -> F + Clone + Send + 'static)
+where
+    F: Future<Output = Result<Response<Body>, Infallible>> + Send + 'static,
+{
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    if socket.is_http2 {
+        builder = builder.http2_only();
+    }
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(10 * PING_INTERVAL)
+        .keep_alive_timeout(4 * PING_TIMEOUT)
+        // A follower has a call open for each read that it forwards, and cancels them all at once.
+        .max_concurrent_streams(65_536)
+        .max_pending_accept_reset_streams(65_536);
+    let service = tower::service_fn(move |request: Request<_>| answer(request.map(Body::new)));
+    _ = builder.serve_connection(TokioIo::new(socket.io), TowerToHyperService::new(service)).await;
+}

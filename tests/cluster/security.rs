@@ -1,0 +1,155 @@
+//! Who may connect, and who may do what.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use allot_client::{ErrorKind, HoldOptions, HoldState};
+use allot_proto::internal::{VoteRequest, peer_client::PeerClient};
+use allot_proto::v1::{self, ErrorCode, operation};
+use rustix::process::Signal;
+
+use crate::support::raw::{self, Lease};
+use crate::support::*;
+
+#[tokio::test]
+async fn a_missing_expired_or_foreign_certificate_is_refused_with_the_cause() {
+    let cluster = Cluster::with_tls().await;
+    cluster.run("certs --client old --valid-for 0s").succeeds().await;
+    cluster.run("certs --dir other --client stranger,guest").succeeds().await;
+    fs::copy(cluster.path("certs/ca.crt"), cluster.path("other/guest/ca.crt")).unwrap();
+    until("the certificate's last second to end", async || {
+        (!cluster.run("scan list --tls-dir certs/old").exits().await.success()).then_some(())
+    })
+    .await;
+
+    for command in ["scan list", "status", "limit list"] {
+        let mut bare = Process::spawn(cluster.command(command).env_remove("ALLOT_TLS_DIR"));
+        assert_has(&bare.fails().await, "was shown no certificate. Give --tls-dir");
+        for (dir, cause) in [
+            ("certs/old", "our certificate has expired"),
+            ("other/guest", "our certificate is from another CA"),
+            ("other/stranger", "its certificate is refused: it is from another CA"),
+            ("nowhere", "cannot read nowhere/ca.crt"),
+        ] {
+            assert_has(&cluster.run(&format!("{command} --tls-dir {dir}")).fails().await, cause);
+        }
+    }
+
+    // curl has another implementation of TLS, and can shake hands with no certificate.
+    let mut curl = raw::curl(&format!("https://{}/livez", cluster.addresses[0]));
+    curl.current_dir(cluster.path("certs/app")).args(["--cacert", "ca.crt"]);
+    assert!(!Process::spawn(&mut curl).exits().await.success());
+    curl.args(["--cert", "tls.crt", "--key", "tls.key"]);
+    assert_eq!(Process::spawn(&mut curl).succeeds().await, "ok\n200");
+}
+
+#[tokio::test]
+async fn only_an_admin_may_change_the_cluster() {
+    let cluster = Cluster::with_tls().await;
+    let client = cluster.client().await;
+    let granted = client.hold_move(["s"], HoldOptions::default()).await.unwrap();
+    drop(granted.begin("").await.unwrap());
+    let abandoned = holds_become(&client, "s", &[HoldState::Abandoned]).await.holds[0].number;
+    let release = format!("storage release {abandoned}");
+    let harmless = ["cluster handover", "limit set scans=5", "backup save b", &release];
+    let harmless = [&harmless[..], &["storage quota s --ref-quota 5"]].concat();
+
+    for holder in ["app", cluster.host()] {
+        for command in harmless.iter().chain(&["member remove 1", "member add localhost:1"]) {
+            let refusal = cluster.run(&format!("{command} --tls-dir certs/{holder}")).fails().await;
+            assert_has(&refusal, "only an admin");
+            assert_has(&refusal, holder);
+        }
+    }
+    assert_eq!(client.storage("s").await.unwrap().summary.refs.quota, 300);
+    for command in harmless {
+        cluster.run(command).succeeds().await;
+    }
+}
+
+#[tokio::test]
+async fn only_a_coordinator_may_speak_the_peer_protocol() {
+    let cluster = Cluster::with_tls().await;
+    for holder in ["app", "ops"] {
+        let mut peer = PeerClient::new(cluster.channel_as(0, holder));
+        let refusal = peer.request_vote(VoteRequest::default()).await.unwrap_err();
+        assert_eq!(refusal.code(), tonic::Code::PermissionDenied);
+        assert_has(refusal.message(), &format!("{holder:?} is not a coordinator's"));
+    }
+}
+
+#[tokio::test]
+async fn a_lease_is_its_openers_through_any_node() {
+    let cluster = Cluster::with_tls().await;
+    cluster.run("certs --client rival").succeeds().await;
+    let lease = Lease::open(&cluster.channel_as(0, "app")).await;
+    let close = lease.write(1, operation::Kind::CloseLease(v1::CloseLease {}));
+    for (node, holder) in [(0, "rival"), (1, "rival"), (2, "rival"), (0, "ops")] {
+        for request in [close.clone(), Lease::opening()] {
+            let response = raw::answer(&cluster.channel_as(node, holder), request).await;
+            assert_eq!(raw::code(&response), Some(ErrorCode::Denied));
+        }
+    }
+    assert_eq!(raw::code(&raw::answer(&cluster.channel_as(2, "app"), close).await), None);
+}
+
+#[tokio::test]
+async fn a_rolling_restart_renews_the_certificates_under_load() {
+    let mut cluster = Cluster::with_tls().await;
+    let mut load = Load::start(cluster.client().await).await;
+    let expiry = async |cluster: &Cluster| {
+        cluster.metric(0, "allot_certificate_expiry_timestamp_seconds").await
+    };
+    let first = expiry(&cluster).await;
+    let renew =
+        |life| format!("certs --coordinator {} --client app --valid-for {life}", cluster.host());
+    let (short, long) = (renew("5m"), renew("2years"));
+
+    cluster.run(&short).succeeds().await;
+    cluster.restart(0).await;
+    assert_has(&cluster.run("status").fails().await, "Renew it with `allot certs`");
+    cluster.run(&long).succeeds().await;
+    for node in 0..3 {
+        cluster.nodes[node].signal(Signal::TERM);
+        cluster.nodes[node].succeeds().await;
+        cluster.restart(node).await;
+        cluster.run("status --wait 1m").succeeds().await;
+        load.goes_on().await;
+    }
+    assert!(expiry(&cluster).await > first + 300.0 * 24.0 * 3600.0);
+}
+
+#[tokio::test]
+async fn a_node_refuses_to_start_with_a_certificate_that_others_would_refuse() {
+    let mut cluster = Cluster::with_tls().await;
+    cluster.nodes[0].kill();
+    cluster.run("certs --coordinator elsewhere").succeeds().await;
+    for secret in ["ca.key", "app/tls.key"] {
+        let mode = cluster.path("certs").join(secret).metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o600);
+    }
+    fs::copy(cluster.path("certs/app/tls.key"), cluster.path("certs/ops/tls.key")).unwrap();
+    for (holder, cause) in [
+        ("app", "it is not a coordinator's"),
+        ("elsewhere", "not valid for name"),
+        ("ops", "tls.key does not go with tls.crt"),
+    ] {
+        let serve = format!("serve --config 0.toml --tls-dir certs/{holder}");
+        assert_has(&cluster.run(&serve).fails().await, cause);
+    }
+}
+
+#[tokio::test]
+async fn plain_text_off_loopback_needs_leave() {
+    // --check opens no port.
+    let check = "serve --check --id 1 --data-dir unused --advertise host1:7400";
+    for open in ["--listen 0.0.0.0:7400", "--listen [::1]:7400 --http-listen [::]:7500"] {
+        let run = |more| Process::spawn(&mut allot(&format!("{check} {open} {more}")));
+        assert_has(&run("").fails().await, "or give --insecure");
+        run("--insecure").succeeds().await;
+    }
+    // Linux takes this address for the machine itself, so nothing could leave it.
+    let refused = allot_client::Client::connect(["0.0.0.0:1"]).await.err().unwrap();
+    assert_eq!(refused.kind(), ErrorKind::Denied);
+    assert_has(&refused.to_string(), "plain text is refused off loopback");
+}

@@ -1,0 +1,88 @@
+//! Where a coordinator's settings come from, and the addresses that it takes.
+
+use std::fs;
+use std::os::unix::net::UnixDatagram;
+
+use allot_client::cluster::Admin;
+use allot_client::{Client, ClientOptions};
+use tempfile::TempDir;
+
+use crate::support::*;
+
+async fn address_of(node: &Process) -> String {
+    node.says("status page").await;
+    node.stdout().split([' ', ',']).nth(2).unwrap().into()
+}
+
+#[tokio::test]
+async fn a_bad_key_or_value_is_an_error_with_its_line() {
+    let dir = TempDir::new().unwrap();
+    for (line, cause) in [
+        ("lisen = 'localhost:1'", "unknown field `lisen`"),
+        ("listen = 'localhost'", "is not host:port"),
+        ("listen = '::1:7400'", "is not host:port"),
+        ("advertise = '0.0.0.0:7400'", "nobody can connect"),
+        ("election_timeout = '1ms'", "must be from 100ms to 5s"),
+        ("election_timeout = 400", "expected a string"),
+        ("snapshot_bytes = 'much'", "much"),
+        ("snapshot_entries = 0", "nonzero"),
+        ("log_format = 'xml'", "expected `text` or `json`"),
+        ("id = 2", "duplicate key"),
+    ] {
+        fs::write(dir.path().join("node.toml"), format!("# A node\nid = 1\n{line}\n")).unwrap();
+        let mut serve = Process::spawn(allot("serve --config node.toml").current_dir(&dir));
+        let error = serve.fails().await;
+        assert_has(&error, "node.toml: line 3: ");
+        assert_has(&error, cause);
+    }
+}
+
+#[tokio::test]
+async fn flags_override_the_environment_which_overrides_the_file() {
+    let dir = TempDir::new().unwrap();
+    let config = "id = 1\nadvertise = 'file:1'\nlisten = '127.0.0.1:0'\ndata_dir = 'data'";
+    fs::write(dir.path().join("node.toml"), config).unwrap();
+    for (variable, flags, expected) in [
+        (None, "", "file:1"),
+        (Some("variable:1"), "", "variable:1"),
+        (Some("variable:1"), "--advertise flag:1", "flag:1"),
+    ] {
+        let mut serve = allot(&format!("serve --config node.toml {flags}"));
+        serve.current_dir(&dir).envs(variable.map(|value| ("ALLOT_ADVERTISE", value)));
+        assert_eq!(address_of(&Process::spawn(&mut serve)).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn host_names_and_ipv6_work_with_tls() {
+    let dir = TempDir::new().unwrap();
+    let run = |arguments: &str| Process::spawn(allot(arguments).current_dir(&dir));
+    run("certs --coordinator localhost+::1+127.0.0.1 --admin ops").succeeds().await;
+    let (mut nodes, mut addresses) = (Vec::new(), Vec::new());
+    for (id, host) in ["localhost", "[::1]", "127.0.0.1"].into_iter().enumerate() {
+        let flags =
+            format!("--id {id} --data-dir {id} --listen {host}:0 --tls-dir certs/localhost");
+        nodes.push(run(&format!("serve {flags}")));
+        addresses.push(address_of(&nodes[id]).await);
+        assert!(addresses[id].starts_with(host));
+    }
+    let options = ClientOptions::default().tls_dir(dir.path().join("certs/ops"));
+    Admin::new(&addresses, options.clone()).unwrap().init().await.unwrap();
+    let client = Client::connect_with(&addresses[1..2], options).await.unwrap();
+    nodes[2].kill();
+    Load::start(client).await;
+}
+
+#[tokio::test]
+async fn systemd_is_told_once_the_node_listens() {
+    let mut cluster = Cluster::uninitialized("").await;
+    cluster.nodes[0].kill();
+    let systemd = UnixDatagram::bind(cluster.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut serve = cluster.command("serve --config 0.toml");
+    let _node = Process::spawn(serve.env("NOTIFY_SOCKET", cluster.path("notify")));
+    let mut message = [0; 100];
+    let length = systemd.recv(&mut message).unwrap();
+    assert_eq!(message[..length].trim_ascii(), b"READY=1");
+    std::net::TcpStream::connect(&cluster.addresses[0]).unwrap();
+}
