@@ -22,7 +22,11 @@ pub async fn run() -> Result<()> {
     let term = async || allot.admin.status().await.nodes.iter().filter_map(|node| node.term).max();
     let first_term = term().await.context("no node answers")?;
     for _ in 0..SPINNERS_PER_CORE * std::thread::available_parallelism()?.get() {
-        std::thread::spawn(|| std::iter::repeat(()).for_each(std::hint::black_box));
+        std::thread::spawn(|| {
+            loop {
+                std::hint::black_box(());
+            }
+        });
     }
     let tasks = Cell::new(0);
     let load = try_join_all((0..CONNECTIONS).map(|number| scan_on(number, &tasks)));
