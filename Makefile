@@ -15,7 +15,9 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/d
 
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
-.PHONY: build demo test chaos mutants lint bench bench-failover setup setup-chaos
+BENCHES := $(addprefix bench-,scale soak failover saturation stragglers executor starvation)
+
+.PHONY: build demo test chaos mutants lint bench soak $(BENCHES) setup setup-chaos setup-etcd
 
 build: setup
 	cargo build --release --workspace --locked
@@ -33,12 +35,16 @@ chaos: build setup-chaos
 mutants: build setup-chaos
 	scripts/mutants.sh "$(RELEASE)/allot-chaos" $(ARGS)
 
-bench: setup
-	cargo bench --workspace --locked --bench stragglers --bench executor --bench starvation --bench scale
+bench: build setup-etcd
+	"$(RELEASE)/allot-bench" versus $(ARGS)
 
-bench-failover: setup setup-chaos
-	@scripts/setup.sh etcd
-	cargo bench --workspace --locked --bench failover -- $(ARGS)
+soak: bench-soak
+
+bench-failover: setup-chaos setup-etcd
+bench-saturation: setup-etcd
+
+$(BENCHES): bench-%: build
+	"$(RELEASE)/allot-bench" $* $(ARGS)
 
 lint: setup
 	@scripts/setup.sh linters
@@ -56,3 +62,6 @@ setup:
 
 setup-chaos:
 	@scripts/setup.sh chaos
+
+setup-etcd:
+	@scripts/setup.sh etcd

@@ -1,8 +1,6 @@
 //! What the executor's two levels give: a task's chunks wait side by side, and a heavy scan does not
 //! hold up a small one.
 
-mod support;
-
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -14,7 +12,9 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use tokio::runtime::Builder;
 
-use support::{Cluster, print_header};
+use crate::allot::Allot;
+use crate::hosts::Hosts;
+use crate::measure::print_header;
 
 const SLOTS: usize = 10;
 const THREADS_PER_SLOT: usize = 8;
@@ -28,11 +28,11 @@ enum Threads {
     OneFlatPool,
 }
 
-fn main() -> Result<()> {
-    let cluster = Cluster::start()?;
+pub fn run() -> Result<()> {
     let mut runtime = Builder::new_multi_thread();
     runtime.enable_all().max_blocking_threads(SLOTS * THREADS_PER_SLOT).build()?.block_on(async {
-        let client = Client::connect(&cluster.endpoints).await?;
+        let allot = Allot::start(Hosts::Loopback).await?;
+        let client = allot.connect().await?;
         let with = |threads| {
             Executor::new(ExecutorOptions::default().slots(SLOTS).threads_per_slot(threads))
         };

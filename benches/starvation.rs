@@ -3,15 +3,15 @@
 //! Each client asks again as soon as it has released. Hold times vary, so that the crowd's holds
 //! always overlap and only a quota ever lets the lone client of the other kind in.
 
-mod support;
-
 use std::time::{Duration, Instant};
 
 use allot_client::{Client, HoldKind, HoldOptions, QuotaChange};
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use support::{Cluster, print_header};
+use crate::allot::Allot;
+use crate::hosts::Hosts;
+use crate::measure::print_header;
 
 const CROWD: u32 = 16;
 const RUN_TIME: Duration = Duration::from_secs(10);
@@ -26,9 +26,8 @@ struct Sample {
     hold: Duration,
 }
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    let cluster = Cluster::start()?;
+pub async fn run() -> Result<()> {
+    let cluster = Allot::start(Hosts::Loopback).await?;
     print_header(&[
         "Crowd",
         "Its quota",
@@ -42,12 +41,12 @@ async fn main() -> Result<()> {
     for (crowd, quota) in
         [(HoldKind::Ref, 300), (HoldKind::Ref, 30), (HoldKind::Move, 1), (HoldKind::Move, 30)]
     {
-        report(crowd, quota, run(&cluster.endpoints, crowd, quota).await?);
+        report(crowd, quota, contend(&cluster.endpoints, crowd, quota).await?);
     }
     Ok(())
 }
 
-async fn run(endpoints: &[String], crowd: HoldKind, quota: u32) -> Result<Vec<Sample>> {
+async fn contend(endpoints: &[String], crowd: HoldKind, quota: u32) -> Result<Vec<Sample>> {
     let storage = format!("{crowd}-{quota}");
     let change = QuotaChange::of_storage(&storage);
     let (change, lone) = match crowd {

@@ -38,8 +38,9 @@ pub fn task_time(seed: u64, part: u64, mark: u64) -> Duration {
 }
 
 /// Prints `ready`, then `task` as each one begins, and last the number of its claims.
-pub async fn run(orders: Orders) -> Result<()> {
-    let Orders { endpoints, scan, seed, method, position, replicas, parts, slowdown } = orders;
+pub async fn sleep(orders: &str) -> Result<()> {
+    let Orders { endpoints, scan, seed, method, position, replicas, parts, slowdown } =
+        serde_json::from_str(orders)?;
     let client = Client::connect(endpoints).await?;
     println!("ready");
     let is_default = method == Method::Allot;

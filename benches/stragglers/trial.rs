@@ -9,11 +9,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::replica::{Method, Orders, TASK_BYTES, TASKS_PER_PART, task_time};
-use crate::support::allot;
+use super::replica::{Method, Orders, TASK_BYTES, TASKS_PER_PART, task_time};
+use crate::allot;
 
-/// The environment variable that makes this program a replica.
-pub const ORDERS: &str = "STRAGGLERS_ORDERS";
 const SLOWDOWN: u32 = 10;
 const MOST_TIMES_IDEAL: u32 = 3;
 
@@ -79,7 +77,7 @@ impl Bench {
             let orders =
                 Orders { endpoints, scan, seed, method, position, replicas, parts, slowdown };
             let mut command = Command::new(std::env::current_exe()?);
-            command.env(ORDERS, serde_json::to_string(&orders)?).stdout(Stdio::piped());
+            command.args(["sleeper", &serde_json::to_string(&orders)?]).stdout(Stdio::piped());
             let mut child = command.stderr(Stdio::null()).kill_on_drop(true).spawn()?;
             outputs.push(once_ready(child.stdout.take()).await?);
             children.push(child);
@@ -109,12 +107,11 @@ impl Bench {
         let (mut children, mut logs) = (Vec::new(), Vec::new());
         for position in 0..3 {
             let seconds = (fault.slowdown(position) * times[0]).as_secs_f64().to_string();
-            let mut command = Command::from(allot());
+            let mut command = allot::command(&self.endpoints)?;
             command
-                .env("ALLOT_ENDPOINTS", self.endpoints.join(","))
                 .args(["work", &self.trials.to_string(), "--replica", &position.to_string()])
                 .args(["--backups", "--parts-command", &list, "--", "sleep", &seconds]);
-            let mut child = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+            let mut child = command.kill_on_drop(true).spawn()?;
             logs.push(once_ready(child.stderr.take()).await?);
             children.push(child);
         }

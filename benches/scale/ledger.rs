@@ -1,7 +1,7 @@
 //! What one operation costs inside `apply` as the state grows. There is no disk or network here.
 
 #[allow(dead_code)]
-#[path = "../tests/ledger/driver.rs"]
+#[path = "../../src/ledger/tests/ledger/driver.rs"]
 mod driver;
 
 use std::time::{Duration, Instant};
@@ -9,15 +9,17 @@ use std::time::{Duration, Instant};
 use allot_proto::v1::{self, HoldKind, Names, operation::Kind as Op, outcome};
 use driver::{Driver, extract};
 
+use crate::measure::print_header;
+
 const OPERATIONS: u32 = 100_000;
 const REPLICAS: usize = 10;
 
-fn main() {
-    println!("| Tasks | Planning | Claim | Commit |\n|---|---|---|---|");
+pub fn run() {
+    print_header(&["Tasks", "Planning", "Claim", "Commit"]);
     for parts in [100, 100_000] {
         scan(parts);
     }
-    println!("\n| Storages | Waiters | Release, grant and new request |\n|---|---|---|");
+    print_header(&["Storages", "Waiters", "Release, grant and new request"]);
     for (storages, waiters) in [(1, 10), (1, 10_000), (1000, 10_000)] {
         holds(storages, waiters);
     }

@@ -2,25 +2,29 @@
 
 use std::cell::Cell;
 use std::process::Command;
-use std::time::Duration;
 
-use allot_client::{Names, Part, ReplicaOptions, Scan, ScanOptions};
+use allot_client::{Client, Names, Part, ReplicaOptions, Scan, ScanOptions};
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 
-use crate::Subject;
-use crate::allot::{Allot, connect, endpoints};
+use crate::allot::Allot;
+use crate::hosts::Hosts;
+use crate::measure::print_header;
 
-const TIME: Duration = Duration::from_secs(300);
 const CONNECTIONS: u32 = 16;
 const CALLERS_PER_CONNECTION: u32 = 32;
 const TASKS_PER_SCAN: u64 = 10_000;
 const SPINNERS_PER_CORE: usize = 2;
 
-pub async fn run() -> Result<()> {
-    let (_servers, allot) = Allot::start().await?;
-    let term = async || allot.admin.status().await.nodes.iter().filter_map(|node| node.term).max();
-    let first_term = term().await.context("no node answers")?;
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, default_value = "5m")]
+    time: humantime::Duration,
+}
+
+pub async fn run(Args { time }: Args) -> Result<()> {
+    let allot = Allot::start(Hosts::Loopback).await?;
+    let first_term = allot.term().await?;
     for _ in 0..SPINNERS_PER_CORE * std::thread::available_parallelism()?.get() {
         std::thread::spawn(|| {
             loop {
@@ -28,28 +32,25 @@ pub async fn run() -> Result<()> {
             }
         });
     }
-    let tasks = Cell::new(0);
-    let load = try_join_all((0..CONNECTIONS).map(|number| scan_on(number, &tasks)));
-    tokio::time::timeout(TIME, load).await.ok().transpose()?;
+    let (tasks, clients) = (Cell::new(0), (0..CONNECTIONS).map(|_| allot.connect()));
+    let clients = try_join_all(clients).await?;
+    let load = try_join_all((0..).zip(&clients).map(|(id, client)| scan(id, client, &tasks)));
+    tokio::time::timeout(*time, load).await.ok().transpose()?;
 
-    let elections = term().await.context("no node answers")? - first_term;
-    let url = format!("http://{}/metrics", endpoints()[0]);
+    let elections = allot.term().await? - first_term;
+    let url = format!("http://{}/metrics", allot.endpoints[0]);
     let metrics = Command::new("curl").args(["--silent", "--noproxy", "*", &url]).output()?.stdout;
     let metrics = String::from_utf8(metrics)?;
     let expired = metrics.lines().find_map(|line| line.strip_prefix("allot_expired_leases_total "));
-    println!(
-        "\nIn {TIME:?} of saturation: {} tasks, {elections} elections, {} expired leases",
-        tasks.get(),
-        expired.context("no metrics")?
-    );
+    print_header(&["Time", "Tasks", "Elections", "Expired leases"]);
+    println!("| {time} | {} | {elections} | {} |", tasks.get(), expired.context("no metrics")?);
     Ok(())
 }
 
-async fn scan_on(number: u32, tasks: &Cell<u64>) -> Result<()> {
-    let client = connect().await?;
+async fn scan(id: u32, client: &Client, tasks: &Cell<u64>) -> Result<()> {
     loop {
         let options = ScanOptions::new(CALLERS_PER_CONNECTION).task_marks(1);
-        let scan = client.start_scan(&number.to_string(), options).await?;
+        let scan = client.start_scan(&id.to_string(), options).await?;
         try_join_all((0..CALLERS_PER_CONNECTION).map(|caller| work(&scan, caller, tasks))).await?;
         scan.close().await?;
     }

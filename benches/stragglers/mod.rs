@@ -1,17 +1,17 @@
 //! How long a scan takes when a replica is slow, frozen or killed, and what sharing it costs.
 
 mod replica;
-#[path = "../support/mod.rs"]
-mod support;
 mod trial;
 
 use std::collections::BTreeMap;
 
-use allot_client::Client;
 use anyhow::Result;
 
+use crate::allot::Allot;
+use crate::hosts::Hosts;
+use crate::measure::print_header;
+pub use replica::sleep;
 use replica::{Method, TASKS_PER_PART};
-use support::{Cluster, print_header};
 use trial::{Bench, Fault, Outcome};
 
 /// Replicas, and parts of 1 GiB.
@@ -24,13 +24,9 @@ const FAULTS: [(Fault, &str); 4] = [
     (Fault::Killed, "one killed halfway"),
 ];
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    if let Ok(orders) = std::env::var(trial::ORDERS) {
-        return replica::run(serde_json::from_str(&orders)?).await;
-    }
-    let cluster = Cluster::start()?;
-    let client = Client::connect(&cluster.endpoints).await?;
+pub async fn run() -> Result<()> {
+    let cluster = Allot::start(Hosts::Loopback).await?;
+    let client = cluster.connect().await?;
     let mut bench = Bench { client, endpoints: cluster.endpoints.clone(), trials: 0 };
 
     print_header(&["Replicas", "GiB", "Claims", "Read twice", "Same replica when repeated"]);

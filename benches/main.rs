@@ -1,0 +1,64 @@
+//! Allot's benchmarks. Each prints Markdown tables, and has a make target.
+//!
+//! They start the `allot` that lies beside this program, and keep its data in `../bench`.
+
+mod allot;
+mod etcd;
+mod executor;
+mod failover;
+mod hosts;
+mod measure;
+#[allow(dead_code)]
+#[path = "../src/cli/parquet/mod.rs"]
+mod reader;
+mod saturation;
+mod scale;
+mod servers;
+mod short_scans;
+mod soak;
+mod starvation;
+mod stragglers;
+mod versus;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::runtime::Builder;
+
+/// Measures Allot, alone and beside etcd.
+#[derive(Parser)]
+enum Benchmark {
+    /// Claims beside etcd's, a short scan, and a Parquet scan
+    Versus(versus::Args),
+    /// Scans of up to a million tasks, and long queues
+    Scale(scale::Args),
+    /// Whether memory, disk and latency level off
+    Soak(soak::Args),
+    /// The longest wait when the leader goes, beside etcd's
+    Failover(failover::Args),
+    /// Whether full load on saturated cores causes elections
+    Saturation(saturation::Args),
+    /// Scans with a slow, frozen or dead replica
+    Stragglers,
+    /// The executor's two levels of threads
+    Executor,
+    /// Endless refs against a mover, and the reverse
+    Starvation,
+    #[command(hide = true)]
+    Sleeper { orders: String },
+}
+
+fn main() -> Result<()> {
+    // One thread leaves the most of a small machine to the servers.
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    match Benchmark::parse() {
+        Benchmark::Versus(args) => runtime.block_on(versus::run(args)),
+        Benchmark::Scale(args) => runtime.block_on(scale::run(args)),
+        Benchmark::Soak(args) => runtime.block_on(soak::run(args)),
+        Benchmark::Failover(args) => runtime.block_on(failover::run(args)),
+        Benchmark::Saturation(args) => runtime.block_on(saturation::run(args)),
+        Benchmark::Stragglers => runtime.block_on(stragglers::run()),
+        Benchmark::Executor => executor::run(),
+        Benchmark::Starvation => runtime.block_on(starvation::run()),
+        Benchmark::Sleeper { orders } => runtime.block_on(stragglers::sleep(&orders)),
+    }
+}

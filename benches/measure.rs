@@ -1,0 +1,73 @@
+//! Latencies, the spread of runs, and tables.
+
+use std::fmt;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+pub struct Latencies(Histogram<u64>);
+
+impl Default for Latencies {
+    fn default() -> Self {
+        Self(Histogram::new(3).expect("three digits are allowed"))
+    }
+}
+
+impl Latencies {
+    pub fn record(&mut self, time: Duration) {
+        self.0.record(time.as_nanos() as u64).expect("the histogram grows as needed");
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    pub fn ms_at(&self, percentile: f64) -> f64 {
+        self.0.value_at_percentile(percentile) as f64 / 1e6
+    }
+}
+
+impl FromIterator<Duration> for Latencies {
+    fn from_iter<I: IntoIterator<Item = Duration>>(times: I) -> Self {
+        let mut this = Self::default();
+        times.into_iter().for_each(|time| this.record(time));
+        this
+    }
+}
+
+/// One figure from each of several runs. It prints as the median, with the least and the most.
+pub struct Spread(Vec<f64>);
+
+impl Spread {
+    pub fn median(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+
+    pub fn least(&self) -> f64 {
+        self.0[0]
+    }
+
+    pub fn most(&self) -> f64 {
+        self.0[self.0.len() - 1]
+    }
+}
+
+impl FromIterator<f64> for Spread {
+    fn from_iter<I: IntoIterator<Item = f64>>(figures: I) -> Self {
+        let mut figures = Vec::from_iter(figures);
+        figures.sort_by(f64::total_cmp);
+        Self(figures)
+    }
+}
+
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let digits = f.precision().unwrap_or(0);
+        let (median, least, most) = (self.median(), self.least(), self.most());
+        write!(f, "{median:.digits$} ({least:.digits$} to {most:.digits$})")
+    }
+}
+
+pub fn print_header(columns: &[&str]) {
+    println!("\n| {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len()));
+}

@@ -1,0 +1,91 @@
+//! Three server processes with their data, and what they use.
+
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use procfs::process::{Process, Status};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use crate::hosts::{HOSTS, Hosts};
+
+pub const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// `target/bench`. The system's temporary folder may be in memory, where a sync costs nothing.
+pub fn output_dir() -> Result<PathBuf> {
+    let program = std::env::current_exe()?;
+    let dir = program.ancestors().nth(2).context("no target folder")?.join("bench");
+    std::fs::create_dir_all(&dir)?;
+    Ok(dir)
+}
+
+pub struct Servers {
+    children: Vec<Child>,
+    data: TempDir,
+}
+
+impl Servers {
+    /// Each runs in the folder that is to hold the data, with arguments split at spaces.
+    pub fn start(hosts: Hosts, program: &str, arguments: impl Fn(usize) -> String) -> Result<Self> {
+        let mut this = Self { children: Vec::new(), data: TempDir::new_in(output_dir()?)? };
+        for host in HOSTS {
+            let mut command = hosts.command(host, program)?;
+            command.args(arguments(host).split_whitespace()).current_dir(&this.data);
+            // The environment must not change their defaults.
+            command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+            this.children.push(command.spawn().with_context(|| format!("cannot run {program}"))?);
+        }
+        Ok(this)
+    }
+
+    pub fn signal(&self, host: usize, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.children[host]), signal)?)
+    }
+
+    /// Of all three together.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        self.children.iter().map(|child| cpu_time(child.id())).sum()
+    }
+
+    /// Resident, in the largest of the three.
+    pub fn memory_mib(&self) -> Result<f64> {
+        self.largest(|status| status.vmrss)
+    }
+
+    pub fn peak_memory_mib(&self) -> Result<f64> {
+        self.largest(|status| status.vmhwm)
+    }
+
+    /// Allocated, for each of the three on average.
+    pub fn disk_mib(&self) -> f64 {
+        use std::os::unix::fs::MetadataExt;
+        let files = WalkDir::new(&self.data).into_iter().flatten();
+        let blocks: u64 = files.filter_map(|file| Some(file.metadata().ok()?.blocks())).sum();
+        blocks as f64 / 2048.0 / HOSTS.len() as f64
+    }
+
+    fn largest(&self, kib: fn(Status) -> Option<u64>) -> Result<f64> {
+        self.children.iter().try_fold(0.0, |largest: f64, child| {
+            let kib = kib(Process::new(child.id() as i32)?.status()?).context("a server died")?;
+            Ok(largest.max(kib as f64 / 1024.0))
+        })
+    }
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        for child in &mut self.children {
+            _ = child.kill();
+            _ = child.wait();
+        }
+    }
+}
+
+pub fn cpu_time(pid: u32) -> Result<Duration> {
+    let stat = Process::new(pid as i32)?.stat()?;
+    Ok(Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second() as u32)
+}
