@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: The loss of one coordinator would stop the cluster. Run `allot member add`.
 
+      - alert: AllotUnfinishedMemberChange
+        expr: max(allot_learners{job="allot"} and allot_leader == 1) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A new coordinator does not vote yet. Run `allot status`.
+
       - alert: AllotFrequentElections
         expr: max(increase(allot_leader_changes_total{job="allot"}[15m])) > 5
         labels: {severity: warning}

@@ -2,6 +2,7 @@
 # Puts a coordinator on a host, and starts or restarts it. The data directory is left as it is.
 #
 # It copies the `allot` on your PATH, the node's file, the unit, and the folder certs/HOST.
+# If they fail `allot serve --check` there, the host keeps what it had.
 # The user on the host must be root, or have sudo without a password.
 set -euo pipefail
 
@@ -23,8 +24,13 @@ install -D -m 600 -t "$stage/etc/allot/tls" "certs/${destination#*@}"/{ca.crt,tl
     set -e
     sudo=$([ "$(id -u)" = 0 ] || echo sudo)
     umask 022
-    $sudo tar -xpof - -C /
-    $sudo /usr/local/bin/allot serve --config /etc/allot/allot.toml --check
+    # Not in /tmp, where programs may be forbidden to run.
+    new=$($sudo mktemp -d /usr/local/bin/.allot.XXXXXX)
+    trap "$sudo rm -r $new" EXIT
+    $sudo tee "$new/files.tar" >/dev/null
+    $sudo tar -xpof "$new/files.tar" -C "$new"
+    $sudo "$new/usr/local/bin/allot" serve --check --config "$new/etc/allot/allot.toml" --tls-dir "$new/etc/allot/tls"
+    $sudo tar -xpof "$new/files.tar" -C /
     $sudo systemctl enable --quiet allot
     $sudo systemctl daemon-reload
     $sudo systemctl restart allot'

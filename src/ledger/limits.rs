@@ -73,10 +73,11 @@ macro_rules! adjustable {
 pub(crate) const ADJUSTABLE: &[Adjustable] = adjustable! {
     // Clients pack their requests up to the lower end without asking.
     request_bytes: MAX_REQUEST_BYTES as u64..=4 * MIB,
-    name_bytes: 16..=LONGEST_NAME_BYTES,
+    // These two leave room for the labels and notes that commands make up.
+    name_bytes: 256..=LONGEST_NAME_BYTES,
+    note_bytes: 256..=64 * KIB,
     spec_bytes: 0..=512 * KIB,
     output_bytes: 0..=512 * KIB,
-    note_bytes: 0..=64 * KIB,
     leases: 1..=1_000_000,
     scans: 0..=1_000_000,
     replicas_per_scan: 1..=2_000,

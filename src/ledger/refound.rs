@@ -23,7 +23,6 @@ impl Ledger {
         // The new cluster's terms start again, and its stamps must not be set against the old one's.
         self.clock.0.term = 0;
         v1::Restored {
-            saved_ms: 0,
             failed_scans: unfinished.len() as u64,
             abandoned_moves: self.holds.abandoned_moves(),
             token_floor: self.tokens.last,

@@ -3,10 +3,11 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_ledger::Ledger;
-use allot_proto::internal::{Backup, LedgerState};
+use allot_proto::internal::Backup;
 use allot_proto::v1;
 use bytes::Bytes;
 use futures::stream;
@@ -16,7 +17,8 @@ use prost::Message;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::Error;
-use crate::state_machine::StateMachine;
+use crate::identity::Identity;
+use crate::state_machine::{Applied, StateMachine};
 use crate::storage::{Disk, Log, Snapshots, blocking};
 
 const MAGIC: &str = "allot backup ";
@@ -29,8 +31,18 @@ const TOKENS_PER_MICROSECOND: u64 = 8;
 const TOKEN_EPOCH: Duration = Duration::from_secs(1_735_689_600);
 const TOLERATED_SKEW: Duration = Duration::from_secs(5);
 
-pub(crate) fn encode(state: LedgerState) -> Vec<u8> {
-    let backup = Backup { saved_ms: unix_time().as_millis() as u64, state: Some(state) };
+pub(crate) async fn take(applied: &Applied, cluster_id: String) -> Backup {
+    let ledger = applied.ledger.read().await;
+    Backup {
+        saved_ms: unix_time().as_millis() as u64,
+        state: Some(ledger.save()),
+        cluster_id,
+        log_index: applied.log_index.load(Ordering::Relaxed),
+        from_data_dir: false,
+    }
+}
+
+pub(crate) fn encode(backup: &Backup) -> Vec<u8> {
     let mut file = format!("{MAGIC}{FORMAT}\n").into_bytes();
     backup.encode(&mut file).expect("a vector grows as needed");
     file.extend(xxh3_128(&file).to_be_bytes());
@@ -39,7 +51,7 @@ pub(crate) fn encode(state: LedgerState) -> Vec<u8> {
 
 /// The encoded state that a new cluster begins with.
 pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
-    let Backup { saved_ms, state } = decode(file)?;
+    let Backup { saved_ms, state, .. } = decode(file)?;
     let (state, now) = (state.unwrap_or_default(), unix_time());
     let floor = now.saturating_sub(TOKEN_EPOCH).as_micros() as u64 * TOKENS_PER_MICROSECOND;
     if now + TOLERATED_SKEW < Duration::from_millis(saved_ms) || floor <= state.last_token {
@@ -49,8 +61,21 @@ pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
         ));
     }
     let mut ledger = Ledger::restore(state).map_err(io::Error::other)?;
-    let restored = v1::Restored { saved_ms, ..ledger.refound(floor) };
+    let restored = ledger.refound(floor);
     Ok((ledger.save().encode_to_vec().into(), restored))
+}
+
+/// Checks that this binary can restore a backup file, and says in a line how far the file goes.
+pub fn check_backup(file: &[u8]) -> io::Result<String> {
+    let Backup { saved_ms, state, cluster_id, log_index, from_data_dir } = decode(file)?;
+    let state = state.unwrap_or_default();
+    let term = state.clock.unwrap_or_default().term;
+    Ledger::restore(state).map_err(io::Error::other)?;
+    let saved = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(saved_ms));
+    let source = if from_data_dir { " from a data directory, which may be far older" } else { "" };
+    Ok(format!(
+        "cluster {cluster_id} up to term {term}, entry {log_index}, saved at {saved}{source}"
+    ))
 }
 
 fn decode(file: &[u8]) -> io::Result<Backup> {
@@ -76,9 +101,10 @@ fn decode(file: &[u8]) -> io::Result<Backup> {
 pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
     let path = dir.to_owned();
     let replay = async {
-        let (mut log, snapshots) = blocking(move || {
+        let (cluster_id, mut log, snapshots) = blocking(move || {
             let disk = Disk::open_existing(&path)?;
-            Ok((Log::open(disk.clone(), None)?, Snapshots::open(disk)?))
+            let cluster_id = Identity::stored_cluster_id(&disk)?;
+            Ok((cluster_id, Log::open(disk.clone(), None)?, Snapshots::open(disk)?))
         })
         .await?;
         let mut machine = StateMachine::new(snapshots.clone(), Default::default());
@@ -94,8 +120,7 @@ pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
         if machine.applied_state().await?.0.is_none() {
             return Err(io::Error::other("it holds nothing of any cluster"));
         }
-        let state = machine.applied.ledger.read().await.save();
-        Ok(encode(state))
+        Ok(encode(&Backup { from_data_dir: true, ..take(&machine.applied, cluster_id).await }))
     };
     replay.await.map_err(|error| Error::DataDir(dir.to_owned(), error))
 }
@@ -109,7 +134,8 @@ mod tests {
     use super::*;
 
     fn file_with(last_token: u64) -> Vec<u8> {
-        encode(LedgerState { last_token, ..Ledger::default().save() })
+        let state = allot_proto::internal::LedgerState { last_token, ..Ledger::default().save() };
+        encode(&Backup { state: Some(state), ..Backup::default() })
     }
 
     #[test]

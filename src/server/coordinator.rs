@@ -70,6 +70,7 @@ impl Coordinator {
             cluster_id: self.identity.cluster_id().unwrap_or_default().into(),
             rules: RULES,
             problems: self.problems(&members, metrics.current_term),
+            warnings: self.warnings(),
             members,
         }
     }
@@ -119,13 +120,17 @@ impl Coordinator {
 
     fn problems(&self, members: &[v1::Member], term: u64) -> Vec<String> {
         let forgetful = members.iter().filter(|member| self.followers.lost_log(member.id, term));
-        let forgetful = forgetful.map(|member| {
+        let problems = forgetful.map(|member| {
             format!(
                 "finds that node {} has lost entries that it had acknowledged, as with an old copy \
                  of a data directory. Stop that node, {REPLACE_IT}",
                 member.id
             )
         });
+        problems.collect()
+    }
+
+    fn warnings(&self) -> Vec<String> {
         let expiring = self.tls.iter().filter(|tls| tls.renew_from < SystemTime::now()).map(|tls| {
             format!(
                 "has a certificate that is valid only until {}. Renew it with `allot certs`, and \
@@ -133,6 +138,6 @@ impl Coordinator {
                 humantime::format_rfc3339_seconds(tls.expires)
             )
         });
-        forgetful.chain(expiring).collect()
+        expiring.collect()
     }
 }

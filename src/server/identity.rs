@@ -71,6 +71,11 @@ impl Identity {
         })
     }
 
+    /// The cluster of a stopped node. Blocks.
+    pub fn stored_cluster_id(disk: &Disk) -> io::Result<String> {
+        Ok(disk.get::<wire::Identity>(KEY)?.unwrap_or_default().cluster_id)
+    }
+
     /// None until the node is admitted.
     pub fn cluster_id(&self) -> Option<&str> {
         self.cluster_id.get().map(String::as_str)

@@ -28,7 +28,7 @@ mod storage;
 mod tls;
 mod web;
 
-pub use backup::backup_data_dir;
+pub use backup::{backup_data_dir, check_backup};
 pub use config::Config;
 pub use error::Error;
 pub use node::Node;

@@ -126,6 +126,7 @@ pub(crate) async fn render(node: &Coordinator) -> String {
         ("ready", "Whether /readyz succeeds", is_ready.into()),
         ("leader", "Whether this node leads, with a quorum", status.has_quorum.into()),
         ("voters", "Members that vote", status.voters.len() as u64),
+        ("learners", "Members that do not", (status.members.len() - status.voters.len()) as u64),
         ("term", "The Raft term", status.term),
         ("last_log_index", "The last entry in the log", status.last_log_index),
         ("applied_index", "The last entry applied", status.applied_index),

@@ -62,7 +62,14 @@ async fn resolve(config: &Config) -> Result<(SocketAddr, Option<SocketAddr>), Er
     };
     let main = look_up(&config.listen, config.tls_dir.is_some(), "Set `tls_dir`").await?;
     let Some(page) = &config.http_listen else { return Ok((main, None)) };
-    Ok((main, Some(look_up(page, false, "Keep `http_listen` on loopback").await?)))
+    let found = look_up(page, false, "Keep `http_listen` on loopback").await?;
+    let ips = [main.ip(), found.ip()];
+    let ips_meet = ips[0] == ips[1] || ips.iter().any(IpAddr::is_unspecified);
+    if ips_meet && main.port() == found.port() && main.port() != 0 {
+        let why = std::io::Error::other("`http_listen` needs another port than `listen`");
+        return Err(Error::Listen(page.clone(), why));
+    }
+    Ok((main, Some(found)))
 }
 
 /// A host name stays one, so that the others look it up again.

@@ -32,6 +32,8 @@ pub(crate) struct Applied {
     pub ledger: RwLock<Ledger>,
     /// Fires when the ledger comes to have a timer after having none.
     pub timers_started: Notify,
+    /// Of the last entry that the ledger has. It changes only under the ledger's lock.
+    pub log_index: AtomicU64,
     pub entries_since_snapshot: AtomicU64,
     pub bytes_since_snapshot: AtomicU64,
     pub voters: parking_lot::RwLock<v1::Members>,
@@ -85,11 +87,12 @@ impl StateMachine {
         self.membership = membership;
     }
 
-    async fn apply_batch(&self, term: u64, batch: EncodedBatch) -> io::Result<Vec<Reply>> {
+    async fn apply_batch(&self, id: LogId, batch: EncodedBatch) -> io::Result<Vec<Reply>> {
         let batch = Batch::decode(batch.0)?;
         let mut ledger = self.applied.ledger.write().await;
         let had_timers = ledger.next_tick_ms().is_some();
-        let applied = ledger.apply(term, batch).map_err(io::Error::other)?;
+        let applied = ledger.apply(id.leader_id.term, batch).map_err(io::Error::other)?;
+        self.applied.log_index.store(id.index, Ordering::Relaxed);
         *self.applied.limits.write() = Some(ledger.limits());
         self.metrics.expired_leases.inc_by(applied.expired_leases);
         if !had_timers && ledger.next_tick_ms().is_some() {
@@ -133,9 +136,7 @@ impl RaftStateMachine<Types> for StateMachine {
             self.last_log_id = Some(entry.log_id);
             let replies = match entry.payload {
                 EntryPayload::Blank => Vec::new(),
-                EntryPayload::Normal(batch) => {
-                    self.apply_batch(entry.log_id.leader_id.term, batch).await?
-                }
+                EntryPayload::Normal(batch) => self.apply_batch(entry.log_id, batch).await?,
                 EntryPayload::Membership(membership) => {
                     self.set_membership(StoredMembership::new(self.last_log_id, membership));
                     Vec::new()
@@ -176,7 +177,10 @@ impl RaftStateMachine<Types> for StateMachine {
         });
         let ledger = ledger.await?;
         *self.applied.limits.write() = Some(ledger.limits());
-        *self.applied.ledger.write().await = ledger;
+        let mut current = self.applied.ledger.write().await;
+        *current = ledger;
+        self.applied.log_index.store(meta.last_log_id.map_or(0, |id| id.index), Ordering::Relaxed);
+        drop(current);
         self.applied.watched.lock().drain().for_each(|(_, topic)| topic.cancel());
         self.applied.timers_started.notify_one();
         self.applied.restart_counts();

@@ -101,6 +101,25 @@ async fn one_surviving_data_directory_is_enough() {
 }
 
 #[tokio::test]
+async fn a_check_tells_that_a_survivor_is_older_than_a_backup() {
+    let mut cluster = Cluster::start().await;
+    cluster.scan(1).await;
+    cluster.healthy().await;
+    cluster.nodes[0].kill();
+    next_token(&cluster.client().await).await;
+    cluster.run("backup save live").succeeds().await;
+    cluster.run("backup save survivor --from-data-dir data0").succeeds().await;
+    let id = cluster.admin().status().await.cluster_id.unwrap();
+    let position = async |file| {
+        let line = cluster.run(&format!("backup check {file}")).succeeds().await;
+        assert!(line.contains(&id) && line.contains("far older") == (file == "survivor"), "{line}");
+        let words: Vec<_> = line.split([' ', ',']).collect();
+        [words[5], words[8]].map(|number| number.parse::<u64>().unwrap())
+    };
+    assert!(position("survivor").await < position("live").await);
+}
+
+#[tokio::test]
 async fn a_file_that_is_no_whole_backup_founds_nothing() {
     let (old, new) = tokio::join!(Cluster::start(), Cluster::uninitialized(""));
     old.run("backup save backup").succeeds().await;
@@ -113,7 +132,9 @@ async fn a_file_that_is_no_whole_backup_founds_nothing() {
         (b"", "empty"),
     ] {
         fs::write(new.path("backup"), file).unwrap();
-        assert_has(&new.run("backup restore backup").fails().await, cause);
+        for command in ["backup check backup", "backup restore backup"] {
+            assert_has(&new.run(command).fails().await, cause);
+        }
         assert_eq!(fs::read(new.path("backup")).unwrap(), file);
     }
     fs::write(new.path("backup"), good).unwrap();

@@ -19,19 +19,19 @@ async fn at_each_limit_new_work_is_refused_and_a_running_scan_finishes() {
     let cluster = Cluster::start().await;
     let client = cluster.client().await;
     let options = ScanOptions::new(1).task_marks(1).hold_ref(["s"]);
-    let scan = client.start_scan("an id of more than sixteen bytes", options).await.unwrap();
+    let scan = client.start_scan(&"long".repeat(70), options).await.unwrap();
     let replica = join(&scan, one_at_a_time("a"), 20).await;
     let _waiter = cluster.wrap("move s", "true");
     holds_become(&client, "s", &[HoldState::Held, HoldState::Waiting]).await;
     cluster.run("scan start spare --replicas 1 --task-marks 1").succeeds().await;
     std::fs::write(cluster.path("parts"), r#"{"name": "p", "marks": 9, "bytes": 9}"#).unwrap();
 
-    let start = "scan start new --replicas 2 --spec 12345";
+    let (start, long) = ("scan start new --replicas 2 --spec 12345", "x".repeat(257));
     for (limit, value, command, cause) in [
         ("leases", 2, start, "limit of 2 leases"),
         ("scans", 2, start, "limit of 2"),
         ("spec_bytes", 4, start, "the limit is 4"),
-        ("name_bytes", 16, "scan start 12345678901234567 --replicas 1", "the limit is 16"),
+        ("name_bytes", 256, &format!("scan start {long} --replicas 1"), "the limit is 256"),
         ("replicas_per_scan", 1, start, "from 1 to 1"),
         ("admission_memory_bytes", 4096, start, "4096"),
         ("tasks_per_scan", 8, "work spare --replica a --parts parts -- true", "8"),
@@ -39,7 +39,7 @@ async fn at_each_limit_new_work_is_refused_and_a_running_scan_finishes() {
         ("storages", 1, "ref t -- true", "limit of 1"),
         ("storages_per_hold", 1, "ref t u -- true", "1"),
         ("hold_memory_bytes", 4096, "move t -- true", "4096"),
-        ("note_bytes", 1, "move t --note 12 -- true", "the limit is 1"),
+        ("note_bytes", 256, &format!("move t --note {long} -- true"), "the limit is 256"),
     ] {
         let limits = cluster.admin().limits().await.unwrap();
         let before = limits.iter().find(|one| one.name == limit).unwrap().value;
@@ -50,6 +50,9 @@ async fn at_each_limit_new_work_is_refused_and_a_running_scan_finishes() {
     }
     drain(&replica).await;
     assert_eq!(collect(&scan).await.unwrap().len(), 20);
+
+    cluster.run("limit set waiters=0 name_bytes=256 note_bytes=256").succeeds().await;
+    cluster.run(&format!("move t -- true {}", "é".repeat(200))).succeeds().await;
 }
 
 #[tokio::test]

@@ -13,6 +13,15 @@ async fn voters(cluster: &Cluster) -> Vec<u64> {
     members.iter().filter(|member| member.votes).map(|member| member.id).collect()
 }
 
+/// With over a megabyte.
+async fn fill_ledger(cluster: &Cluster) {
+    let scan = cluster.scan(1).await;
+    let replica = join(&scan, one_at_a_time("a"), 20).await;
+    while let Some(task) = replica.next().await.unwrap() {
+        task.commit(vec![0; 60_000]).await.unwrap();
+    }
+}
+
 #[tokio::test]
 async fn a_client_follows_a_cluster_in_which_every_member_is_replaced() {
     let mut cluster = Cluster::with_config("snapshot_entries = 20").await;
@@ -53,23 +62,55 @@ async fn a_change_that_would_lose_the_quorum_is_refused() {
         assert_has(&refusal, "node 3 would be down");
     }
     assert_has(&cluster.run("member remove 9").fails().await, "no member has the id 9");
+    let mistyped = format!("member replace 3 {}", cluster.addresses[1]);
+    assert_has(&cluster.run(&mistyped).fails().await, "is member 2, which votes already");
     assert_eq!(voters(&cluster).await, [1, 2, 3]);
 
     cluster.run("member remove 3").succeeds().await;
     assert_has(&cluster.run("member remove 2").fails().await, "one member with the only copy");
     assert_has(&cluster.run("status").fails().await, "only 2 members vote");
+    let late = format!("member replace 3 {}", cluster.start_another().await);
+    assert_has(&cluster.run(&late).fails().await, "member 3 was removed earlier");
+}
+
+#[tokio::test]
+async fn a_half_done_replacement_at_the_same_address_is_reported() {
+    let mut cluster = Cluster::with_config("snapshot_entries = 5").await;
+    fill_ledger(&cluster).await;
+    cluster.nodes[2].kill();
+    let serve = async |id| {
+        let node = cluster.run(&format!("serve --config 2.toml --id {id} --data-dir new{id}"));
+        node.says("listening on").await;
+        node
+    };
+    let mut learner = serve(4).await;
+    learner.limit_file_size(200_000);
+    let replace = format!("member replace 3 {}", cluster.addresses[2]);
+    let mut first = cluster.run(&replace);
+    learner.exits().await;
+    first.kill();
+
+    learner = serve(4).await;
+    let is_learner = |node: &allot_client::cluster::Node| node.role == Role::Learner;
+    until("a learner", async || cluster.status().await.iter().any(is_learner).then_some(())).await;
+    let problems = cluster.run("status").fails().await;
+    assert_has(&problems, "member 3 is down");
+    assert_has(&problems, "does not vote yet");
+    assert_eq!(cluster.metric(0, "allot_learners").await, 1.0);
+
+    learner.kill();
+    let _next = serve(5).await;
+    assert_has(&cluster.run(&replace).fails().await, "Run `allot member remove 4` first");
+    cluster.run("member remove 4").succeeds().await;
+    cluster.run(&replace).succeeds().await;
+    cluster.healthy().await;
 }
 
 #[tokio::test]
 async fn a_node_votes_only_once_it_has_caught_up_and_an_interrupted_change_is_run_again() {
     let mut cluster = Cluster::with_config("snapshot_entries = 5").await;
-    let client = cluster.client().await;
-    let scan = cluster.scan(1).await;
-    let replica = join(&scan, one_at_a_time("a"), 20).await;
-    while let Some(task) = replica.next().await.unwrap() {
-        task.commit(vec![0; 60_000]).await.unwrap();
-    }
-    let mut load = Load::start(client).await;
+    fill_ledger(&cluster).await;
+    let mut load = Load::start(cluster.client().await).await;
 
     // It can join, and dies of the first file that is large enough for the ledger.
     let address = cluster.start_another().await;

@@ -107,7 +107,10 @@ async fn a_rolling_restart_renews_the_certificates_under_load() {
 
     cluster.run(&short).succeeds().await;
     cluster.restart(0).await;
-    assert_has(&cluster.run("status").fails().await, "Renew it with `allot certs`");
+    // It must not stop the rolling restart that mends it.
+    let mut status = cluster.run("status --wait 1m");
+    status.succeeds().await;
+    assert_has(&status.stderr(), "Renew it with `allot certs`");
     cluster.run(&long).succeeds().await;
     for node in 0..3 {
         cluster.nodes[node].signal(Signal::TERM);
@@ -117,6 +120,30 @@ async fn a_rolling_restart_renews_the_certificates_under_load() {
         load.goes_on().await;
     }
     assert!(expiry(&cluster).await > first + 300.0 * 24.0 * 3600.0);
+}
+
+#[tokio::test]
+async fn the_ca_changes_in_three_rolling_restarts() {
+    let mut cluster = Cluster::with_tls().await;
+    cluster.run("certs --dir new --admin ops").succeeds().await;
+    copy_folder(&cluster.path("certs/app"), &cluster.path("old")).await;
+    let renew = format!("certs --coordinator {} --admin ops", cluster.host());
+    let read = |file| fs::read(cluster.path(file)).unwrap();
+    let both = [read("certs/ca.crt"), read("new/ca.crt")].concat();
+    let steps = [("ca.crt", both), ("ca.key", read("new/ca.key")), ("ca.crt", read("new/ca.crt"))];
+    for (file, contents) in steps {
+        fs::write(cluster.path("certs").join(file), contents).unwrap();
+        cluster.run(&renew).succeeds().await;
+        for node in 0..3 {
+            cluster.restart(node).await;
+            cluster.healthy().await;
+        }
+    }
+    assert_has(&cluster.run("status --tls-dir old").fails().await, "another CA");
+
+    assert_has(&cluster.run("certs --client ops").fails().await, "has the role \"admin\"");
+    fs::copy(cluster.path("old/ca.crt"), cluster.path("certs/ca.crt")).unwrap();
+    assert_has(&cluster.run(&renew).fails().await, "no certificate in ca.crt goes with ca.key");
 }
 
 #[tokio::test]

@@ -38,6 +38,13 @@ async fn a_bad_key_or_value_is_an_error_with_its_line() {
 }
 
 #[tokio::test]
+async fn a_check_refuses_one_port_for_both_services() {
+    let check =
+        "serve --check --id 1 --data-dir unused --listen [::1]:7400 --http-listen [::1]:7400";
+    assert_has(&Process::spawn(&mut allot(check)).fails().await, "needs another port");
+}
+
+#[tokio::test]
 async fn flags_override_the_environment_which_overrides_the_file() {
     let dir = TempDir::new().unwrap();
     let config = "id = 1\nadvertise = 'file:1'\nlisten = '127.0.0.1:0'\ndata_dir = 'data'";

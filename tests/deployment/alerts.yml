@@ -10,6 +10,7 @@ tests:
       - {series: 'allot_leader{job="allot", instance="b"}', values: 0x20}
       - {series: 'allot_voters{job="allot", instance="a"}', values: 3x20}
       - {series: 'allot_voters{job="allot", instance="b"}', values: 0x20}
+      - {series: 'allot_learners{job="allot", instance="a"}', values: 0x10 1 0x9}
       - {series: 'allot_leader_changes_total{job="allot", instance="a"}', values: 1x10 4x10}
       - {series: 'allot_sync_seconds_bucket{job="allot", instance="a", le="0.004"}', values: 0+9x20}
       - {series: 'allot_sync_seconds_bucket{job="allot", instance="a", le="+Inf"}', values: 0+9x20}
@@ -27,6 +28,7 @@ tests:
       - {series: 'allot_ready{job="allot", instance="c"}', values: 0x20}
       - {series: 'allot_leader{job="allot", instance="a"}', values: 1x20}
       - {series: 'allot_voters{job="allot", instance="a"}', values: 2x20}
+      - {series: 'allot_learners{job="allot", instance="a"}', values: 1x20}
       - {series: 'allot_leader_changes_total{job="allot", instance="a"}', values: 0+1x20}
       - {series: 'allot_sync_seconds_bucket{job="allot", instance="a", le="0.128"}', values: 0x20}
       - {series: 'allot_sync_seconds_bucket{job="allot", instance="a", le="+Inf"}', values: 0+9x20}
@@ -41,6 +43,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="AllotNodeDown"}', value: 2}
           - {labels: '{alertname="AllotTooFewMembers"}', value: 1}
+          - {labels: '{alertname="AllotUnfinishedMemberChange"}', value: 1}
           - {labels: '{alertname="AllotFrequentElections"}', value: 1}
           - {labels: '{alertname="AllotSlowDisk"}', value: 1}
           - {labels: '{alertname="AllotAbandonedMove"}', value: 1}

@@ -77,6 +77,10 @@ scan_until_told &
 scanner=$!
 scans_go_on
 
+echo "lisen = 1" >bad.toml
+if cluster-config/deploy.sh host1 bad.toml; then exit 1; fi
+cmp cluster-config/node1.toml "$HOSTS/host1/etc/allot/allot.toml"
+
 follow "Restart, upgrade or renew"
 [ "$(cat "$HOSTS"/*/var/lib/log | grep -c 'listening on')" = 6 ]
 scans_go_on
@@ -98,6 +102,7 @@ scans_go_on
 touch stop
 wait "$scanner"
 
+follow "Save a survivor"
 follow Restore
 assert_exact q1
 assert_exact "$saved"

@@ -1,9 +1,8 @@
 //! `allot backup`.
 
-use std::path::PathBuf;
-use std::time::{Duration, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use super::{PRIVATE, write_file};
@@ -20,6 +19,12 @@ pub enum Command {
         /// Reads a stopped node's data directory, and needs no cluster
         #[arg(long, value_name = "DIR")]
         from_data_dir: Option<PathBuf>,
+    },
+    /// Checks that a file can be restored, and shows how far it goes. It needs no cluster
+    #[command(after_help = "Example:\n  allot backup check allot.backup")]
+    Check {
+        /// What `allot backup save` wrote
+        file: PathBuf,
     },
     /// Founds a new cluster of all the endpoints, which must be running and new, from a backup
     #[command(
@@ -44,16 +49,15 @@ pub async fn run(access: &Access, command: Command) -> Result<()> {
             let size = ByteSize(backup.len() as u64);
             output::line(format!("saved {size} to {}", clean(&file.to_string_lossy())))
         }
+        Command::Check { file } => output::line(clean(&read(&file)?.1)),
         Command::Restore { file, format } => {
-            let backup =
-                std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            let (backup, contents) = read(&file)?;
             let restored = access.admin()?.restore(backup).await?;
-            let saved = UNIX_EPOCH + Duration::from_millis(restored.saved_ms);
+            note!("restored {}", clean(&contents));
             note!(
-                "warning: moves since the backup, which was saved at {}, are unknown to this cluster. \
+                "warning: moves since the backup are unknown to this cluster. \
                  Data may be half moved with nothing to keep scans out: check the storages first, and \
-                 see that the old cluster and its clients stay stopped",
-                humantime::format_rfc3339_seconds(saved)
+                 see that the old cluster and its clients stay stopped"
             );
             if format.json {
                 return output::json(&restored);
@@ -65,4 +69,15 @@ pub async fn run(access: &Access, command: Command) -> Result<()> {
             ))
         }
     }
+}
+
+/// Returns a sound backup, and what it holds in words.
+fn read(file: &Path) -> Result<(Vec<u8>, String)> {
+    let read = || {
+        let backup = std::fs::read(file)?;
+        ensure!(!backup.is_empty(), "it is empty");
+        let contents = allot_server::check_backup(&backup)?;
+        Ok((backup, contents))
+    };
+    read().with_context(|| format!("cannot read {}", file.display()))
 }

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use time::OffsetDateTime;
+use x509_parser::pem::{Pem, parse_x509_pem};
 
 use super::{PRIVATE, PUBLIC, write_file};
 use crate::output::{self, clean, note};
@@ -53,6 +54,7 @@ pub struct Args {
 
 struct Holder {
     name: String,
+    role: &'static str,
     params: CertificateParams,
 }
 
@@ -65,9 +67,10 @@ pub fn run(args: Args) -> Result<()> {
     let holders = holders.collect::<Result<Vec<_>>>()?;
     let names: BTreeSet<_> = holders.iter().map(|holder| &holder.name).collect();
     ensure!(names.len() == holders.len(), "a name is given twice, and each needs its own folder");
+    holders.iter().try_for_each(|holder| check_keeps_role(&args.dir, holder))?;
 
     let (trusted, issuer) = authority(&args.dir)?;
-    for Holder { name, params } in holders {
+    for Holder { name, params, .. } in holders {
         let (folder, key) = (args.dir.join(name), KeyPair::generate()?);
         let certificate = params.signed_by(&key, &issuer)?;
         fs::create_dir_all(&folder)
@@ -80,7 +83,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn holder(role: &str, given: &str, life: Duration) -> Result<Holder> {
+fn holder(role: &'static str, given: &str, life: Duration) -> Result<Holder> {
     let is_coordinator = role == "coordinator";
     let hosts = match is_coordinator {
         true => given.split('+').map(host).collect::<Result<_>>()?,
@@ -105,7 +108,26 @@ fn holder(role: &str, given: &str, life: Duration) -> Result<Holder> {
     params.extended_key_usages =
         if is_coordinator { vec![ClientAuth, ServerAuth] } else { vec![ClientAuth] };
     params.use_authority_key_identifier_extension = true;
-    Ok(Holder { name, params })
+    Ok(Holder { name, role, params })
+}
+
+/// Whoever has the folder would get the new role with the next renewal.
+fn check_keeps_role(dir: &Path, Holder { name, role, .. }: &Holder) -> Result<()> {
+    let folder = dir.join(name);
+    let old_role = || {
+        let (_, pem) = parse_x509_pem(&fs::read(folder.join(CERTIFICATE_FILE)).ok()?).ok()?;
+        let certificate = pem.parse_x509().ok()?;
+        Some(certificate.subject().iter_organizational_unit().next()?.as_str().ok()?.to_owned())
+    };
+    match old_role() {
+        Some(old) if old != *role => {
+            bail!(
+                "{name:?} has the role {old:?}. To change that, delete {} first",
+                folder.display()
+            )
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Takes an endpoint too, since a certificate names no port.
@@ -123,7 +145,7 @@ fn params(hosts: Vec<String>, name: &str, life: Duration) -> Result<CertificateP
     Ok(params)
 }
 
-/// Returns all the CAs to trust, and the first of them, which signs.
+/// Returns all the CAs to trust, and the one of them whose key is there to sign.
 fn authority(dir: &Path) -> Result<(String, Issuer<'static, KeyPair>)> {
     let (certificate_path, key_path) = (dir.join(CA_FILE), dir.join(CA_KEY_FILE));
     match (certificate_path.try_exists()?, key_path.try_exists()?) {
@@ -152,7 +174,14 @@ fn authority(dir: &Path) -> Result<(String, Issuer<'static, KeyPair>)> {
     let open = || -> Result<_> {
         let trusted = fs::read_to_string(&certificate_path)?;
         let key = KeyPair::from_pem(&fs::read_to_string(&key_path)?)?;
-        Ok((trusted.clone(), Issuer::from_ca_cert_pem(&trusted, key)?))
+        let has_key = |pem: &Pem| {
+            pem.parse_x509()
+                .is_ok_and(|ca| *ca.public_key().subject_public_key.data == *key.public_key_raw())
+        };
+        let own = Pem::iter_from_buffer(trusted.as_bytes()).map_while(Result::ok).find(has_key);
+        let own =
+            own.with_context(|| format!("no certificate in {CA_FILE} goes with {CA_KEY_FILE}"))?;
+        Ok((trusted, Issuer::from_ca_cert_der(&own.contents.into(), key)?))
     };
     open().with_context(|| format!("cannot read the CA in {}", dir.display()))
 }

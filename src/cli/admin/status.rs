@@ -34,6 +34,7 @@ pub async fn run(admin: &Admin, Args { wait, format }: Args) -> Result<()> {
             status.nodes.iter().map(row),
         )?;
     }
+    status.warnings.iter().for_each(|warning| note!("warning: {}", clean(warning)));
     status.problems.iter().for_each(|problem| note!("error: {}", clean(problem)));
     if status.problems.is_empty() { Ok(()) } else { Err(Exit::FAILURE.into()) }
 }

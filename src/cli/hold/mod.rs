@@ -30,8 +30,8 @@ Examples:
   allot move east west --timeout 1m -- mv east/2024.parquet west/
   allot move --adopt 7 -- ./finish-move.sh";
 
-/// A note or a label may be longer, but not one that was made up for the user.
-const DESCRIPTION_CHARS: usize = 200;
+/// A note or a label may be longer, but one that is made up for the user must fit any limit.
+const DESCRIPTION_BYTES: usize = 160;
 
 #[derive(clap::Args)]
 pub struct RefArgs {
@@ -102,7 +102,9 @@ impl Wrapper {
 }
 
 fn describe(command: &[OsString]) -> String {
-    command.join(" ".as_ref()).to_string_lossy().chars().take(DESCRIPTION_CHARS).collect()
+    let mut text = command.join(" ".as_ref()).to_string_lossy().into_owned();
+    text.truncate(text.floor_char_boundary(DESCRIPTION_BYTES));
+    text
 }
 
 pub async fn run_ref(access: &Access, RefArgs { storages, wrapper }: RefArgs) -> Result<()> {

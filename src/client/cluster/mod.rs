@@ -51,8 +51,6 @@ pub struct Limit {
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Restored {
-    /// When the backup was saved, in milliseconds since the Unix epoch.
-    pub saved_ms: u64,
     /// The scans that were under way.
     pub failed_scans: u64,
     /// The moves that had begun.
@@ -89,8 +87,8 @@ impl Admin {
             return Err(Error::new(ErrorKind::InvalidArgument, "the backup is empty"));
         }
         let restored = self.found(backup.into()).await?.ok_or_else(Error::unexpected_reply)?;
-        let v1::Restored { saved_ms, failed_scans, abandoned_moves, token_floor } = restored;
-        Ok(Restored { saved_ms, failed_scans, abandoned_moves, token_floor })
+        let v1::Restored { failed_scans, abandoned_moves, token_floor } = restored;
+        Ok(Restored { failed_scans, abandoned_moves, token_floor })
     }
 
     /// The bytes of a backup file, with every write that was acknowledged before the call.

@@ -21,6 +21,8 @@ pub struct Status {
     pub nodes: Vec<Node>,
     /// What is wrong and what to do, in words. Empty if all is well.
     pub problems: Vec<String>,
+    /// What will go wrong unless someone acts, such as a certificate near its end.
+    pub warnings: Vec<String>,
 }
 
 /// A place in the cluster, whether or not its node is up.
@@ -90,14 +92,27 @@ impl Survey {
     pub(super) fn status(&self) -> Status {
         let newest = self.newest().cloned().unwrap_or_default();
         let mut problems = Vec::from_iter(self.problem(&newest));
-        let mut nodes = Vec::new();
+        let (mut nodes, mut warnings) = (Vec::new(), Vec::new());
         for probe in &self.probes {
             let node = self.node(probe, &newest.members);
-            let own = probe.status().map(|status| status.problems.clone()).unwrap_or_default();
-            let all = self.problem_of(probe, &node, &newest).into_iter().chain(own);
-            problems.extend(all.map(|problem| format!("{} {problem}", node.address)));
+            let own = probe.status().cloned().unwrap_or_default();
+            let of_node = |finding| format!("{} {finding}", node.address);
+            let all = self.problem_of(probe, &node, &newest).into_iter().chain(own.problems);
+            problems.extend(all.map(of_node));
+            warnings.extend(own.warnings.into_iter().map(of_node));
             nodes.push(node);
         }
+        // Two members share an address while one replaces the other.
+        let is_seen = |member: &&v1::Member| {
+            self.probes.iter().any(|probe| probe.seat(&newest.members) == Some(member))
+        };
+        problems.extend(newest.members.iter().filter(|member| !is_seen(member)).map(|member| {
+            let v1::Member { id, address, .. } = member;
+            format!(
+                "member {id} is down, and shares {address} with another. To finish replacing the \
+                 older, run `allot member replace` again"
+            )
+        }));
         nodes.sort_by_key(|node| (node.id.is_none(), node.id));
         let member = |member: &v1::Member| Member {
             id: member.id,
@@ -105,12 +120,13 @@ impl Survey {
             votes: newest.voters.contains(&member.id),
         };
         let members = newest.members.iter().map(member).collect();
-        Status { cluster_id: self.cluster_id().map(Into::into), members, nodes, problems }
+        let cluster_id = self.cluster_id().map(Into::into);
+        Status { cluster_id, members, nodes, problems, warnings }
     }
 
     fn node(&self, probe: &Probe, members: &[v1::Member]) -> Node {
         let status = probe.status();
-        let member = probe.node().or_else(|| members.iter().find(|member| probe.is_of(member)));
+        let member = probe.node().or_else(|| probe.seat(members));
         let role = status.map_or(Role::Unreachable, |status| match status.role() {
             v1::Role::Leader => Role::Leader,
             v1::Role::Follower => Role::Follower,
@@ -166,7 +182,7 @@ impl Survey {
     }
 
     fn problem_of(&self, probe: &Probe, node: &Node, newest: &v1::NodeStatus) -> Option<String> {
-        let seat = newest.members.iter().find(|member| probe.is_of(member)).map(|member| member.id);
+        let seat = probe.seat(&newest.members).map(|member| member.id);
         let replace = |id| {
             format!(
                 "start a node with a new id and an empty data directory, and run \

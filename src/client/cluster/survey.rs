@@ -29,7 +29,13 @@ impl Probe {
         self.status()?.node.as_ref()
     }
 
-    pub fn is_of(&self, member: &v1::Member) -> bool {
+    /// The member that answered, or else the one that should have.
+    pub fn seat<'a>(&self, members: &'a [v1::Member]) -> Option<&'a v1::Member> {
+        let answered = members.iter().find(|&member| self.node() == Some(member));
+        answered.or_else(|| members.iter().find(|member| self.is_of(member)))
+    }
+
+    fn is_of(&self, member: &v1::Member) -> bool {
         self.address == member.address || self.node() == Some(member)
     }
 }

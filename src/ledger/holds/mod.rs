@@ -87,7 +87,10 @@ impl Holds {
         check_range("the number of storages", names.len() as u64, 1..=limits.storages_per_hold)?;
         names.iter().try_for_each(|name| check_name("a storage's name", name, limits))?;
         self.check_room_for(names.iter().copied(), limits)?;
-        if self.waiters.len() as u64 >= limits.waiters {
+        let must_wait = |name: &&str| {
+            self.scheduler.storages.get(*name).is_some_and(|storage| !storage.admits(kind, None))
+        };
+        if self.waiters.len() as u64 >= limits.waiters && names.iter().any(must_wait) {
             return Err(ErrorCode::LimitReached.because(format!(
                 "the cluster has its limit of {} refs and moves that wait",
                 limits.waiters

@@ -45,7 +45,10 @@ impl Coordinator {
 
         let mut voters = now.members.clone();
         voters.retain(|member| now.voters.contains(&member.id) && Some(member.id) != leaver);
-        let promoted = newcomer.filter(|newcomer| !voters.contains(newcomer));
+        let promoted = newcomer.clone().filter(|newcomer| !voters.contains(newcomer));
+        if let (Some(newcomer), Some(old)) = (&newcomer, remove) {
+            check_replacement(newcomer, promoted.is_some(), old, leaver.is_some())?;
+        }
         if promoted.is_none() && leaver.is_none() {
             return Ok(true);
         }
@@ -113,9 +116,11 @@ impl Coordinator {
         } else if let Some(Member { id, .. }) =
             staying.find(|member| member.address == node.address)
         {
-            format!(
-                "member {id} has that address. To take its place, run `allot member replace {id} {address}`"
-            )
+            let way_out = match now.voters.contains(id) {
+                true => format!("To take its place, run `allot member replace {id} {address}`"),
+                false => format!("It never came to vote. Run `allot member remove {id}` first"),
+            };
+            format!("member {id} has that address. {way_out}")
         } else {
             return self.check_reachable(&node).await.map(|()| node);
         };
@@ -187,6 +192,25 @@ impl Coordinator {
         let changed = changed.map_err(|_| unavailable("the change got no quorum in time"))?;
         changed.map(drop).map_err(unavailable)
     }
+}
+
+/// A replacement is done whole or not at all, so half of one is a mistyped id or address.
+fn check_replacement(
+    new: &Member,
+    new_is_to_come: bool,
+    old: u64,
+    old_is_to_go: bool,
+) -> Result<(), Status> {
+    let Member { id, address, .. } = new;
+    Err(Status::failed_precondition(match (new_is_to_come, old_is_to_go) {
+        (false, true) => format!(
+            "{address} is member {id}, which votes already. Name a new node, or run `allot member remove {old}`"
+        ),
+        (true, false) => format!(
+            "member {old} was removed earlier. Check the id, or run `allot member add {address}`"
+        ),
+        _ => return Ok(()),
+    }))
 }
 
 /// Completes a change whose caller or leader went away between its two entries.

@@ -82,8 +82,8 @@ impl admin_server::Admin for AdminService {
     ) -> Answer<Self::SaveBackupStream> {
         from_admin(request, "save a backup")?;
         self.0.confirm_leadership().await?;
-        let state = self.0.applied.ledger.read().await.save();
-        let file = blocking(move || Ok(backup::encode(state))).await?;
+        let taken = backup::take(&self.0.applied, self.0.status().cluster_id).await;
+        let file = blocking(move || Ok(backup::encode(&taken))).await?;
         let pieces = chunks(file.into()).map(|data| v1::BackupPiece { data });
         Ok(Response::new(stream::iter(pieces).map(Ok).boxed()))
     }

@@ -41,7 +41,9 @@ pub(super) async fn render(node: &Coordinator) -> Markup {
                 @if let Err(why) = ready {
                     p.alarm { "This node is not ready, so the page may be out of date: " (why) "." }
                 }
-                @for problem in &own.problems { p.alarm { "This node " (problem) "." } }
+                @for finding in own.problems.iter().chain(&own.warnings) {
+                    p.alarm { "This node " (finding) "." }
+                }
                 h2 { "Nodes" }
                 (nodes(&own.members, &statuses))
                 h2 { "Scans" }
