@@ -44,6 +44,7 @@ pub async fn create() -> Result<()> {
             format!("address add {router}/24 dev {name}"),
             format!("-n {name} address add {ip}/24 dev eth0"),
             format!("-n {name} link set eth0 up"),
+            format!("-n {name} link set lo up"),
             format!("-n {name} route add default via {router}"),
         ] {
             tool("ip", &step).await?;
