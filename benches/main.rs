@@ -47,6 +47,9 @@ enum Benchmark {
     Sleeper { orders: String },
 }
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> Result<()> {
     // One thread leaves the most of a small machine to the servers.
     let runtime = Builder::new_current_thread().enable_all().build()?;

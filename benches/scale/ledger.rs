@@ -38,14 +38,19 @@ fn scan(parts: u32) {
         let scan = driver
             .start(lease, v1::StartScan { id: round.to_string(), ..driver::scan(REPLICAS, 1) })
             .unwrap();
-        for name in &names {
-            let parts =
-                (0..parts).map(|part| driver::part(&format!("all_{part}_{part}_0"), 10)).collect();
+        let part = |part| driver::part(&format!("all_{part}_{part}_0"), 10);
+        let mut announce = |name: &str, offset, parts, more| {
+            let (replica, names) = (name.into(), Names::MergeTree.into());
+            let page = v1::Announce { scan, replica, names, offset, parts, more, rejoin: false };
             let started = Instant::now();
-            driver.announce(lease, scan, name, Names::MergeTree, parts).unwrap();
-            // The last announcement ends gathering.
-            planning += if Some(name) == names.last() { started.elapsed() } else { Duration::ZERO };
-        }
+            driver.operate(lease, Op::Announce(page)).unwrap();
+            started.elapsed()
+        };
+        names.iter().for_each(|name| _ = announce(name, 0, (0..parts).map(part).collect(), true));
+        // The last page of the last announcement ends gathering.
+        let last_pages =
+            Vec::from_iter(names.iter().map(|name| announce(name, parts, vec![], false)));
+        planning += last_pages[REPLICAS - 1];
         for task in 0..OPERATIONS / rounds {
             let started = Instant::now();
             let claimed =

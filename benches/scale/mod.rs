@@ -24,7 +24,7 @@ const SHAPES: [Shape; 4] = [
     Shape { parts: 10_000, replicas: 100 },
     Shape { parts: 100_000, replicas: 10 },
 ];
-const SHORT_SCAN_INTERVAL: Duration = Duration::from_millis(20);
+const SHORT_SCAN_INTERVAL: Duration = Duration::from_millis(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A snapshot shows only once it is saved. It began less than this before.
 const SNAPSHOT_LEAD: Duration = Duration::from_secs(1);
@@ -66,7 +66,7 @@ async fn measure(shape: Shape) -> Result<()> {
     let (scans, idle_mib) = (ShortScans::start(&allot).await?, allot.servers.memory_mib()?);
     let mut replicas = Replicas::start(&allot, shape).await?;
 
-    let (began, options) = (Instant::now(), ScanOptions::new(shape.replicas));
+    let (began, options) = (Instant::now(), ScanOptions::new(shape.replicas).task_marks(1));
     let mut planned = Duration::ZERO;
     let planning = async {
         client.start_scan(replicas::SCAN, options).await?;

@@ -32,7 +32,9 @@ impl Side for Allot {
     }
 
     async fn begin_round(clients: &[Client], load: Load, round: &str) -> Result<Vec<Claimer>> {
-        clients[0].start_scan(round, ScanOptions::new(load.callers as u32)).await?;
+        // The default size, which would otherwise grow in so large a scan.
+        let options = ScanOptions::new(load.callers as u32).task_bytes(TASK_BYTES);
+        clients[0].start_scan(round, options).await?;
         let tasks = (1 + load.claims_per_caller() + SPARE_CLAIMS) * load.tasks_per_claim;
         let join = async |caller: usize| {
             let options = ReplicaOptions::new(caller.to_string(), Names::Files);

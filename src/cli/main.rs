@@ -25,6 +25,9 @@ use clap::{Parser, Subcommand};
 use options::{Access, closing};
 use signals::Exit;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Lets replicas share one read, so that every range of the data counts exactly once.
 #[derive(Parser)]
 #[command(version)]
@@ -99,7 +102,11 @@ fn main() {
         });
     }
 
-    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if matches!(cli.command, Command::Serve(_)) {
+        runtime.worker_threads(serve::threads());
+    }
+    let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(run(cli));
         // A long read on a blocking thread must not hold up the exit.
         runtime.shutdown_background();

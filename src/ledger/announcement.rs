@@ -1,30 +1,79 @@
 //! Checks what a replica says it holds. Later stages rely on these checks.
 
-use std::collections::BTreeSet;
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::fmt::Write;
 
 use allot_proto::internal::Limits;
-use allot_proto::v1::{ErrorCode, Names, Part};
+use allot_proto::v1::{ErrorCode, MarkRange, Names, Part};
 
 use crate::limits::{check_name, check_range, check_size};
 use crate::{MergeTreeName, Result};
 
-/// Checks each part, and puts its name in canonical form so that equal parts have equal names.
-pub(crate) fn check_page(parts: &mut [Part], names: Names, limits: &Limits) -> Result<()> {
+/// A part that has passed the checks. Its name is in canonical form, so equal parts have equal names.
+#[derive(PartialEq)]
+pub(crate) struct Listed {
+    pub part: Part,
+    /// None for a file.
+    pub blocks: Option<MergeTreeName>,
+}
+
+impl Listed {
+    pub fn restore(part: Part, names: Names) -> Self {
+        Self { blocks: (names == Names::MergeTree).then(|| parse(&part.name)), part }
+    }
+
+    /// Whether both hold the same data, whatever ranges of it they select.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+
+    /// On some processors `memcmp` of two empty strings is many times slower than that of others.
+    fn identity(&self) -> (&str, u64, Option<&str>) {
+        let Part { name, marks, checksum, .. } = &self.part;
+        (name, *marks, Some(&**checksum).filter(|checksum| !checksum.is_empty()))
+    }
+}
+
+/// Files go by name, and MergeTree parts by partition and block. Copies are neighbours.
+impl Ord for Listed {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |range: &MarkRange| (range.begin, range.end, range.bytes);
+        (self.blocks.cmp(&other.blocks))
+            .then_with(|| self.identity().cmp(&other.identity()))
+            .then_with(|| self.part.ranges.iter().map(key).cmp(other.part.ranges.iter().map(key)))
+    }
+}
+
+impl PartialOrd for Listed {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Eq for Listed {}
+
+pub(crate) fn parse(name: &str) -> MergeTreeName {
+    name.parse().expect("names are checked when they are announced")
+}
+
+pub(crate) fn check_page(parts: Vec<Part>, names: Names, limits: &Limits) -> Result<Vec<Listed>> {
     if names == Names::Unspecified {
         return Err(ErrorCode::InvalidArgument
             .because("an announcement must say whether its names are files or MergeTree parts"));
     }
-    for part in parts {
+    let check = |mut part: Part| {
         check_name("a part's name", &part.name, limits)?;
-        check_part(part, names, limits).map_err(|mut error| {
+        let blocks = check_part(&mut part, names, limits).map_err(|mut error| {
             error.message = format!("part {:?}: {}", part.name, error.message);
             error
         })?;
-    }
-    Ok(())
+        Ok(Listed { part, blocks })
+    };
+    parts.into_iter().map(check).collect()
 }
 
-fn check_part(part: &mut Part, names: Names, limits: &Limits) -> Result<()> {
+fn check_part(part: &mut Part, names: Names, limits: &Limits) -> Result<Option<MergeTreeName>> {
     let invalid = |message: String| ErrorCode::InvalidArgument.because(message);
     check_size("the checksum", part.checksum.len(), limits.name_bytes)?;
     check_range("the number of marks", part.marks, 0..=limits.marks_per_part)?;
@@ -47,27 +96,27 @@ fn check_part(part: &mut Part, names: Names, limits: &Limits) -> Result<()> {
         check_range("the number of bytes", range.bytes, 1..=limits.data_bytes)?;
         previous_end = range.end;
     }
-    if names == Names::MergeTree {
-        let parsed: MergeTreeName =
-            part.name.parse().map_err(|why| invalid(format!("not a MergeTree name: {why}")))?;
-        part.name = parsed.to_string();
+    if names != Names::MergeTree {
+        return Ok(None);
     }
-    Ok(())
+    let parsed: MergeTreeName =
+        part.name.parse().map_err(|why| invalid(format!("not a MergeTree name: {why}")))?;
+    part.name.clear();
+    _ = write!(part.name, "{parsed}");
+    Ok(Some(parsed))
 }
 
-pub(crate) fn check_distinct<'a>(parts: impl IntoIterator<Item = &'a Part>) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    match parts.into_iter().find(|part| !seen.insert(&part.name)) {
+pub(crate) fn check_distinct<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<()> {
+    let mut seen = HashSet::with_capacity(names.size_hint().0);
+    match names.find(|&name| !seen.insert(name)) {
         None => Ok(()),
-        Some(part) => {
-            Err(ErrorCode::InvalidArgument
-                .because(format!("part {:?} is announced twice", part.name)))
+        Some(name) => {
+            Err(ErrorCode::InvalidArgument.because(format!("part {name:?} is announced twice")))
         }
     }
 }
 
-/// Roughly what the parts take in memory. It is part of the rules, so it uses no `size_of`.
-pub(crate) fn memory_bytes(parts: &[Part]) -> u64 {
-    let bytes = |part: &Part| 112 + part.name.len() + part.checksum.len() + 24 * part.ranges.len();
-    parts.iter().map(bytes).sum::<usize>() as u64
+/// Roughly what a listed part takes in memory. It is part of the rules, so it uses no `size_of`.
+pub(crate) fn memory_bytes(part: &Part) -> u64 {
+    (320 + part.name.len() + part.checksum.len() + 24 * part.ranges.len()) as u64
 }

@@ -63,6 +63,8 @@ macro_rules! positions {
 positions! {
     /// A position among a scan's replicas. It outlives the leases that use the replica's name.
     ReplicaId,
+    /// A position in a scan's catalog.
+    ListedId,
     /// A position in a scan's cover.
     PartId,
     /// A position in a scan's plan.

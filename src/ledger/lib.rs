@@ -6,12 +6,13 @@
 //!
 //! The ledger decides who may have a task. What to ask for, and when, is the client's business.
 //!
-//! A scan moves through these modules: `announcement` checks what a replica holds, `cover` picks
-//! the parts to read, `plan` cuts them into tasks, and `board` hands the tasks out. Refs and
-//! moves are kept in `holds`, and granted by `scheduler`.
+//! A scan moves through these modules: `announcement` checks what a replica holds, `catalog` keeps
+//! it, `cover` picks the parts to read, `plan` cuts them into tasks, and `board` hands the tasks
+//! out. Refs and moves are kept in `holds`, and granted by `scheduler`.
 
 mod announcement;
 mod board;
+mod catalog;
 mod clock;
 mod cover;
 mod holds;

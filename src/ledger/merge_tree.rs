@@ -50,11 +50,11 @@ impl FromStr for MergeTreeName {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let fields: Vec<&str> = name.split('_').collect();
-        let (partition, min_block, max_block, level, mutation) = match fields[..] {
-            [partition, min, max, level] => (partition, min, max, level, "0"),
-            [partition, min, max, level, mutation] => (partition, min, max, level, mutation),
-            _ => return Err("it is not partition_minblock_maxblock_level[_mutation]"),
+        let mut fields = name.split('_');
+        let [Some(partition), Some(min_block), Some(max_block), Some(level), mutation, None] =
+            std::array::from_fn(|_| fields.next())
+        else {
+            return Err("it is not partition_minblock_maxblock_level[_mutation]");
         };
         let block = |field: &str| field.parse().or(Err("a block is not a 64-bit number"));
         let level = level.parse().or(Err("the level is not a 32-bit number"))?;
@@ -64,7 +64,9 @@ impl FromStr for MergeTreeName {
             max_block: block(max_block)?,
             // Older servers spell the level of a drop range this way.
             level: if level == u32::MAX { DROP_LEVEL } else { level },
-            mutation: mutation.parse().or(Err("the mutation is not a 32-bit number"))?,
+            mutation: mutation
+                .map_or(Ok(0), str::parse)
+                .or(Err("the mutation is not a 32-bit number"))?,
         };
         if partition.is_empty() {
             return Err("the partition is empty");

@@ -119,14 +119,16 @@ impl Ledger {
     }
 
     fn announce(&mut self, lease: LeaseId, page: v1::Announce) -> Result<v1::Announced> {
-        let number = ScanNumber(page.scan);
+        let (number, is_whole) = (ScanNumber(page.scan), !page.more);
         let Some(announced) =
             self.in_scan(number, |scan, context| scan.announce(lease, page, context))
         else {
             return self.scans.check_was_done(number).map(|()| v1::Announced::default());
         };
         self.scans.link(lease, number);
-        self.touch(number);
+        if is_whole {
+            self.touch(number);
+        }
         announced
     }
 

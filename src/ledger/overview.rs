@@ -57,6 +57,11 @@ impl Ledger {
         v1::LimitList { limits: limits.collect() }
     }
 
+    /// Roughly what all scans take.
+    pub fn scan_memory_bytes(&self) -> u64 {
+        self.scans.memory_bytes
+    }
+
     /// The state of each scan that is not closed.
     pub fn scan_states(&self) -> impl ExactSizeIterator<Item = ScanState> {
         self.scans.all().map(|scan| scan.state)

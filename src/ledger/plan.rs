@@ -1,7 +1,7 @@
 //! The plan: a cover cut into numbered tasks. It never changes.
 //!
 //! Cuts fall on multiples of a stride, counted from the part's first mark, so that a repeated scan
-//! has the same tasks.
+//! has the same tasks. A task is worked out from its number, and is not stored.
 
 use std::ops::Range;
 
@@ -17,11 +17,22 @@ pub(crate) struct Task {
     pub marks: MarkRange,
 }
 
+/// One range of a part, and how it is cut.
+struct Span {
+    part: PartId,
+    first_task: TaskId,
+    marks: MarkRange,
+    stride: u64,
+}
+
 /// The tasks cover each range of each part exactly once, in order.
 pub(crate) struct Plan {
     pub cover: Cover,
-    pub tasks: Vec<Task>,
+    pub task_size: TaskSize,
     pub bytes: u64,
+    spans: Vec<Span>,
+    /// For each task, its position in `spans`.
+    span_of: Vec<u32>,
     /// Where each part's tasks begin, and lastly where they all end.
     first_tasks: Vec<TaskId>,
 }
@@ -29,7 +40,7 @@ pub(crate) struct Plan {
 impl Plan {
     /// The error says why the scan fails.
     pub fn cut(cover: Cover, size: Option<TaskSize>, limits: &Limits) -> Result<Self, String> {
-        let bytes: u128 = cover.parts.iter().map(selected_bytes).sum();
+        let bytes: u128 = cover.parts.iter().map(|listed| selected_bytes(&listed.part)).sum();
         if bytes > u128::from(limits.data_bytes) {
             return Err(format!("it has {bytes} bytes, and the limit is {}", limits.data_bytes));
         }
@@ -37,39 +48,48 @@ impl Plan {
             let grown = bytes as u64 / limits.default_tasks_per_scan;
             TaskSize::TaskBytes(limits.default_task_bytes.max(grown))
         });
+        Self::new(cover, size, limits.tasks_per_scan).ok_or_else(|| {
+            let most = limits.tasks_per_scan;
+            format!("it needs more than the limit of {most} tasks. Rerun it with larger tasks")
+        })
+    }
 
-        let mut tasks = Vec::new();
-        for (index, part) in cover.parts.iter().enumerate() {
-            let stride = stride_marks(part, size);
-            for range in &part.ranges {
-                let pieces = range.begin / stride..range.end.div_ceil(stride);
-                if tasks.len() as u64 + (pieces.end - pieces.start) > limits.tasks_per_scan {
-                    return Err(format!(
-                        "it needs more than the limit of {} tasks. Rerun it with larger tasks",
-                        limits.tasks_per_scan
-                    ));
+    /// None if there would be too many tasks.
+    pub fn new(cover: Cover, task_size: TaskSize, most_tasks: u64) -> Option<Self> {
+        let (mut spans, mut span_of, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut first_tasks = vec![TaskId(0)];
+        for (part, listed) in (0..).map(PartId).zip(&cover.parts) {
+            let stride = stride_marks(&listed.part, task_size);
+            for &marks in &listed.part.ranges {
+                let span = Span { part, first_task: TaskId::at(span_of.len()), marks, stride };
+                let tasks = marks.end.div_ceil(stride) - marks.begin / stride;
+                if span_of.len() as u64 + tasks > most_tasks {
+                    return None;
                 }
-                tasks.extend(pieces.map(|piece| {
-                    let begin = range.begin.max(piece * stride);
-                    let end = range.end.min((piece + 1) * stride);
-                    let bytes = share_of_bytes(range, begin, end);
-                    Task { part: PartId::at(index), marks: MarkRange { begin, end, bytes } }
-                }));
+                // No task has 0 bytes, so those of a range with very few add up to more than it has.
+                bytes += match marks.bytes >= marks.end - marks.begin {
+                    true => marks.bytes,
+                    false => (0..tasks).map(|nth| span.cut(nth).bytes).sum(),
+                };
+                span_of.resize(span_of.len() + tasks as usize, spans.len() as u32);
+                spans.push(span);
             }
+            first_tasks.push(TaskId::at(span_of.len()));
         }
-        Ok(Self::new(cover, tasks))
+        Some(Self { cover, task_size, bytes, spans, span_of, first_tasks })
     }
 
-    pub fn new(cover: Cover, tasks: Vec<Task>) -> Self {
-        let first_tasks = (0..=cover.parts.len())
-            .map(|part| TaskId::at(tasks.partition_point(|task| task.part.index() < part)))
-            .collect();
-        let bytes = tasks.iter().map(|task| task.marks.bytes).sum();
-        Self { cover, tasks, bytes, first_tasks }
+    pub fn tasks(&self) -> usize {
+        self.span_of.len()
     }
 
-    pub fn task(&self, task: TaskId) -> &Task {
-        &self.tasks[task.index()]
+    pub fn task(&self, task: TaskId) -> Task {
+        let span = self.span(task);
+        Task { part: span.part, marks: span.cut((task.0 - span.first_task.0).into()) }
+    }
+
+    pub fn part_of(&self, task: TaskId) -> PartId {
+        self.span(task).part
     }
 
     pub fn tasks_of(&self, part: PartId) -> Range<TaskId> {
@@ -77,7 +97,20 @@ impl Plan {
     }
 
     pub fn part_name(&self, part: PartId) -> &str {
-        &self.cover.parts[part.index()].name
+        &self.cover.parts[part.index()].part.name
+    }
+
+    fn span(&self, task: TaskId) -> &Span {
+        &self.spans[self.span_of[task.index()] as usize]
+    }
+}
+
+impl Span {
+    fn cut(&self, nth: u64) -> MarkRange {
+        let piece = self.marks.begin / self.stride + nth;
+        let begin = self.marks.begin.max(piece * self.stride);
+        let end = self.marks.end.min((piece + 1) * self.stride);
+        MarkRange { begin, end, bytes: share_of_bytes(&self.marks, begin, end) }
     }
 }
 

@@ -39,7 +39,7 @@ impl Scans {
         }
         let full = if self.open.len() as u64 >= limits.scans {
             Some(format!("its limit of {} scans", limits.scans))
-        } else if self.memory_bytes + scan.memory_bytes > limits.admission_memory_bytes {
+        } else if self.memory_bytes + scan.memory_bytes() > limits.admission_memory_bytes {
             Some(format!("its limit of {} bytes in scans", limits.admission_memory_bytes))
         } else {
             None
@@ -73,9 +73,9 @@ impl Scans {
     ) -> Option<T> {
         let scan = self.open.get_mut(&number)?;
         let due_ms = scan.due_ms();
-        let others_bytes = self.memory_bytes - scan.memory_bytes;
+        let others_bytes = self.memory_bytes - scan.memory_bytes();
         let result = change(scan, others_bytes);
-        self.memory_bytes = others_bytes + scan.memory_bytes;
+        self.memory_bytes = others_bytes + scan.memory_bytes();
         if scan.due_ms() != due_ms {
             self.timers.clear(number, due_ms);
             self.timers.set(number, scan.due_ms());
@@ -155,7 +155,7 @@ impl Scans {
         }
         self.timers.set(scan.number, scan.due_ms());
         self.by_id.insert(scan.settings.id.clone(), scan.number);
-        self.memory_bytes += scan.memory_bytes;
+        self.memory_bytes += scan.memory_bytes();
         self.open.insert(scan.number, scan);
     }
 
@@ -166,7 +166,7 @@ impl Scans {
         }
         self.timers.clear(number, scan.due_ms());
         self.by_id.remove(&scan.settings.id);
-        self.memory_bytes -= scan.memory_bytes;
+        self.memory_bytes -= scan.memory_bytes();
         self.closed.insert(number, scan.state);
         self.closing_order.push_back(number);
         let excess = self.closing_order.len().saturating_sub(limits.closed_scans as usize);

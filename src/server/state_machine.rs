@@ -25,11 +25,13 @@ use crate::raft::{
 use crate::storage::{Snapshots, blocking, digest};
 
 const ENTRIES_PER_DIGEST: u64 = 32;
+/// Past this one entry can take long, as in planning a scan, and must not hold up the heartbeats.
+const LARGE_LEDGER_BYTES: u64 = 64 << 20;
 
 /// What the rest of the node sees of the state machine.
 #[derive(Default)]
 pub(crate) struct Applied {
-    pub ledger: RwLock<Ledger>,
+    pub ledger: Arc<RwLock<Ledger>>,
     /// Fires when the ledger comes to have a timer after having none.
     pub timers_started: Notify,
     /// Of the last entry that the ledger has. It changes only under the ledger's lock.
@@ -56,6 +58,28 @@ impl Applied {
     pub fn voters_after(&self, version: u64) -> Option<v1::Members> {
         let voters = self.voters.read();
         (voters.version > version).then(|| voters.clone())
+    }
+
+    fn apply(
+        &self,
+        ledger: &mut Ledger,
+        id: LogId,
+        batch: &EncodedBatch,
+        metrics: &Metrics,
+    ) -> io::Result<Vec<Reply>> {
+        let (batch, had_timers) =
+            (Batch::decode(batch.0.clone())?, ledger.next_tick_ms().is_some());
+        let applied = ledger.apply(id.leader_id.term, batch).map_err(io::Error::other)?;
+        self.log_index.store(id.index, Ordering::Relaxed);
+        *self.limits.write() = Some(ledger.limits());
+        metrics.expired_leases.inc_by(applied.expired_leases);
+        if !had_timers && ledger.next_tick_ms().is_some() {
+            self.timers_started.notify_one();
+        }
+        let mut watched = self.watched.lock();
+        let woken = applied.changed.iter().filter_map(|topic| watched.remove(topic));
+        woken.for_each(|topic| topic.cancel());
+        Ok(applied.replies)
     }
 
     fn restart_counts(&self) {
@@ -88,23 +112,11 @@ impl StateMachine {
     }
 
     async fn apply_batch(&self, id: LogId, batch: EncodedBatch) -> io::Result<Vec<Reply>> {
-        let batch = Batch::decode(batch.0)?;
-        let mut ledger = self.applied.ledger.write().await;
-        let had_timers = ledger.next_tick_ms().is_some();
-        let applied = ledger.apply(id.leader_id.term, batch).map_err(io::Error::other)?;
-        self.applied.log_index.store(id.index, Ordering::Relaxed);
-        *self.applied.limits.write() = Some(ledger.limits());
-        self.metrics.expired_leases.inc_by(applied.expired_leases);
-        if !had_timers && ledger.next_tick_ms().is_some() {
-            self.applied.timers_started.notify_one();
-        }
-        let mut watched = self.applied.watched.lock();
-        applied
-            .changed
-            .iter()
-            .filter_map(|topic| watched.remove(topic))
-            .for_each(|topic| topic.cancel());
-        Ok(applied.replies)
+        let mut ledger = self.applied.ledger.clone().write_owned().await;
+        let is_large = ledger.scan_memory_bytes() > LARGE_LEDGER_BYTES;
+        let (applied, metrics) = (self.applied.clone(), self.metrics.clone());
+        let mut apply = move || applied.apply(&mut ledger, id, &batch, &metrics);
+        if is_large { blocking(apply).await } else { apply() }
     }
 
     /// Lets nodes be compared. It encodes the whole ledger, so it is only for debugging.

@@ -31,6 +31,12 @@ pub struct Args {
     settings: Settings,
 }
 
+/// Threads that wake each other cost more than they give, unless each has a core to spare beside
+/// those of the log's writer and the kernel.
+pub fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4))
+}
+
 pub async fn run(access: Access, args: Args) -> Result<()> {
     let mut settings = args.settings;
     (settings.tls_dir, settings.insecure) = (access.tls_dir, access.insecure);

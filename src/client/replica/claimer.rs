@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allot_proto::MAX_REQUEST_BYTES;
 use allot_proto::v1::{self, ScanState, operation, outcome, read, read_reply};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
@@ -12,19 +11,21 @@ use tokio_util::sync::CancellationToken;
 use super::Member;
 use super::patience::Patience;
 use super::policy::{Plan, Policy};
+use super::state::State;
 use super::task::Granted;
 use crate::error::extract;
 use crate::link::READ_WAIT;
 use crate::session::LeaseId;
 use crate::{Error, ErrorKind, Result};
 
-const PAGE_BYTES: usize = MAX_REQUEST_BYTES / 4;
+/// Small, since others' requests wait while the ledger takes in a page.
+const PAGE_BYTES: usize = 12 << 10;
 
 pub(super) async fn run(member: Arc<Member>, mut lease: LeaseId) {
     let end = loop {
         let revoked = member.left.child_token();
         let ended = Seat { member: &member, lease, revoked: revoked.clone() }.serve().await;
-        member.state.send_modify(|state| state.forget_grants(ended.is_ok()));
+        member.state.change(|state| state.forget_grants(ended.is_ok()));
         revoked.cancel();
         if !ended.as_ref().is_err_and(lost_lease) {
             break ended;
@@ -35,7 +36,7 @@ pub(super) async fn run(member: Arc<Member>, mut lease: LeaseId) {
             Err(error) => break Err(error),
         }
     };
-    member.state.send_modify(|state| state.end = Some(end));
+    member.state.change(|state| state.end = Some(end));
 }
 
 /// Returns the lease under which the whole announcement was accepted.
@@ -144,22 +145,21 @@ impl Seat<'_> {
     async fn claim_as_needed(&self, mut policy: Policy) -> Result<()> {
         let Member { scan, options, state, .. } = self.member;
         let mut patience = Patience::new(options, policy.is_short_scan);
-        let (mut changes, mut prefetch) = (state.subscribe(), false);
+        let mut prefetch = false;
         loop {
             // Prefetching keeps a task ready for each one that is being read.
-            _ = changes
-                .wait_for(|state| {
-                    state.starved || (prefetch && state.queue.len() < state.running.len())
-                })
-                .await;
+            let is_needed = |state: &State| {
+                state.starved || (prefetch && state.queue.len() < state.running.len())
+            };
+            state.wait_for(|state| is_needed(state).then_some(())).await;
             let (byte_budget, proposals) = policy.next_claim();
             let (was_idle, backup) = {
-                let state = state.borrow();
+                let state = state.lock();
                 (state.starved, patience.wish(&state))
             };
             let replica = options.name.clone();
             let claim = v1::Claim { scan: scan.number(), replica, byte_budget, proposals, backup };
-            state.send_modify(|state| state.stats.claims += 1);
+            state.lock().stats.claims += 1;
             let done =
                 scan.client.session.submit(Some(self.lease), operation::Kind::Claim(claim)).await?;
             let claimed = extract!(outcome::Kind::Claimed, done.outcome)?;
@@ -184,7 +184,7 @@ impl Seat<'_> {
         };
         let granted: Option<_> = claimed.grants.iter().map(granted).collect();
         let granted = granted.ok_or_else(Error::unexpected_reply)?;
-        self.member.state.send_modify(|state| {
+        self.member.state.change(|state| {
             state.stats.backups += u64::from(claimed.backup);
             state.enqueue(granted);
         });
@@ -196,7 +196,7 @@ impl Seat<'_> {
         let mut since = Instant::now();
         loop {
             let (backup, delay) = {
-                let state = state.borrow();
+                let state = state.lock();
                 (patience.wish(&state), patience.delay(&state))
             };
             let left = delay.map_or(READ_WAIT, |delay| delay.saturating_sub(since.elapsed()));
@@ -230,7 +230,7 @@ impl Seat<'_> {
                 return Ok(());
             }
             cursor += page.tokens.len() as u32;
-            state.send_modify(|state| page.tokens.into_iter().for_each(|token| state.lose(token)));
+            state.change(|state| page.tokens.into_iter().for_each(|token| state.lose(token)));
         }
     }
 }

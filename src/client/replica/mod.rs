@@ -7,12 +7,12 @@ mod patience;
 mod policy;
 mod state;
 mod task;
+mod watched;
 
 use std::fmt;
 use std::sync::Arc;
 
 use allot_proto::v1::{self, operation};
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +21,7 @@ pub use options::ReplicaOptions;
 pub use state::ReplicaStats;
 use state::State;
 pub use task::Task;
+use watched::Watched;
 
 /// A replica that has joined a scan. If its lease is lost it joins again by itself, unless
 /// another process has taken its name meanwhile.
@@ -37,7 +38,7 @@ struct Member {
     scan: Scan,
     options: ReplicaOptions,
     parts: Vec<v1::Part>,
-    state: watch::Sender<State>,
+    state: Watched<State>,
     /// Fires when the replica is dropped, or turns out never to have joined.
     left: CancellationToken,
 }
@@ -64,7 +65,7 @@ impl Replica {
     /// Call it only when there is room to read the task, since an empty queue leads to a backup.
     pub async fn next(&self) -> Result<Option<Task>> {
         loop {
-            if let Some(end) = self.member.state.borrow().end.clone() {
+            if let Some(end) = self.member.state.lock().end.clone() {
                 return end.map(|()| None);
             }
             match self.try_next() {
@@ -76,7 +77,7 @@ impl Replica {
 
     /// What it has done so far.
     pub fn stats(&self) -> ReplicaStats {
-        self.member.state.borrow().stats
+        self.member.state.lock().stats
     }
 
     pub(crate) fn scan(&self) -> &Scan {
@@ -84,34 +85,28 @@ impl Replica {
     }
 
     pub(crate) fn expect_running(&self, tasks: usize) {
-        self.member.state.send_modify(|state| state.most_running = state.most_running.max(tasks));
+        self.member.state.change(|state| state.most_running = state.most_running.max(tasks));
     }
 
     /// Finding no task tells the claimer that the caller is idle.
     pub(crate) fn try_next(&self) -> Option<Task> {
-        let mut next = None;
-        self.member.state.send_if_modified(|state| {
-            next = state.start_next();
-            next.is_some() || !std::mem::replace(&mut state.starved, true)
+        let next = self.member.state.change(|state| {
+            let next = state.start_next();
+            state.starved |= next.is_none();
+            next
         });
         next.map(|granted| Task::new(self.member.clone(), granted))
     }
 
     /// Waits until a [try](Self::try_next) would find a task or prompt a claim, or the scan has ended.
     pub(crate) async fn worth_trying(&self) {
-        let mut changes = self.member.state.subscribe();
-        _ = changes.wait_for(|state| !state.starved || state.end.is_some()).await;
+        let is_worth = |state: &State| !state.starved || state.end.is_some();
+        self.member.state.wait_for(|state| is_worth(state).then_some(())).await;
     }
 
     /// Succeeds when the scan is done.
     pub(crate) async fn ended(&self) -> Result<()> {
-        let mut changes = self.member.state.subscribe();
-        loop {
-            if let Some(end) = changes.borrow_and_update().end.clone() {
-                return end;
-            }
-            _ = changes.changed().await;
-        }
+        self.member.state.wait_for(|state| state.end.clone()).await
     }
 }
 
@@ -127,7 +122,7 @@ struct LeaveOnDrop(Arc<Member>);
 impl Drop for LeaveOnDrop {
     fn drop(&mut self) {
         let Member { scan, options, state, left, .. } = &*self.0;
-        if !left.is_cancelled() && !matches!(state.borrow().end, Some(Ok(()))) {
+        if !left.is_cancelled() && !matches!(state.lock().end, Some(Ok(()))) {
             let leave = v1::Leave { scan: scan.number(), replica: options.name.clone() };
             drop(scan.client.session.submit(None, operation::Kind::Leave(leave)));
         }

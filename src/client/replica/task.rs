@@ -86,7 +86,7 @@ impl Task {
         let pin = v1::Pin { scan: self.member.scan.number(), token: self.token() };
         let pinned = self.submit(operation::Kind::Pin(pin)).await;
         if pinned.as_ref().is_err_and(is_beaten) {
-            self.member.state.send_modify(|state| state.lose(self.token()));
+            self.member.state.change(|state| state.lose(self.token()));
         }
         pinned
     }
@@ -106,7 +106,7 @@ impl Task {
         let (scan, token) = (self.member.scan.number(), self.token());
         let commit = v1::Commit { scan, token, output: output.into() };
         let committed = self.submit(operation::Kind::Commit(commit)).await;
-        self.member.state.send_modify(|state| match &committed {
+        self.member.state.change(|state| match &committed {
             Ok(()) => state.count_commit(self.bytes(), self.started_at.elapsed()),
             Err(error) if error.kind() == ErrorKind::OutputTooLarge => {
                 state.stats.failed_tasks += 1
@@ -126,7 +126,7 @@ impl Task {
 
     pub(crate) async fn send_failure(&self, mut error: String) -> Result<()> {
         self.stop_running();
-        self.member.state.send_modify(|state| state.stats.failed_tasks += 1);
+        self.member.state.change(|state| state.stats.failed_tasks += 1);
         error.truncate(error.floor_char_boundary(ERROR_BYTES));
         let fail = v1::Fail { scan: self.member.scan.number(), token: self.token(), error };
         self.submit(operation::Kind::Fail(fail)).await
@@ -144,9 +144,8 @@ impl Task {
 
     /// Returns whether it was running and wanted until now.
     fn stop_running(&self) -> bool {
-        let state = &self.member.state;
-        state.send_if_modified(|state| state.running.remove(&self.token()).is_some())
-            && self.is_wanted()
+        let was_running = self.member.state.lock().running.remove(&self.token()).is_some();
+        was_running && self.is_wanted()
     }
 
     /// Queues the operation at once, whether or not the result is awaited.

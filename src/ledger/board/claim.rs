@@ -32,23 +32,20 @@ impl Board {
                 task.0, claim.replica
             )));
         }
-        let (wanted, refused): (Vec<_>, BTreeSet<_>) = (
-            proposals().filter(|task| self.free.contains(task)).collect(),
-            proposals().filter(|task| !self.free.contains(task)).collect(),
-        );
+        let refused = BTreeSet::from_iter(proposals().filter(|&task| !self.free.contains(task)));
         let basket = &mut Basket { replica, room_bytes: claim.byte_budget, tokens, grants: vec![] };
 
         // Retries go first, so that a task that fails everywhere ends the scan early.
         self.fill(basket, |board| board.seats[replica.index()].offers.first().copied());
-        let mut wanted = wanted.into_iter();
-        self.fill(basket, |board| wanted.find(|task| board.free.contains(task)));
+        let mut wanted = proposals();
+        self.fill(basket, |board| wanted.find(|&task| board.free.contains(task)));
         for &task in &refused {
             self.fill(basket, |board| board.free_near(task));
         }
         // Replicas propose from the front, so filling from the end rarely takes what they want.
         self.fill(basket, |board| {
-            let part = *board.seats[replica.index()].open_parts.last()?;
-            board.free.range(board.plan.tasks_of(part)).next_back().copied()
+            let part = board.last_open_part(replica)?;
+            board.free.last_before(board.plan.tasks_of(part).end)
         });
         let wish = claim.backup.filter(|_| basket.grants.is_empty());
         let backup = wish.and_then(|wish| self.back_up(replica, wish, limits, basket.tokens));
@@ -65,7 +62,9 @@ impl Board {
 
     /// Grants what `next` yields until that is nothing, or does not fit. A first task always fits.
     fn fill(&mut self, basket: &mut Basket, mut next: impl FnMut(&Self) -> Option<TaskId>) {
-        while let Some(task) = next(self) {
+        while basket.room_bytes > 0
+            && let Some(task) = next(self)
+        {
             let bytes = self.plan.task(task).marks.bytes;
             let fits = bytes <= basket.room_bytes && basket.tokens.allowance > 0;
             if !fits && !basket.grants.is_empty() {
@@ -81,22 +80,22 @@ impl Board {
 
     /// The next free task of the same part, or failing that its first.
     fn free_near(&self, task: TaskId) -> Option<TaskId> {
-        let part = self.plan.tasks_of(self.plan.task(task).part);
-        self.free.range(task..part.end).chain(self.free.range(part.start..task)).next().copied()
+        let part = self.plan.tasks_of(self.plan.part_of(task));
+        self.free.within(task..part.end).next().or_else(|| self.free.within(part).next())
     }
 
     /// The runs without a free task around the refused ones, and at the end of the plan. They are
     /// read off `free`, so the ledger need not remember what each replica has been told.
     fn taken_runs(&self, refused: &BTreeSet<TaskId>, tokens: &mut Tokens) -> Vec<v1::TaskRange> {
-        let end = TaskId::at(self.plan.tasks.len());
+        let end = TaskId::at(self.plan.tasks());
         let mut runs: Vec<v1::TaskRange> = Vec::new();
         for &task in refused.iter().chain([&end]) {
             if runs.last().is_some_and(|run| task.0 <= run.end) {
                 continue;
             }
             let run = v1::TaskRange {
-                begin: self.free.range(..task).next_back().map_or(0, |free| free.0 + 1),
-                end: self.free.range(task..).next().unwrap_or(&end).0,
+                begin: self.free.last_before(task).map_or(0, |free| free.0 + 1),
+                end: self.free.first_from(task).unwrap_or(end).0,
             };
             if run.begin < run.end && tokens.allowance > 0 {
                 tokens.allowance -= 1;

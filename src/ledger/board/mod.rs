@@ -4,20 +4,27 @@
 //! several grants, but a commit ends them all. Only a grant becomes a commit, and nothing leaves
 //! `commits`, which is why a task counts once.
 //!
-//! Each replica has indexes of what it could be granted, so the cost of a claim or a commit depends
-//! on the tasks that it touches and their holders, and only logarithmically on the size of the plan.
+//! A claim or a commit costs in proportion to the tasks that it touches, and to the logarithm of the
+//! plan's size. A claim that the ledger has to fill also looks through a bit for each part.
 
 mod backup;
+mod by_task;
 mod claim;
+mod commits;
+mod runs;
 mod snapshot;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use allot_proto::v1::Progress;
 use bytes::Bytes;
+use fixedbitset::FixedBitSet;
 
 use crate::ids::{PartId, ReplicaId, TaskId, Token};
 use crate::plan::Plan;
+use by_task::GrantsByTask;
+use commits::Commits;
+use runs::Runs;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Grant {
@@ -26,22 +33,15 @@ pub(crate) struct Grant {
     pub replica: ReplicaId,
 }
 
-pub(crate) struct Commit {
-    pub grant: Grant,
-    pub output: Bytes,
-}
-
 /// One replica's side of the board.
 #[derive(Default)]
 pub(crate) struct Seat {
     /// The parts that it holds. None while it is away.
-    parts: Vec<PartId>,
-    /// Those of them that have a task in `free`.
-    open_parts: BTreeSet<PartId>,
+    parts: FixedBitSet,
     /// The tasks in `retries` that it may take.
     offers: BTreeSet<TaskId>,
-    /// Its backlog.
-    pub tokens: BTreeSet<Token>,
+    /// Its backlog, ascending. Grants end near its ends: its own at the front, and others' backups at the back.
+    pub tokens: VecDeque<Token>,
     /// The grants that others' commits and pins have ended since it was seated. Neither is followed
     /// by a new grant of the task, so this is bounded by the plan.
     pub losses: Vec<Token>,
@@ -52,19 +52,19 @@ pub(crate) struct Seat {
 pub(crate) struct Board {
     pub plan: Plan,
     /// Tasks that any holder may take.
-    free: BTreeSet<TaskId>,
+    free: Runs,
+    /// How many of them each part has, and the parts that have any.
+    free_in_part: Vec<u32>,
+    open_parts: FixedBitSet,
     /// Tasks that have failed, and wait for one of the holders that have tried them least.
     retries: BTreeSet<TaskId>,
     pub grants: BTreeMap<Token, Grant>,
-    grants_by_task: BTreeSet<(TaskId, Token)>,
+    grants_by_task: GrantsByTask,
     /// Grants that are their task's only one, and its last.
     pub pins: BTreeSet<Token>,
-    /// In commit order.
-    pub commits: Vec<Commit>,
+    pub commits: Commits,
     /// For each uncommitted task that has failed, where it did.
     failures: BTreeMap<TaskId, Vec<ReplicaId>>,
-    /// For each part, its live holders in ascending order.
-    holders: Vec<Vec<ReplicaId>>,
     pub seats: Vec<Seat>,
     held_tasks: u32,
     /// Of `free` and `retries`.
@@ -74,15 +74,20 @@ pub(crate) struct Board {
 
 impl Board {
     pub fn new(plan: Plan) -> Self {
+        let parts = (0..plan.cover.parts.len()).map(|part| plan.tasks_of(PartId::at(part)));
+        let free_in_part = Vec::from_iter(parts.map(|tasks| tasks.end.0 - tasks.start.0));
+        let mut open_parts = FixedBitSet::with_capacity(free_in_part.len());
+        open_parts.extend((0..free_in_part.len()).filter(|&part| free_in_part[part] > 0));
         Self {
-            free: (0..plan.tasks.len()).map(TaskId::at).collect(),
+            free: Runs::all(plan.tasks() as u32),
+            free_in_part,
+            open_parts,
             retries: BTreeSet::new(),
             grants: BTreeMap::new(),
-            grants_by_task: BTreeSet::new(),
+            grants_by_task: GrantsByTask::new(plan.tasks()),
             pins: BTreeSet::new(),
-            commits: Vec::new(),
+            commits: Commits::default(),
             failures: BTreeMap::new(),
-            holders: vec![Vec::new(); plan.cover.parts.len()],
             seats: Vec::new(),
             held_tasks: 0,
             free_bytes: plan.bytes,
@@ -92,29 +97,22 @@ impl Board {
     }
 
     /// Gives a replica that is new or away the parts that it holds.
-    pub fn seat(&mut self, replica: ReplicaId, parts: Vec<PartId>) {
+    pub fn seat(&mut self, replica: ReplicaId, parts: impl Iterator<Item = PartId>) {
         if self.seats.len() <= replica.index() {
             self.seats.resize_with(replica.index() + 1, Seat::default);
         }
-        for &part in &parts {
-            let holders = &mut self.holders[part.index()];
-            holders.insert(holders.partition_point(|&holder| holder < replica), replica);
-        }
-        let open_parts = parts.iter().copied().filter(|&part| self.has_free(part)).collect();
-        let seat = &mut self.seats[replica.index()];
-        (seat.parts, seat.open_parts) = (parts, open_parts);
+        let held = &mut self.seats[replica.index()].parts;
+        held.grow(self.plan.cover.parts.len());
+        parts.for_each(|part| held.insert(part.index()));
         self.renew_offers();
     }
 
     /// Ends the replica's grants, none of which may be pinned, and takes it off the holders of its parts.
     pub fn unseat(&mut self, replica: ReplicaId) {
         let seat = &mut self.seats[replica.index()];
-        seat.open_parts.clear();
+        seat.parts.clear();
         seat.offers.clear();
         seat.losses.clear();
-        for part in std::mem::take(&mut seat.parts) {
-            self.holders[part.index()].retain(|&holder| holder != replica);
-        }
         for token in std::mem::take(&mut seat.tokens) {
             self.give_back(self.grants[&token]);
         }
@@ -123,14 +121,14 @@ impl Board {
 
     /// Ends all grants for good. The plan and the commits stay.
     pub fn freeze(&mut self) {
-        self.free.clear();
+        self.free = Runs::default();
+        self.open_parts.clear();
         self.retries.clear();
         self.grants.clear();
-        self.grants_by_task.clear();
+        self.grants_by_task = GrantsByTask::new(0);
         self.pins.clear();
         self.held_tasks = 0;
         self.failures.clear();
-        self.holders.fill(Vec::new());
         for seat in &mut self.seats {
             let Seat { committed_tasks, committed_bytes, .. } = *seat;
             *seat = Seat { committed_tasks, committed_bytes, ..Seat::default() };
@@ -153,7 +151,7 @@ impl Board {
         seat.committed_tasks += 1;
         seat.committed_bytes += bytes;
         self.committed_bytes += bytes;
-        self.commits.push(Commit { grant, output });
+        self.commits.push(grant, output);
         had_rivals
     }
 
@@ -178,16 +176,13 @@ impl Board {
             self.offer(grant.task);
             return;
         }
-        if !self.has_free(task.part) {
-            for holder in &self.holders[task.part.index()] {
-                self.seats[holder.index()].open_parts.insert(task.part);
-            }
-        }
+        self.free_in_part[task.part.index()] += 1;
+        self.open_parts.insert(task.part.index());
         self.free.insert(grant.task);
     }
 
     pub fn is_complete(&self) -> bool {
-        self.commits.len() == self.plan.tasks.len()
+        self.commits.len() == self.plan.tasks()
     }
 
     pub fn is_held(&self, task: TaskId) -> bool {
@@ -195,23 +190,32 @@ impl Board {
     }
 
     pub fn has_work_for(&self, replica: ReplicaId) -> bool {
-        let seat = &self.seats[replica.index()];
-        !seat.open_parts.is_empty() || !seat.offers.is_empty()
+        self.last_open_part(replica).is_some() || !self.seats[replica.index()].offers.is_empty()
     }
 
-    pub fn holders(&self, part: PartId) -> &[ReplicaId] {
-        &self.holders[part.index()]
+    /// The live ones, in ascending order.
+    pub fn holders(&self, part: PartId) -> impl Iterator<Item = ReplicaId> {
+        let seats = (0..).map(ReplicaId).zip(&self.seats);
+        seats.filter(move |(_, seat)| seat.parts.contains(part.index())).map(|(holder, _)| holder)
+    }
+
+    /// The parts that have an unclaimed task and no live holder.
+    pub fn orphans(&self) -> impl Iterator<Item = PartId> {
+        let mut parts = self.open_parts.clone();
+        parts.extend(self.retries.iter().map(|&task| self.plan.part_of(task).index()));
+        self.seats.iter().for_each(|seat| parts.difference_with(&seat.parts));
+        parts.into_ones().map(PartId::at)
     }
 
     /// The tasks of a part that are neither granted nor committed.
     pub fn unclaimed(&self, part: PartId) -> impl Iterator<Item = TaskId> + Clone {
         let tasks = self.plan.tasks_of(part);
-        self.free.range(tasks.clone()).chain(self.retries.range(tasks)).copied()
+        self.free.within(tasks.clone()).chain(self.retries.range(tasks).copied())
     }
 
     pub fn progress(&self) -> Progress {
         Progress {
-            tasks: self.plan.tasks.len() as u32,
+            tasks: self.plan.tasks() as u32,
             committed_tasks: self.commits.len() as u32,
             held_tasks: self.held_tasks,
             bytes: self.plan.bytes,
@@ -221,31 +225,37 @@ impl Board {
 
     /// Moves a task from `free` or `retries` to `grants`, unless it is there already.
     fn grant(&mut self, grant: Grant) {
-        let task = self.plan.task(grant.task);
-        let holders = &self.holders[task.part.index()];
-        if !self.is_held(grant.task) {
-            self.free_bytes -= task.marks.bytes;
+        let is_retry = self.retries.remove(&grant.task);
+        if is_retry || self.remove_free(grant.task) {
+            self.free_bytes -= self.plan.task(grant.task).marks.bytes;
             self.held_tasks += 1;
         }
-        if self.retries.remove(&grant.task) {
-            for holder in holders {
-                self.seats[holder.index()].offers.remove(&grant.task);
-            }
-        } else if self.free.remove(&grant.task) && !self.has_free(task.part) {
-            for holder in holders {
-                self.seats[holder.index()].open_parts.remove(&task.part);
-            }
+        if is_retry {
+            self.seats.iter_mut().for_each(|seat| _ = seat.offers.remove(&grant.task));
         }
-        self.seats[grant.replica.index()].tokens.insert(grant.token);
+        self.seats[grant.replica.index()].tokens.push_back(grant.token);
         self.grants.insert(grant.token, grant);
-        self.grants_by_task.insert((grant.task, grant.token));
+        self.grants_by_task.insert(grant);
+    }
+
+    fn remove_free(&mut self, task: TaskId) -> bool {
+        let was_free = self.free.remove(task);
+        if was_free {
+            let part = self.plan.part_of(task).index();
+            self.free_in_part[part] -= 1;
+            self.open_parts.set(part, self.free_in_part[part] > 0);
+        }
+        was_free
     }
 
     fn revoke(&mut self, grant: Grant) {
         self.grants.remove(&grant.token);
-        self.grants_by_task.remove(&(grant.task, grant.token));
+        self.grants_by_task.remove(grant);
         self.pins.remove(&grant.token);
-        self.seats[grant.replica.index()].tokens.remove(&grant.token);
+        let backlog = &mut self.seats[grant.replica.index()].tokens;
+        if let Ok(position) = backlog.binary_search(&grant.token) {
+            backlog.remove(position);
+        }
         self.held_tasks -= u32::from(!self.is_held(grant.task));
     }
 
@@ -260,26 +270,29 @@ impl Board {
     }
 
     fn grants_of(&self, task: TaskId) -> impl Iterator<Item = Token> {
-        let of_task = (task, Token(0))..=(task, Token(u64::MAX));
-        self.grants_by_task.range(of_task).map(|&(_, token)| token)
+        self.grants_by_task.of(task)
     }
 
     fn holds(&self, replica: ReplicaId, task: TaskId) -> bool {
-        let task = self.plan.tasks.get(task.index());
-        task.is_some_and(|task| self.holders(task.part).binary_search(&replica).is_ok())
+        task.index() < self.plan.tasks()
+            && self.seats[replica.index()].parts.contains(self.plan.part_of(task).index())
     }
 
-    fn has_free(&self, part: PartId) -> bool {
-        self.free.range(self.plan.tasks_of(part)).next().is_some()
+    /// The last of a replica's parts that has a task in `free`.
+    fn last_open_part(&self, replica: ReplicaId) -> Option<PartId> {
+        let held = self.seats[replica.index()].parts.as_slice();
+        let words = held.iter().zip(self.open_parts.as_slice()).map(|(held, open)| held & open);
+        let (index, word) = words.enumerate().rfind(|&(_, word)| word != 0)?;
+        Some(PartId(index as u32 * usize::BITS + word.ilog2()))
     }
 
     fn offer(&mut self, task: TaskId) {
         let tried = &self.failures[&task];
-        let holders = &self.holders[self.plan.task(task).part.index()];
+        let holders = Vec::from_iter(self.holders(self.plan.part_of(task)));
         let tries = |holder| tried.iter().filter(|&failed| failed == holder).count();
         // A broken replica is always idle, and would otherwise use up the attempts of a sound one.
         let fewest = holders.iter().map(tries).min();
-        for holder in holders {
+        for holder in &holders {
             let offers = &mut self.seats[holder.index()].offers;
             if Some(tries(holder)) == fewest {
                 offers.insert(task);

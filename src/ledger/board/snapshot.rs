@@ -1,21 +1,20 @@
 //! A board in a snapshot. Only facts are saved; replaying them rebuilds the indexes.
 
-use allot_proto::internal::{
-    BoardState, CommitState, FailureState, GrantState, LossesState, TaskState,
-};
+use allot_proto::internal::{BoardState, FailureState, GrantState, LossesState};
 use allot_proto::v1::Names;
+use allot_proto::v1::start_scan::TaskSize;
 
-use super::{Board, Commit, Grant, Seat};
+use super::commits::unpack;
+use super::{Board, Grant, Seat};
 use crate::cover::Cover;
-use crate::ids::{PartId, ReplicaId, TaskId, Token};
-use crate::plan::{Plan, Task};
+use crate::ids::{ReplicaId, TaskId, Token};
+use crate::plan::Plan;
 
 impl Board {
     pub fn save(&self) -> BoardState {
-        let task = |task: &Task| TaskState { part: task.part.0, marks: Some(task.marks) };
-        let commit = |commit: &Commit| CommitState {
-            grant: Some(commit.grant.into()),
-            output: commit.output.clone(),
+        let (task_marks, task_bytes) = match self.plan.task_size {
+            TaskSize::TaskMarks(marks) => (Some(marks), 0),
+            TaskSize::TaskBytes(bytes) => (None, bytes),
         };
         let failure = |(task, replicas): (&TaskId, &Vec<ReplicaId>)| FailureState {
             task: task.0,
@@ -24,11 +23,13 @@ impl Board {
         let losses =
             |seat: &Seat| LossesState { tokens: seat.losses.iter().map(|token| token.0).collect() };
         BoardState {
-            cover: self.plan.cover.parts.clone(),
+            cover: self.plan.cover.parts.iter().map(|listed| listed.part.clone()).collect(),
             drop_ranges: self.plan.cover.drop_ranges(),
-            tasks: self.plan.tasks.iter().map(task).collect(),
+            task_marks,
+            task_bytes,
             grants: self.grants.values().map(|&grant| grant.into()).collect(),
-            commits: self.commits.iter().map(commit).collect(),
+            commits: self.commits.grants.iter().map(|&grant| grant.into()).collect(),
+            outputs: self.commits.blocks(),
             failures: self.failures.iter().map(failure).collect(),
             pins: self.pins.iter().map(|token| token.0).collect(),
             losses: self.seats.iter().map(losses).collect(),
@@ -38,22 +39,20 @@ impl Board {
     /// The replicas come back away, and must be seated.
     pub fn restore(state: BoardState, names: Names, replicas: usize) -> Self {
         let cover = Cover::restore(names, state.cover, &state.drop_ranges);
-        let task = |task: TaskState| Task {
-            part: PartId(task.part),
-            marks: task.marks.unwrap_or_default(),
-        };
-        let mut board = Self::new(Plan::new(cover, state.tasks.into_iter().map(task).collect()));
+        let size =
+            state.task_marks.map_or(TaskSize::TaskBytes(state.task_bytes), TaskSize::TaskMarks);
+        let mut board = Self::new(Plan::new(cover, size, u64::MAX).expect("there is no limit"));
         board.seats.resize_with(replicas, Default::default);
         for failure in state.failures {
             let task = TaskId(failure.task);
             board.failures.insert(task, failure.replicas.into_iter().map(ReplicaId).collect());
-            board.free.remove(&task);
+            board.remove_free(task);
             board.retries.insert(task);
         }
-        for commit in state.commits {
-            let grant = commit.grant.unwrap_or_default().into();
-            board.grant(grant);
-            board.commit(grant, commit.output);
+        for (grant, output) in state.commits.into_iter().zip(state.outputs.iter().flat_map(unpack))
+        {
+            board.grant(grant.into());
+            board.commit(grant.into(), output);
         }
         for grant in state.grants {
             board.grant(grant.into());

@@ -6,9 +6,11 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use super::{Candidate, parse};
+use super::Candidate;
 use crate::MergeTreeName;
+use crate::announcement::Listed;
 
 /// Compared in order: blocks; then, summed over the blocks, holders, mutation and level; then
 /// marks, so that a copy which has lost rows does not win a tie with a whole one.
@@ -17,38 +19,57 @@ type Weight = [u128; 5];
 const GAPS_NAMED: usize = 5;
 
 /// Returns the chosen parts, in order of partition and block.
-pub(super) fn choose(candidates: Vec<Candidate>) -> Result<(Vec<Candidate>, DropRanges), String> {
-    let (drops, mut parts): (Vec<_>, Vec<_>) = candidates
-        .into_iter()
-        .map(|candidate| (parse(&candidate.part.name), candidate))
-        .filter(|(name, _)| !name.is_patch())
-        .partition(|(name, _)| name.is_drop_range());
-    let drop_ranges: DropRanges = drops.into_iter().map(|(name, _)| name).collect();
-    parts.retain(|(name, _)| !drop_ranges.contain(name));
-    parts.sort_by(|(a, _), (b, _)| (&a.partition, a.max_block).cmp(&(&b.partition, b.max_block)));
+pub(super) fn choose(mut parts: Vec<Candidate>) -> Result<(Vec<Candidate>, DropRanges), String> {
+    let names = parts.iter().map(Candidate::name);
+    let drop_ranges: DropRanges =
+        names.filter(|name| name.is_drop_range() && !name.is_patch()).cloned().collect();
+    parts.retain(|part| {
+        !(part.name().is_patch() || part.name().is_drop_range() || drop_ranges.contain(part.name()))
+    });
+    parts.sort_by_key(|part| (&part.name().partition, part.name().max_block));
 
-    let chosen: Vec<bool> =
-        parts.chunk_by(|(a, _), (b, _)| a.partition == b.partition).flat_map(heaviest).collect();
-    let picked = parts.iter().zip(&chosen).filter(|(_, chosen)| **chosen);
-    let cover: Vec<MergeTreeName> = picked.map(|((name, _), _)| name.clone()).collect();
-    check_complete(&cover, &parts)?;
+    let partitions = parts.chunk_by(|a, b| a.name().partition == b.name().partition);
+    let mut is_chosen = Vec::from_iter(partitions.flat_map(heaviest)).into_iter();
+    let others = Vec::from_iter(parts.extract_if(.., |_| is_chosen.next() == Some(false)));
+    if !others.is_empty() {
+        check_complete(&Vec::from_iter(parts.iter().map(|part| part.listed.clone())), &others)?;
+    }
+    Ok((parts, drop_ranges))
+}
 
-    let picked = parts.into_iter().zip(chosen).filter(|(_, chosen)| *chosen);
-    Ok((picked.map(|((_, candidate), _)| candidate).collect(), drop_ranges))
+impl<'a> Candidate<'a> {
+    fn name(&self) -> &'a MergeTreeName {
+        name_of(self.listed)
+    }
+}
+
+pub(super) fn name_of(listed: &Listed) -> &MergeTreeName {
+    listed.blocks.as_ref().expect("a scan's parts are all of one kind")
 }
 
 /// Says which to take of one partition's parts, sorted by last block.
-fn heaviest(parts: &[(MergeTreeName, Candidate)]) -> Vec<bool> {
-    let ending_before =
-        |name: &MergeTreeName| parts.partition_point(|(other, _)| other.max_block < name.min_block);
+fn heaviest(parts: &[Candidate]) -> Vec<bool> {
+    let last_blocks = Vec::from_iter(parts.iter().map(|part| part.name().max_block));
+    let ending_before = |index: usize| {
+        let is_before = |&last: &i64| last < parts[index].name().min_block;
+        // Most parts overlap no other, and need no search.
+        let earlier = &last_blocks[..index];
+        if earlier.last().is_none_or(is_before) {
+            index
+        } else {
+            earlier.partition_point(is_before)
+        }
+    };
     // best[n] is the heaviest choice among the first n parts.
-    let mut best: Vec<Weight> = vec![[0; 5]];
-    for (index, (name, candidate)) in parts.iter().enumerate() {
+    let mut best: Vec<Weight> = Vec::with_capacity(parts.len() + 1);
+    best.push([0; 5]);
+    for (index, candidate) in parts.iter().enumerate() {
+        let name = candidate.name();
         let blocks = name.blocks();
         let [holders, mutation, level] = [candidate.holders, name.mutation, name.level]
             .map(|per_block| blocks * u128::from(per_block));
-        let own = [blocks, holders, mutation, level, candidate.part.marks.into()];
-        let before = best[ending_before(name)];
+        let own = [blocks, holders, mutation, level, candidate.listed.part.marks.into()];
+        let before = best[ending_before(index)];
         let with = std::array::from_fn(|i| before[i] + own[i]);
         best.push(best[index].max(with));
     }
@@ -59,19 +80,16 @@ fn heaviest(parts: &[(MergeTreeName, Candidate)]) -> Vec<bool> {
             count -= 1;
         } else {
             chosen[count - 1] = true;
-            count = ending_before(&parts[count - 1].0);
+            count = ending_before(count - 1);
         }
     }
     chosen
 }
 
-fn check_complete(
-    cover: &[MergeTreeName],
-    parts: &[(MergeTreeName, Candidate)],
-) -> Result<(), String> {
-    let mut gaps = parts.iter().filter_map(|(name, candidate)| {
-        let (first, last) = first_gap(cover, name)?.into_inner();
-        let (part, holder) = (&candidate.part.name, candidate.seen_on);
+fn check_complete(cover: &[Arc<Listed>], others: &[Candidate]) -> Result<(), String> {
+    let mut gaps = others.iter().filter_map(|candidate| {
+        let (first, last) = first_gap(cover, candidate.name())?.into_inner();
+        let (part, holder) = (&candidate.listed.part.name, candidate.seen_on);
         Some(format!("blocks {first} to {last} of {part:?} (on {holder:?})"))
     });
     let named: Vec<String> = gaps.by_ref().take(GAPS_NAMED).collect();
@@ -87,20 +105,20 @@ fn check_complete(
 }
 
 /// The first part of a cover that shares a block with `name`.
-pub(super) fn first_overlap(cover: &[MergeTreeName], name: &MergeTreeName) -> Option<usize> {
+pub(super) fn first_overlap(cover: &[Arc<Listed>], name: &MergeTreeName) -> Option<usize> {
     let index = first_reaching(cover, name);
-    let part = cover.get(index)?;
+    let part = name_of(cover.get(index)?);
     (part.partition == name.partition && part.min_block <= name.max_block).then_some(index)
 }
 
 /// The first run of `name`'s blocks that a cover lacks.
 pub(super) fn first_gap(
-    cover: &[MergeTreeName],
+    cover: &[Arc<Listed>],
     name: &MergeTreeName,
 ) -> Option<RangeInclusive<i64>> {
     let mut next = name.min_block;
-    let from_there = &cover[first_reaching(cover, name)..];
-    for part in from_there.iter().take_while(|part| part.partition == name.partition) {
+    let from_there = cover[first_reaching(cover, name)..].iter().map(|part| name_of(part));
+    for part in from_there.take_while(|part| part.partition == name.partition) {
         if part.min_block > next {
             return Some(next..=name.max_block.min(part.min_block - 1));
         }
@@ -112,9 +130,9 @@ pub(super) fn first_gap(
     Some(next..=name.max_block)
 }
 
-fn first_reaching(cover: &[MergeTreeName], name: &MergeTreeName) -> usize {
+fn first_reaching(cover: &[Arc<Listed>], name: &MergeTreeName) -> usize {
     cover.partition_point(|part| {
-        (&part.partition, part.max_block) < (&name.partition, name.min_block)
+        (&name_of(part).partition, name_of(part).max_block) < (&name.partition, name.min_block)
     })
 }
 

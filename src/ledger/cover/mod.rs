@@ -6,46 +6,66 @@
 mod blocks;
 mod ranges;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use allot_proto::internal::Placement;
-use allot_proto::v1::{MarkRange, Names, Part, Verdict};
+use allot_proto::v1::{Names, Part, Verdict};
 
 use crate::MergeTreeName;
-use crate::ids::PartId;
+use crate::announcement::{Listed, parse};
+use crate::catalog::Catalog;
+use crate::ids::{ListedId, PartId};
 use blocks::DropRanges;
 pub(crate) use ranges::share_of_bytes;
 
 /// Parts that one replica announced.
 pub(crate) struct Announcement<'a> {
     pub replica: &'a str,
-    pub parts: &'a [Part],
+    pub parts: &'a [ListedId],
     /// False if the replica has left, or has come back without them. Their data must still be read.
     pub held: bool,
 }
 
+/// What becomes of an announced part.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Placement {
+    pub verdict: Verdict,
+    /// The part itself in the cover, or the reason to skip it.
+    pub part: Option<PartId>,
+    /// Whether it has data that the scan does not read, as only one that came after gathering can.
+    pub is_extra: bool,
+}
+
+impl Placement {
+    pub fn read(self) -> Option<PartId> {
+        self.part.filter(|_| self.verdict == Verdict::Read)
+    }
+}
+
 /// One distinct part, with what its holders said of it.
 struct Candidate<'a> {
-    part: &'a Part,
-    /// The first replica that announced it.
+    listed: &'a Arc<Listed>,
+    /// Copies of it with other ranges.
+    variants: Vec<&'a Listed>,
+    /// A replica that announced it.
     seen_on: &'a str,
     holders: u32,
-    ranges: Vec<MarkRange>,
 }
 
 impl Candidate<'_> {
-    fn into_part(self) -> Part {
-        let Part { name, marks, checksum, .. } = self.part;
-        let ranges = ranges::union(self.ranges);
-        Part { name: name.clone(), marks: *marks, checksum: checksum.clone(), ranges }
+    fn into_part(self) -> Arc<Listed> {
+        let Listed { part, blocks } = &**self.listed;
+        if self.variants.is_empty() && part.ranges.len() < 2 {
+            return self.listed.clone();
+        }
+        let others = self.variants.iter().flat_map(|variant| &variant.part.ranges);
+        let ranges = ranges::union(part.ranges.iter().chain(others).copied().collect());
+        Arc::new(Listed { part: Part { ranges, ..part.clone() }, blocks: blocks.clone() })
     }
 }
 
 pub(crate) struct Cover {
     /// Files in order of name; MergeTree parts in order of partition and block.
-    pub parts: Vec<Part>,
-    /// For MergeTree parts, the parsed name of each.
-    blocks: Option<Vec<MergeTreeName>>,
+    pub parts: Vec<Arc<Listed>>,
     drop_ranges: DropRanges,
 }
 
@@ -53,108 +73,104 @@ impl Cover {
     /// The error says why the scan fails.
     pub fn choose<'a>(
         names: Names,
+        catalog: &'a Catalog,
         announcements: impl IntoIterator<Item = Announcement<'a>>,
     ) -> Result<Self, String> {
-        let mut distinct = BTreeMap::new();
+        let mut sightings = vec![None; catalog.end()];
         for Announcement { replica, parts, held } in announcements {
             for part in parts {
-                let candidate =
-                    distinct.entry((&part.name, part.marks, &part.checksum)).or_insert_with(|| {
-                        Candidate { part, seen_on: replica, holders: 0, ranges: vec![] }
-                    });
-                if candidate.ranges.is_empty() || part.ranges != candidate.part.ranges {
-                    candidate.ranges.extend(&part.ranges);
-                }
-                candidate.holders += u32::from(held);
+                sightings[part.index()].get_or_insert((replica, 0)).1 += u32::from(held);
             }
         }
-        let candidates: Vec<_> = distinct.into_values().collect();
+        let mut candidates: Vec<Candidate> = Vec::with_capacity(catalog.end());
+        for (id, listed) in catalog.in_order() {
+            // The others are only in announcements that are not whole.
+            let Some((seen_on, holders)) = sightings[id.index()] else { continue };
+            match candidates.last_mut().filter(|last| last.listed.is_copy_of(listed)) {
+                Some(last) => {
+                    last.variants.push(listed);
+                    last.holders += holders;
+                }
+                None => candidates.push(Candidate { listed, variants: vec![], seen_on, holders }),
+            }
+        }
         let (chosen, drop_ranges) = match names {
             Names::MergeTree => blocks::choose(candidates)?,
             _ => (check_files(candidates)?, DropRanges::default()),
         };
-        Ok(Self::new(names, chosen.into_iter().map(Candidate::into_part).collect(), drop_ranges))
+        Ok(Self { parts: chosen.into_iter().map(Candidate::into_part).collect(), drop_ranges })
     }
 
     pub fn restore(names: Names, parts: Vec<Part>, drop_ranges: &[String]) -> Self {
-        Self::new(names, parts, drop_ranges.iter().map(|name| parse(name)).collect())
-    }
-
-    fn new(names: Names, parts: Vec<Part>, drop_ranges: DropRanges) -> Self {
-        let blocks = (names == Names::MergeTree)
-            .then(|| parts.iter().map(|part| parse(&part.name)).collect());
-        Self { parts, blocks, drop_ranges }
+        Self {
+            parts: parts.into_iter().map(|part| Listed::restore(part, names).into()).collect(),
+            drop_ranges: drop_ranges.iter().map(|name| parse(name)).collect(),
+        }
     }
 
     pub fn drop_ranges(&self) -> Vec<String> {
         self.drop_ranges.iter().map(MergeTreeName::to_string).collect()
     }
 
-    /// What becomes of an announced part, and whether it has data that the scan does not read. The
-    /// second can be true only of a part that came after gathering.
-    pub fn place(&self, part: &Part) -> (Placement, bool) {
-        let placed = |verdict: Verdict, index: Option<usize>| Placement {
-            verdict: verdict.into(),
-            part: index.map(|index| PartId::at(index).0),
+    /// If the part is at `likely`, no search is needed.
+    pub fn place(&self, listed: &Listed, likely: PartId) -> Placement {
+        let placed = |verdict, index: Option<usize>, is_extra| Placement {
+            verdict,
+            part: index.map(PartId::at),
+            is_extra,
         };
-        let Some(blocks) = &self.blocks else {
-            return match self.parts.binary_search_by(|other| other.name.cmp(&part.name)) {
-                Err(_) => (placed(Verdict::Late, None), !part.ranges.is_empty()),
-                Ok(index) if !self.is_at(index, part) => {
-                    (placed(Verdict::Differs, Some(index)), true)
-                }
-                Ok(index) => (placed(Verdict::Read, Some(index)), self.omits_marks(index, part)),
+        let is_at = |index| self.parts.get(index).is_some_and(|at: &Arc<_>| listed.is_copy_of(at));
+        let read =
+            |index| placed(Verdict::Read, Some(index), self.omits_marks(index, &listed.part));
+        let late = placed(Verdict::Late, None, !listed.part.ranges.is_empty());
+        if is_at(likely.index()) {
+            return read(likely.index());
+        }
+        let Some(name) = &listed.blocks else {
+            return match self.parts.binary_search_by(|other| other.part.name.cmp(&listed.part.name))
+            {
+                Err(_) => late,
+                Ok(index) if is_at(index) => read(index),
+                Ok(index) => placed(Verdict::Differs, Some(index), true),
             };
         };
-        let name = parse(&part.name);
         if name.is_patch() {
-            return (placed(Verdict::Patch, None), false);
+            return placed(Verdict::Patch, None, false);
         }
-        if name.is_drop_range() || self.drop_ranges.contain(&name) {
-            return (placed(Verdict::Dropped, None), false);
+        if name.is_drop_range() || self.drop_ranges.contain(name) {
+            return placed(Verdict::Dropped, None, false);
         }
-        let Some(index) = blocks::first_overlap(blocks, &name) else {
-            return (placed(Verdict::Late, None), !part.ranges.is_empty());
-        };
-        let (verdict, extra) = if self.is_at(index, part) {
-            (Verdict::Read, self.omits_marks(index, part))
-        } else if blocks[index] == name {
-            (Verdict::Differs, false)
-        } else if blocks[index].spans(&name) {
-            (Verdict::Covered, false)
+        let Some(index) = blocks::first_overlap(&self.parts, name) else { return late };
+        let chosen = blocks::name_of(&self.parts[index]);
+        if is_at(index) {
+            read(index)
+        } else if chosen == name {
+            placed(Verdict::Differs, Some(index), false)
+        } else if chosen.spans(name) {
+            placed(Verdict::Covered, Some(index), false)
         } else {
-            (Verdict::Intersects, blocks::first_gap(blocks, &name).is_some())
-        };
-        (placed(verdict, Some(index)), extra)
-    }
-
-    fn is_at(&self, index: usize, part: &Part) -> bool {
-        let chosen = &self.parts[index];
-        (&chosen.name, chosen.marks, &chosen.checksum) == (&part.name, part.marks, &part.checksum)
+            placed(Verdict::Intersects, Some(index), blocks::first_gap(&self.parts, name).is_some())
+        }
     }
 
     fn omits_marks(&self, index: usize, part: &Part) -> bool {
-        !part.ranges.iter().all(|range| ranges::include(&self.parts[index].ranges, range))
+        !part.ranges.iter().all(|range| ranges::include(&self.parts[index].part.ranges, range))
     }
 }
 
 /// Nothing tells which of two files of one name is right, so neither is read.
 fn check_files(candidates: Vec<Candidate>) -> Result<Vec<Candidate>, String> {
     let version = |candidate: &Candidate| {
-        let Part { marks, checksum, .. } = candidate.part;
+        let Part { marks, checksum, .. } = &candidate.listed.part;
         format!("{marks} marks and checksum {checksum:?} on {:?}", candidate.seen_on)
     };
-    match candidates.windows(2).find(|pair| pair[0].part.name == pair[1].part.name) {
+    match candidates.windows(2).find(|pair| pair[0].listed.part.name == pair[1].listed.part.name) {
         None => Ok(candidates),
         Some(pair) => Err(format!(
             "file {:?} has {}, but {}. Make the copies equal, or remove one, and rerun the scan",
-            pair[0].part.name,
+            pair[0].listed.part.name,
             version(&pair[0]),
             version(&pair[1]),
         )),
     }
-}
-
-fn parse(name: &str) -> MergeTreeName {
-    name.parse().expect("names are checked when they are announced")
 }

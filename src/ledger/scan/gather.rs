@@ -1,22 +1,22 @@
 //! Replicas joining and leaving a scan, and the end of gathering.
 
-use std::collections::BTreeMap;
+use std::mem::{replace, take};
 
-use allot_proto::v1::{self, ErrorCode, Names, Part, ScanState};
+use allot_proto::v1::{self, ErrorCode, Names, ScanState, Verdict};
+use fixedbitset::FixedBitSet;
 
 use super::{Context, Draft, Replica, Scan};
 use crate::Result;
 use crate::announcement::{check_distinct, check_page, memory_bytes};
 use crate::board::Board;
+use crate::catalog::Catalog;
 use crate::cover::{Announcement, Cover};
-use crate::ids::{LeaseId, ReplicaId};
+use crate::ids::{LeaseId, ListedId, ReplicaId};
 use crate::limits::check_name;
 use crate::plan::Plan;
 
 /// A replica's record or a draft, without its name and parts.
 const RECORD_BYTES: u64 = 256;
-/// A placement, and the part's entries in the board's indexes.
-const PLACEMENT_BYTES: u64 = 32;
 /// A task with its grant or commit, without the output.
 const TASK_BYTES: u64 = 112;
 
@@ -30,7 +30,7 @@ impl Scan {
         self.check_sound()?;
         let names = page.names();
         check_name("the replica's name", &page.replica, context.limits)?;
-        check_page(&mut page.parts, names, context.limits)?;
+        let parts = check_page(take(&mut page.parts), names, context.limits)?;
         self.check_may_join(&page, lease, context)?;
 
         let key = (lease, page.replica);
@@ -47,9 +47,11 @@ impl Scan {
             }
         };
         if !page.more {
-            check_distinct(earlier.iter().chain(&page.parts))?;
+            let earlier = earlier.iter().map(|&id| self.catalog.name(id));
+            check_distinct(earlier.chain(parts.iter().map(|listed| &*listed.part.name)))?;
         }
-        if let Err(why) = self.check_memory(draft_bytes(&key.1, &page.parts), context) {
+        let bytes = self.replica_bytes(&key.1) + Catalog::most_bytes(&parts);
+        if let Err(why) = self.check_memory(bytes, context) {
             // Without a gathered replica the answer would be partial. Without a latecomer it is not.
             if self.state == ScanState::Gathering {
                 self.fail(why.clone(), context);
@@ -59,16 +61,21 @@ impl Scan {
         }
 
         if page.offset == 0 {
-            self.take_draft(&key);
-            self.memory_bytes += draft_bytes(&key.1, &[]);
+            self.drop_draft(&key);
+            self.own_bytes += record_bytes(&key.1);
         }
-        self.memory_bytes += memory_bytes(&page.parts);
+        let cover = self.board.as_ref().map(|board| &board.plan.cover);
         let draft = self.drafts.entry(key.clone()).or_insert(Draft { names, parts: Vec::new() });
-        draft.parts.append(&mut page.parts);
+        draft.parts.extend(parts.into_iter().map(|listed| self.catalog.add(listed, cover)));
         if page.more {
             return Ok(v1::Announced::default());
         }
         let parts = self.take_draft(&key);
+        // Those of the other kind can never be finished.
+        let strays = self.drafts.iter().filter(|(_, draft)| draft.names != names);
+        for key in Vec::from_iter(strays.map(|(key, _)| key.clone())) {
+            self.drop_draft(&key);
+        }
         self.names = names;
         let id = self.join(key.1, lease, parts, context);
         self.check_sound()?;
@@ -81,7 +88,7 @@ impl Scan {
         let named = |name: &str| only.is_none_or(|only| only == name);
         let drafts = self.drafts.keys().filter(|(owner, name)| *owner == lease && named(name));
         for key in drafts.cloned().collect::<Vec<_>>() {
-            self.take_draft(&key);
+            self.drop_draft(&key);
         }
         for index in 0..self.replicas.len() {
             let replica = &self.replicas[index];
@@ -103,36 +110,25 @@ impl Scan {
             [(&replica.announced, replica.lease.is_some()), (&replica.superseded, false)]
                 .map(|(parts, held)| Announcement { replica: &replica.name, parts, held })
         });
-        let plan = Cover::choose(self.names, announcements)
-            .and_then(|cover| Plan::cut(cover, self.settings.task_size, context.limits));
-        let announced = self.drop_announced();
-        let planned = plan.and_then(|plan| {
-            let plan_bytes =
-                2 * memory_bytes(&plan.cover.parts) + TASK_BYTES * plan.tasks.len() as u64;
-            let placements = announced.iter().map(|parts| parts.len() as u64).sum::<u64>();
-            self.check_memory(plan_bytes + PLACEMENT_BYTES * placements, context)?;
-            self.memory_bytes += plan_bytes;
-            Ok(plan)
-        });
-        match planned {
-            Ok(plan) => self.board = Some(Board::new(plan)),
+        let planned = Cover::choose(self.names, &self.catalog, announcements)
+            .and_then(|cover| Plan::cut(cover, self.settings.task_size, context.limits))
+            .and_then(|plan| {
+                let parts = plan.cover.parts.iter().map(|listed| memory_bytes(&listed.part));
+                let bytes = parts.sum::<u64>()
+                    + TASK_BYTES * plan.tasks() as u64
+                    + seat_bytes(&plan) * self.replicas.len() as u64;
+                self.check_memory(bytes, context).map(|()| (plan, bytes))
+            });
+        let (plan, bytes) = match planned {
+            Ok(planned) => planned,
             Err(why) => return self.fail(why, context),
-        }
-        self.state = ScanState::Running;
-        for (index, parts) in announced.iter().enumerate() {
-            self.place(ReplicaId::at(index), parts);
-        }
-        self.note_progress(context);
-    }
-
-    /// Takes each replica's list of parts off the scan's books.
-    pub(super) fn drop_announced(&mut self) -> Vec<Vec<Part>> {
-        let take = |replica: &mut Replica| {
-            self.memory_bytes -= replica.announced_bytes();
-            replica.superseded = Vec::new();
-            std::mem::take(&mut replica.announced)
         };
-        self.replicas.iter_mut().map(take).collect()
+        self.own_bytes += bytes;
+        self.catalog.release(self.replicas.iter_mut().flat_map(|it| take(&mut it.superseded)));
+        self.catalog.place_in(&plan.cover);
+        (self.board, self.state) = (Some(Board::new(plan)), ScanState::Running);
+        (0..self.replicas.len()).for_each(|index| self.seat(ReplicaId::at(index)));
+        self.note_progress(context);
     }
 
     fn check_may_join(&self, page: &v1::Announce, lease: LeaseId, context: &Context) -> Result<()> {
@@ -165,7 +161,7 @@ impl Scan {
         &mut self,
         name: String,
         lease: LeaseId,
-        parts: Vec<Part>,
+        parts: Vec<ListedId>,
         context: &Context,
     ) -> ReplicaId {
         let known = self.replica_ids.get(&name).copied();
@@ -179,30 +175,37 @@ impl Scan {
             self.unseat(id, "was replaced by another process", context);
         }
         let replica = &mut self.replicas[id.index()];
+        let earlier = replace(&mut replica.announced, parts);
         match self.state {
             ScanState::Gathering => {
-                self.memory_bytes -= replica.announced_bytes();
-                replica.replace_announced(parts);
-                self.memory_bytes += replica.announced_bytes();
+                self.catalog.release(replica.supersede(earlier));
                 (replica.lease, replica.gathered) = (Some(lease), true);
                 self.count_gathered(context);
             }
             ScanState::Running => {
+                self.catalog.release(earlier);
                 replica.lease = Some(lease);
-                self.place(id, &parts);
+                self.seat(id);
             }
             // There is no work left, but the scan still reports that a latecomer had more.
-            _ => self.place(id, &parts),
+            _ => {
+                self.seat(id);
+                self.catalog.release(take(&mut self.replicas[id.index()].announced));
+            }
         }
         id
     }
 
     fn add_replica(&mut self, name: String) -> ReplicaId {
         let id = ReplicaId::at(self.replicas.len());
-        self.memory_bytes += draft_bytes(&name, &[]);
+        self.own_bytes += self.replica_bytes(&name);
         self.replica_ids.insert(name.clone(), id);
         self.replicas.push(Replica { name, ..Replica::default() });
         id
+    }
+
+    fn replica_bytes(&self, name: &str) -> u64 {
+        record_bytes(name) + self.board.as_ref().map_or(0, |board| seat_bytes(&board.plan))
     }
 
     fn count_gathered(&mut self, context: &Context) {
@@ -214,43 +217,50 @@ impl Scan {
         }
     }
 
-    /// Matches a replica's parts against the cover.
-    fn place(&mut self, id: ReplicaId, parts: &[Part]) {
+    /// Gives a replica its place at the board, by what became of its parts.
+    fn seat(&mut self, id: ReplicaId) {
         let Some(board) = &mut self.board else { return };
         let replica = &mut self.replicas[id.index()];
-        let (placements, extra): (Vec<_>, Vec<_>) =
-            parts.iter().map(|part| board.plan.cover.place(part)).unzip();
-        self.memory_bytes += PLACEMENT_BYTES * placements.len() as u64;
-        self.memory_bytes -= PLACEMENT_BYTES * replica.placements.len() as u64;
-        replica.placements = placements;
-        replica.extra_parts = extra.into_iter().filter(|&extra| extra).count() as u32;
-        let held = replica.parts_in_cover().filter(|_| replica.lease.is_some());
-        board.seat(id, held.collect());
+        (replica.extra_parts, replica.differing_parts) = (0, 0);
+        let held = replica.announced.iter().filter_map(|&part| {
+            let placed = self.catalog.placement(part);
+            replica.extra_parts += u32::from(placed.is_extra);
+            replica.differing_parts += u32::from(placed.verdict == Verdict::Differs);
+            placed.read().filter(|_| replica.lease.is_some())
+        });
+        board.seat(id, held);
     }
 
-    fn take_draft(&mut self, key: &(LeaseId, String)) -> Vec<Part> {
+    fn take_draft(&mut self, key: &(LeaseId, String)) -> Vec<ListedId> {
         let Some(draft) = self.drafts.remove(key) else { return Vec::new() };
-        self.memory_bytes -= draft_bytes(&key.1, &draft.parts);
+        self.own_bytes -= record_bytes(&key.1);
         draft.parts
+    }
+
+    fn drop_draft(&mut self, key: &(LeaseId, String)) {
+        let parts = self.take_draft(key);
+        self.catalog.release(parts);
     }
 }
 
 impl Replica {
-    /// A replica that comes back with less must not shrink the answer.
-    fn replace_announced(&mut self, parts: Vec<Part>) {
-        self.superseded.append(&mut self.announced);
-        if !self.superseded.is_empty() {
-            let by_name: BTreeMap<_, _> = parts.iter().map(|part| (&part.name, part)).collect();
-            self.superseded.retain(|part| by_name.get(&part.name) != Some(&part));
+    /// A replica that comes back with less must not shrink the answer, so its earlier parts stay.
+    /// Returns those that need not, since it has announced them again.
+    fn supersede(&mut self, earlier: Vec<ListedId>) -> Vec<ListedId> {
+        self.superseded.extend(earlier);
+        if self.superseded.is_empty() {
+            return Vec::new();
         }
-        self.announced = parts;
-    }
-
-    fn announced_bytes(&self) -> u64 {
-        memory_bytes(&self.announced) + memory_bytes(&self.superseded)
+        let again = FixedBitSet::from_iter(self.announced.iter().map(|id| id.index()));
+        self.superseded.extract_if(.., |id| again.contains(id.index())).collect()
     }
 }
 
-fn draft_bytes(name: &str, parts: &[Part]) -> u64 {
-    RECORD_BYTES + 2 * name.len() as u64 + memory_bytes(parts)
+fn record_bytes(name: &str) -> u64 {
+    RECORD_BYTES + 2 * name.len() as u64
+}
+
+/// A seat has a bit for each part.
+fn seat_bytes(plan: &Plan) -> u64 {
+    plan.cover.parts.len() as u64 / 8
 }

@@ -10,17 +10,19 @@ mod report;
 mod snapshot;
 mod work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 
-use allot_proto::internal::{Limits, Placement};
+use allot_proto::internal::Limits;
 use allot_proto::v1::start_scan::TaskSize;
-use allot_proto::v1::{self, ErrorCode, Names, Part, ScanState, Verdict};
+use allot_proto::v1::{self, ErrorCode, Names, ScanState};
 use bytes::Bytes;
 
 use crate::Result;
 use crate::board::Board;
+use crate::catalog::Catalog;
 use crate::holds::Holds;
-use crate::ids::{HoldId, LeaseId, PartId, ReplicaId, ScanNumber, Tokens};
+use crate::ids::{HoldId, LeaseId, ListedId, PartId, ReplicaId, ScanNumber, Tokens};
 use crate::limits::{check_name, check_range, check_size};
 
 /// What a scan needs from the rest of the ledger.
@@ -37,10 +39,10 @@ pub(crate) struct Scan {
     /// With the defaults for times filled in.
     pub settings: v1::StartScan,
     pub state: ScanState,
-    /// An estimate, which is what the memory limits count.
-    pub memory_bytes: u64,
     /// Its ref, until it ends or gives that up.
     pub hold: Option<HoldId>,
+    /// Its memory, apart from the catalog.
+    own_bytes: u64,
     has_ref: bool,
     error: String,
     /// Fixed by the first whole announcement.
@@ -50,17 +52,19 @@ pub(crate) struct Scan {
     grace_ends_ms: Option<u64>,
     /// Whether the last sign of progress was only a replica coming back.
     rejoined: bool,
+    catalog: Catalog,
     /// Announcements that are not whole yet, by lease and replica name.
     drafts: BTreeMap<(LeaseId, String), Draft>,
     replicas: Vec<Replica>,
-    replica_ids: BTreeMap<String, ReplicaId>,
+    /// Only looked up, so its order cannot differ between nodes to any effect.
+    replica_ids: HashMap<String, ReplicaId>,
     /// There from the end of gathering.
     board: Option<Board>,
 }
 
 struct Draft {
     names: Names,
-    parts: Vec<Part>,
+    parts: Vec<ListedId>,
 }
 
 #[derive(Default)]
@@ -70,19 +74,18 @@ struct Replica {
     lease: Option<LeaseId>,
     gathered: bool,
     extra_parts: u32,
+    differing_parts: u32,
     claims: u64,
     backups: u64,
-    /// Its parts, until there is a cover; from then on `placements` says what became of each.
-    announced: Vec<Part>,
-    placements: Vec<Placement>,
+    /// Its parts, until the scan ends.
+    announced: Vec<ListedId>,
     /// Until there is a cover, what earlier leases announced under its name and the last did not.
-    superseded: Vec<Part>,
+    superseded: Vec<ListedId>,
 }
 
 impl Replica {
-    fn parts_in_cover(&self) -> impl Iterator<Item = PartId> {
-        let read = self.placements.iter().filter(|placed| placed.verdict() == Verdict::Read);
-        read.map(|placed| PartId(placed.part()))
+    fn parts_in_cover(&self, catalog: &Catalog) -> impl Iterator<Item = PartId> {
+        self.announced.iter().filter_map(|&id| catalog.placement(id).read())
     }
 }
 
@@ -104,7 +107,7 @@ impl Scan {
         Ok(Self {
             number,
             state: if has_ref { ScanState::Queued } else { ScanState::Gathering },
-            memory_bytes: (1024 + 2 * settings.id.len() + settings.spec.len()) as u64,
+            own_bytes: (1024 + 2 * settings.id.len() + settings.spec.len()) as u64,
             error: String::new(),
             names: Names::Unspecified,
             deadline_ms: now_ms + settings.stall_ms(),
@@ -112,12 +115,18 @@ impl Scan {
             rejoined: false,
             has_ref,
             hold: None,
+            catalog: Catalog::default(),
             drafts: BTreeMap::new(),
             replicas: Vec::new(),
-            replica_ids: BTreeMap::new(),
+            replica_ids: HashMap::new(),
             board: None,
             settings,
         })
+    }
+
+    /// An estimate, which is what the memory limits count.
+    pub fn memory_bytes(&self) -> u64 {
+        self.own_bytes + self.catalog.memory_bytes
     }
 
     pub fn due_ms(&self) -> u64 {
@@ -205,7 +214,7 @@ impl Scan {
     /// The error says which limit the scan would pass.
     fn check_memory(&self, more_bytes: u64, context: &Context) -> std::result::Result<(), String> {
         let Limits { scan_memory_bytes, total_memory_bytes, .. } = *context.limits;
-        let needed = self.memory_bytes + more_bytes;
+        let needed = self.memory_bytes() + more_bytes;
         if needed > scan_memory_bytes {
             Err(format!(
                 "its parts, tasks and outputs need more than a scan's {scan_memory_bytes} bytes \
@@ -238,10 +247,10 @@ impl Scan {
         self.state = state;
         self.deadline_ms = context.now_ms + self.settings.retention_ms();
         self.grace_ends_ms = None;
-        self.drop_announced();
-        for replica in &mut self.replicas {
+        self.catalog.release(self.replicas.iter_mut().flat_map(|replica| {
             replica.lease = None;
-        }
+            take(&mut replica.announced).into_iter().chain(take(&mut replica.superseded))
+        }));
         if let Some(board) = &mut self.board {
             board.freeze();
         }

@@ -7,10 +7,12 @@ use prost::Message;
 use super::Scan;
 use crate::Result;
 use crate::board::Board;
-use crate::ids::{LeaseId, PartId, ReplicaId, TaskId};
-use crate::read::{PAGE_BYTES, fill_page};
+use crate::ids::{LeaseId, ReplicaId, TaskId};
+use crate::read::fill_page;
 
-const TASKS_PER_ITEM: usize = 8192;
+/// Small, since all replicas ask at once, and others' requests wait while a page is made.
+const PLAN_PAGE_BYTES: usize = 32 << 10;
+const TASKS_PER_ITEM: usize = 1024;
 
 impl Scan {
     pub fn plan_page(&self, read: &v1::GetPlan) -> Result<v1::PlanPage> {
@@ -21,22 +23,26 @@ impl Scan {
         page.replicas = self.replicas.iter().map(|replica| replica.name.clone()).collect();
         page.bytes = board.plan.bytes;
 
-        let placements = &self.replicas[replica.index()].placements;
+        let announced = &self.replicas[replica.index()].announced;
         let mut cursor = read.cursor.unwrap_or_default();
         let mut bytes = 0;
-        while let Some(placed) = placements.get(cursor.part as usize) {
-            if bytes >= PAGE_BYTES {
+        while let Some(&id) = announced.get(cursor.part as usize) {
+            if bytes >= PLAN_PAGE_BYTES {
                 page.next = Some(cursor);
                 break;
             }
-            let mut item =
-                v1::PartPlan { part: cursor.part, verdict: placed.verdict, ..Default::default() };
+            let placed = self.catalog.placement(id);
+            let mut item = v1::PartPlan {
+                part: cursor.part,
+                verdict: placed.verdict.into(),
+                ..Default::default()
+            };
             let mut rest = 0..0;
-            match placed.part.map(PartId) {
-                Some(part) if placed.verdict() == Verdict::Read => {
+            match placed.part {
+                Some(part) if placed.verdict == Verdict::Read => {
                     let tasks = board.plan.tasks_of(part);
                     rest = tasks.start.0.max(cursor.task)..tasks.end.0;
-                    item.holders = board.holders(part).iter().map(|holder| holder.0).collect();
+                    item.holders = board.holders(part).map(|holder| holder.0).collect();
                     let task = |number| v1::Task {
                         number,
                         marks: Some(board.plan.task(TaskId(number)).marks),
@@ -75,25 +81,24 @@ impl Scan {
     }
 
     pub fn commit_page(&self, cursor: u32) -> Result<v1::CommitPage> {
-        let commits = self.board.as_ref().map_or(&[][..], |board| &board.commits);
-        let Some(unseen) = commits.get(cursor as usize..) else {
+        let count = self.progress().committed_tasks;
+        let Some(unseen) = count.checked_sub(cursor) else {
             return Err(ErrorCode::InvalidArgument.because(format!(
-                "the cursor {cursor} is past the {} commits of scan {:?}",
-                commits.len(),
+                "the cursor {cursor} is past the {count} commits of scan {:?}",
                 self.settings.id
             )));
         };
-        if unseen.is_empty() {
+        if unseen == 0 {
             self.check_sound()?;
         }
         let records = self.board.iter().flat_map(|board| {
-            unseen.iter().map(|commit| v1::CommitRecord {
-                tasks: vec![self.granted_task(board, commit.grant)],
-                output: commit.output.clone(),
+            board.commits.from(cursor as usize).map(|(grant, output)| v1::CommitRecord {
+                tasks: vec![self.granted_task(board, grant)],
+                output,
             })
         });
         let commits = fill_page(records);
-        let done = self.state == ScanState::Done && commits.len() == unseen.len();
+        let done = self.state == ScanState::Done && commits.len() == unseen as usize;
         Ok(v1::CommitPage { commits, done, progress: Some(self.progress()) })
     }
 

@@ -46,7 +46,7 @@ impl Scan {
 
     /// With more tasks than cells, each cell shows the first of an equal run of them.
     pub fn map(&self, most_cells: usize, holds: &Holds) -> ScanMap {
-        let tasks = self.board.as_ref().map_or(0, |board| board.plan.tasks.len());
+        let tasks = self.board.as_ref().map_or(0, |board| board.plan.tasks());
         let tasks_per_cell = tasks.div_ceil(most_cells).max(1);
         let mut cells = vec![Cell::Free; tasks.div_ceil(tasks_per_cell)];
         let mut paint = |grant: &Grant, cell: fn(usize) -> Cell| {
@@ -56,7 +56,7 @@ impl Scan {
         };
         if let Some(board) = &self.board {
             board.grants.values().for_each(|grant| paint(grant, Cell::Held));
-            board.commits.iter().for_each(|commit| paint(&commit.grant, Cell::Committed));
+            board.commits.grants.iter().for_each(|grant| paint(grant, Cell::Committed));
         }
         ScanMap {
             id: self.settings.id.clone(),
@@ -99,11 +99,7 @@ impl Scan {
             let missing = expected - gathered;
             return format!("{missing} of {expected} replicas to announce (so far: {so_far})");
         };
-        let parts = (0..board.plan.cover.parts.len()).map(PartId::at);
-        let mut orphans = parts
-            .filter(|&part| board.holders(part).is_empty())
-            .filter(|&part| board.unclaimed(part).next().is_some())
-            .peekable();
+        let mut orphans = board.orphans().peekable();
         if let Some(&part) = orphans.peek() {
             return self.waiting_for_holder(board, part, orphans.count() - 1);
         }
@@ -122,7 +118,8 @@ impl Scan {
         let unread = board.unclaimed(part).map(|task| board.plan.task(task).marks);
         let begin = unread.clone().map(|marks| marks.begin).min().unwrap_or_default();
         let end = unread.map(|marks| marks.end).max().unwrap_or_default();
-        let held = |replica: &&Replica| replica.parts_in_cover().any(|held| held == part);
+        let held =
+            |replica: &&Replica| replica.parts_in_cover(&self.catalog).any(|held| held == part);
         let others = match other_parts {
             0 => String::new(),
             count => format!(", and of {count} more"),
@@ -146,11 +143,7 @@ impl Scan {
             live: replica.lease.is_some(),
             gathered: replica.gathered,
             extra_parts: replica.extra_parts,
-            differing_parts: replica
-                .placements
-                .iter()
-                .filter(|placed| placed.verdict() == v1::Verdict::Differs)
-                .count() as u32,
+            differing_parts: replica.differing_parts,
             claims: replica.claims,
             backups: replica.backups,
             held_tasks: seat.map_or(0, |seat| seat.tokens.len() as u32),

@@ -4,7 +4,8 @@ use allot_proto::internal::{DraftState, ReplicaState, ScanRecord};
 
 use super::{Draft, Replica, Scan};
 use crate::board::Board;
-use crate::ids::{HoldId, LeaseId, ReplicaId, ScanNumber};
+use crate::catalog::Catalog;
+use crate::ids::{HoldId, LeaseId, ListedId, ReplicaId, ScanNumber};
 
 impl Scan {
     pub fn save(&self) -> ScanRecord {
@@ -12,7 +13,7 @@ impl Scan {
             lease: lease.0,
             replica: replica.clone(),
             names: draft.names.into(),
-            parts: draft.parts.clone(),
+            parts: numbers(&draft.parts),
         };
         ScanRecord {
             number: self.number.0,
@@ -25,7 +26,8 @@ impl Scan {
             rejoined: self.rejoined,
             has_ref: self.has_ref,
             hold: self.hold.map(|hold| hold.0),
-            memory_bytes: self.memory_bytes,
+            own_bytes: self.own_bytes,
+            catalog: self.catalog.save(),
             drafts: self.drafts.iter().map(draft).collect(),
             replicas: self.replicas.iter().map(ReplicaState::from).collect(),
             board: self.board.as_ref().map(Board::save),
@@ -36,10 +38,20 @@ impl Scan {
         let (state, names) = (record.state(), record.names());
         let replicas: Vec<Replica> = record.replicas.into_iter().map(Replica::from).collect();
         let with_ids = || (0..).map(ReplicaId).zip(&replicas);
+        // Until a scan's kind of names is fixed, its drafts may differ in that.
+        let mut kinds = vec![names; record.catalog.len()];
+        for draft in &record.drafts {
+            draft.parts.iter().for_each(|&id| kinds[id as usize] = draft.names());
+        }
+        let mut catalog = Catalog::restore(record.catalog, |id| kinds[id.index()]);
+        let drafted = record.drafts.iter().flat_map(|draft| &draft.parts).map(|&id| ListedId(id));
+        let listed = replicas.iter().flat_map(|it| it.announced.iter().chain(&it.superseded));
+        drafted.chain(listed.copied()).for_each(|id| catalog.mention(id));
         let board = record.board.map(|saved| {
             let mut board = Board::restore(saved, names, replicas.len());
+            catalog.place_in(&board.plan.cover);
             for (id, replica) in with_ids().filter(|(_, replica)| replica.lease.is_some()) {
-                board.seat(id, replica.parts_in_cover().collect());
+                board.seat(id, replica.parts_in_cover(&catalog));
             }
             if state.has_ended() {
                 board.freeze();
@@ -48,13 +60,14 @@ impl Scan {
         });
         let draft = |draft: DraftState| {
             let names = draft.names();
-            ((LeaseId(draft.lease), draft.replica), Draft { names, parts: draft.parts })
+            ((LeaseId(draft.lease), draft.replica), Draft { names, parts: ids(draft.parts) })
         };
         Self {
             number: ScanNumber(record.number),
             settings: record.settings.unwrap_or_default(),
             state,
-            memory_bytes: record.memory_bytes,
+            own_bytes: record.own_bytes,
+            catalog,
             error: record.error,
             names,
             deadline_ms: record.deadline_ms,
@@ -77,11 +90,11 @@ impl From<&Replica> for ReplicaState {
             lease: replica.lease.map(|lease| lease.0),
             gathered: replica.gathered,
             extra_parts: replica.extra_parts,
+            differing_parts: replica.differing_parts,
             claims: replica.claims,
             backups: replica.backups,
-            announced: replica.announced.clone(),
-            placements: replica.placements.clone(),
-            superseded: replica.superseded.clone(),
+            announced: numbers(&replica.announced),
+            superseded: numbers(&replica.superseded),
         }
     }
 }
@@ -93,11 +106,19 @@ impl From<ReplicaState> for Replica {
             lease: state.lease.map(LeaseId),
             gathered: state.gathered,
             extra_parts: state.extra_parts,
+            differing_parts: state.differing_parts,
             claims: state.claims,
             backups: state.backups,
-            announced: state.announced,
-            placements: state.placements,
-            superseded: state.superseded,
+            announced: ids(state.announced),
+            superseded: ids(state.superseded),
         }
     }
+}
+
+fn numbers(ids: &[ListedId]) -> Vec<u32> {
+    ids.iter().map(|id| id.0).collect()
+}
+
+fn ids(numbers: Vec<u32>) -> Vec<ListedId> {
+    numbers.into_iter().map(ListedId).collect()
 }

@@ -65,7 +65,7 @@ impl Scan {
         }
         // A slice would keep its whole log entry in memory.
         let had_rivals = board.commit(grant, Bytes::copy_from_slice(&commit.output));
-        self.memory_bytes += bytes;
+        self.own_bytes += bytes;
         self.note_progress(context);
         Ok(had_rivals)
     }
@@ -108,7 +108,7 @@ impl Scan {
     pub(super) fn unseat(&mut self, id: ReplicaId, how: &str, context: &Context) {
         self.replicas[id.index()].lease = None;
         let Some(board) = &mut self.board else { return };
-        match board.seats[id.index()].tokens.intersection(&board.pins).next() {
+        match board.seats[id.index()].tokens.iter().find(|token| board.pins.contains(token)) {
             Some(pin) => {
                 let grant = board.grants[pin];
                 self.lose_pin(grant, how, context);

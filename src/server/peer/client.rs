@@ -1,5 +1,6 @@
 //! The sending side of the peer protocol.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use openraft::raft::{
     TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
@@ -32,6 +34,8 @@ use crate::raft::{Location, Snapshot, SnapshotData, Types, Vote, Wire};
 use crate::storage::{blocking, chunks, digest};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long news of a commit waits for an entry to travel with. No client waits on it.
+const COMMIT_DELAY: Duration = Duration::from_millis(5);
 
 /// Gives replication, heartbeats and snapshots a connection each, so that none queues behind another.
 pub(crate) struct Network {
@@ -176,7 +180,7 @@ impl NetStreamAppend<Types> for Peer {
     /// Sends each request as it comes, without waiting for the response to the one before.
     fn stream_append<'s, S>(
         &'s mut self,
-        mut input: S,
+        input: S,
         _: RPCOption,
     ) -> BoxFuture<
         's,
@@ -191,7 +195,17 @@ impl NetStreamAppend<Types> for Peer {
         // The input holds a lock of openraft's. Driving it here, and not in the connection's task,
         // frees that lock as soon as openraft drops the responses.
         let pump = async move {
+            let (mut input, mut has_entries) = (input.peekable(), false);
             while let Some(request) = input.next().await {
+                let follows_entries =
+                    std::mem::replace(&mut has_entries, !request.entries.is_empty());
+                // It says only what is committed, and so would the next. Under load that halves the messages.
+                if follows_entries
+                    && !has_entries
+                    && let Ok(Some(_)) = timeout(COMMIT_DELAY, Pin::new(&mut input).peek()).await
+                {
+                    continue;
+                }
                 _ = sent.send(this.followers.acknowledged(this.id, request.vote.leader_id.term));
                 if requests.send(append_request(request)).await.is_err() {
                     break;
@@ -288,7 +302,7 @@ async fn within<T>(
     limit: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Status> {
-    let response = tokio::time::timeout(limit, call).await;
+    let response = timeout(limit, call).await;
     response.map_err(|_| Status::deadline_exceeded("no answer in time"))?.map(Response::into_inner)
 }
 

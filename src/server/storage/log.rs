@@ -105,11 +105,11 @@ impl RaftLogStorage<Types> for Log {
         Ok(())
     }
 
-    /// Not synced: an older value only means that less is replayed before the node rejoins.
+    /// It is written with the next entry. An older value only means that less is replayed before the
+    /// node rejoins.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
         self.committed = committed;
-        let change = committed.map(|id| Change::Set(COMMITTED, id.encode()));
-        self.writer.send(change.into_iter().collect(), None)
+        Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
@@ -134,7 +134,9 @@ impl RaftLogStorage<Types> for Log {
             }
             flushed.io_completed(result);
         };
-        self.writer.send(vec![Change::Append(entries)], Some(Box::new(on_synced)))
+        let committed = self.committed.map(|id| Change::Set(COMMITTED, id.encode()));
+        let changes = committed.into_iter().chain([Change::Append(entries)]).collect();
+        self.writer.send(changes, Some(Box::new(on_synced)))
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {

@@ -48,6 +48,8 @@ impl Disk {
         // Builds of RocksDB differ in their codecs, and each must open what another wrote.
         options.set_compression_type(DBCompressionType::None);
         options.set_write_buffer_size(16 << 20);
+        // A table that was synced all at once would hold up the log's syncs.
+        options.set_bytes_per_sync(1 << 20);
         options.set_max_total_wal_size(64 << 20);
         options.set_max_manifest_file_size(16 << 20);
         options.set_max_log_file_size(4 << 20);

@@ -51,8 +51,8 @@ async fn a_reopened_log_is_as_it_was_left() {
     log.save_vote(&Vote::new_committed(2, 7)).await.unwrap();
     log.blocking_append((0..6).map(|index| entry(1, index, 10))).await.unwrap();
     log.truncate_after(Some(log_id(1, 2))).await.unwrap();
-    log.blocking_append([entry(2, 3, 10)]).await.unwrap();
     log.save_committed(Some(log_id(1, 2))).await.unwrap();
+    log.blocking_append([entry(2, 3, 10)]).await.unwrap();
     log.purge(log_id(1, 1)).await.unwrap();
     drop(log);
 

@@ -1,12 +1,16 @@
 //! What a replica asks for. A poor choice here costs time, but can never make a task count twice.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod numbering;
+
+use std::collections::VecDeque;
 
 use allot_proto::v1;
+use fixedbitset::FixedBitSet;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::ReplicaOptions;
 use crate::{Error, Result};
+use numbering::Numbering;
 
 /// The ledger fills what a claim's proposals leave of its budget.
 const MOST_PROPOSALS: usize = 16_384;
@@ -28,9 +32,11 @@ pub(super) struct Plan {
 
 pub(super) struct Policy {
     pub is_short_scan: bool,
-    tasks: BTreeMap<u32, PlannedTask>,
-    /// The tasks that are not known to be taken.
-    open: BTreeSet<u32>,
+    /// The fields below name a task by its position.
+    numbers: Numbering,
+    tasks: Vec<PlannedTask>,
+    /// Those that are known to be taken.
+    taken: FixedBitSet,
     /// What to propose. After that the ledger fills each claim.
     order: VecDeque<u32>,
     proposed: Vec<u32>,
@@ -41,37 +47,38 @@ pub(super) struct Policy {
 }
 
 impl Policy {
-    pub fn new(options: &ReplicaOptions, announced: &[v1::Part], plan: Plan) -> Result<Self> {
+    pub fn new(options: &ReplicaOptions, announced: &[v1::Part], mut plan: Plan) -> Result<Self> {
         let is_short_scan = plan.bytes <= options.short_scan;
         let own_seed = xxh3_64(options.name.as_bytes());
         let seeds: Vec<_> = plan.replicas.iter().map(|name| xxh3_64(name.as_bytes())).collect();
         let most_holders = plan.parts.iter().map(|part| part.holders.len()).max();
-        let (mut tasks, mut ranked) = (BTreeMap::new(), Vec::new());
+        let (mut numbers, mut tasks, mut ranked) = (Numbering::default(), Vec::new(), Vec::new());
+        plan.parts.sort_by_key(|part| part.tasks.first().map(|task| task.number));
         for v1::PartPlan { part, holders, tasks: of_part, .. } in plan.parts {
             let part = part as usize;
             let name = &announced.get(part).ok_or_else(Error::unexpected_reply)?.name;
             let is_rare = Some(holders.len()) < most_holders;
             for v1::Task { number, marks } in of_part {
-                let marks = marks.unwrap_or_default();
-                tasks.insert(number, PlannedTask { part, marks });
+                let (marks, position) = (marks.unwrap_or_default(), numbers.push(number));
+                tasks.push(PlannedTask { part, marks });
                 let rivals = holders.iter().filter_map(|&holder| seeds.get(holder as usize));
                 let is_own = wins(own_seed, rivals, name, marks);
                 if is_own || is_rare || is_short_scan {
                     // Rare tasks come first, since few can help with them later. Those of others'
                     // shares are taken from the end, where their owners will come last.
-                    let place = if is_own { i64::from(number) } else { -i64::from(number) };
-                    ranked.push((holders.len(), !is_own, place, number));
+                    let place = if is_own { position } else { u32::MAX - position };
+                    ranked.push((holders.len() as u32, !is_own, place, position));
                 }
             }
         }
         ranked.sort_unstable();
-        let order: VecDeque<_> = ranked.into_iter().map(|(.., number)| number).collect();
         let shrinks = options.shrink_budget && !is_short_scan;
         Ok(Self {
             is_short_scan,
+            taken: FixedBitSet::with_capacity(tasks.len()),
+            numbers,
             tasks,
-            open: order.iter().copied().collect(),
-            order,
+            order: ranked.into_iter().map(|(.., position)| position).collect(),
             proposed: Vec::new(),
             byte_budget: if is_short_scan { plan.bytes } else { options.byte_budget },
             shares: if shrinks { 2 * seeds.len().max(1) as u64 } else { 1 },
@@ -82,40 +89,42 @@ impl Policy {
     /// The next claim's budget and proposals.
     pub fn next_claim(&mut self) -> (u64, Vec<u32>) {
         let budget = self.byte_budget.min(self.free_bytes / self.shares).max(1);
-        let mut bytes = 0;
-        while self.proposed.len() < MOST_PROPOSALS
-            && let Some(&number) = self.order.front()
+        let (mut bytes, mut is_full) = (0, false);
+        while !is_full
+            && self.proposed.len() < MOST_PROPOSALS
+            && let Some(&position) = self.order.front()
         {
-            if self.open.contains(&number) {
-                let more = self.tasks[&number].marks.bytes;
-                if bytes + more > budget && !self.proposed.is_empty() {
-                    // The ledger would fill the gap with a small task from another's share.
-                    return (bytes.min(budget), self.proposed.clone());
-                }
+            let more = self.tasks[position as usize].marks.bytes;
+            if self.taken.contains(position as usize) {
+                self.order.pop_front();
+            } else if bytes + more <= budget || self.proposed.is_empty() {
                 bytes += more;
-                self.proposed.push(number);
+                self.proposed.extend(self.order.pop_front());
+            } else {
+                is_full = true;
             }
-            self.order.pop_front();
         }
-        (budget, self.proposed.clone())
+        let proposals = self.proposed.iter().map(|&position| self.numbers.number(position));
+        // The ledger would fill a gap with a small task from another's share.
+        (if is_full { bytes.min(budget) } else { budget }, proposals.collect())
     }
 
     pub fn learn(&mut self, claimed: &v1::Claimed) {
         self.free_bytes = claimed.free_bytes;
-        for grant in &claimed.grants {
-            self.open.remove(&grant.task);
-        }
+        let granted = claimed.grants.iter().map(|grant| self.numbers.position(grant.task));
+        self.taken.extend(granted.flatten());
         for run in &claimed.taken {
-            self.open.extract_if(run.begin..run.end, |_| true).for_each(drop);
+            let [begin, end] = [run.begin, run.end].map(|bound| self.numbers.count_below(bound));
+            self.taken.insert_range(begin..end.max(begin));
         }
         // A proposal that was neither granted nor taken did not fit, and keeps its place.
-        for number in self.proposed.drain(..).rev().filter(|number| self.open.contains(number)) {
-            self.order.push_front(number);
+        for position in self.proposed.drain(..).rev().filter(|&it| !self.taken[it as usize]) {
+            self.order.push_front(position);
         }
     }
 
     pub fn task(&self, number: u32) -> Option<PlannedTask> {
-        self.tasks.get(&number).copied()
+        self.numbers.position(number).map(|position| self.tasks[position])
     }
 }
 

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::*;
@@ -33,7 +34,10 @@ fn alone(options: ReplicaOptions) -> Policy {
 
 fn share(name: &str, replicas: &[&str]) -> BTreeSet<u32> {
     let holders = replicas.len() as u32;
-    policy(options(name), replicas, &[(0..600, holders), (600..1200, holders)]).open
+    policy(options(name), replicas, &[(0..600, holders), (600..1200, holders)])
+        .order
+        .into_iter()
+        .collect()
 }
 
 fn claimed(granted: &[u32], taken: &[(u32, u32)], free_bytes: u64) -> v1::Claimed {
@@ -89,6 +93,17 @@ fn what_others_took_is_not_proposed_again_and_what_did_not_fit_is() {
     policy.next_claim();
     policy.learn(&claimed(&[0], &[(2, 4), (5, 9)], 1200));
     assert_eq!(policy.next_claim().1, [1, 4, 9]);
+}
+
+#[test]
+fn tasks_keep_their_numbers_when_parts_come_out_of_order_and_with_gaps() {
+    let mut policy = policy(options("a").shrink_budget(false), &["a"], &[(20..23, 1), (5..8, 1)]);
+    policy.learn(&claimed(&[5], &[(7, 21)], 600));
+    assert_eq!(policy.next_claim().1, [6, 21, 22]);
+    assert_eq!(
+        [6, 8, 21].map(|task| policy.task(task).map(|it| it.part)),
+        [Some(1), None, Some(0)]
+    );
 }
 
 #[test]

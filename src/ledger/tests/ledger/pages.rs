@@ -1,5 +1,6 @@
 //! Long lists come in pages that lose and repeat nothing.
 
+use allot_ledger::Ledger;
 use allot_proto::v1::{self, Names, operation::Kind as Op};
 use prost::Message;
 
@@ -48,4 +49,47 @@ fn only_the_last_page_of_commits_says_done() {
         }
     }
     assert!(tokens.into_iter().eq(1..=80));
+}
+
+#[test]
+fn each_output_stays_with_its_commit_from_any_cursor_and_through_a_snapshot() {
+    let (mut driver, lease, scan) = running_scan(vec![driver::part("a", 150)]);
+    let output = |token: u64| vec![token as u8; token as usize % 7];
+    for v1::Grant { token, .. } in driver.claim(lease, scan, "a", 1 << 30, vec![]).unwrap().grants {
+        let commit = v1::Commit { scan, token, output: output(token).into() };
+        driver.operate(lease, Op::Commit(commit)).unwrap();
+        if token % 32 == 0 {
+            driver.ledger = Ledger::restore(driver.ledger.save()).unwrap();
+        }
+    }
+    for cursor in 0..=150 {
+        let commits = driver.collect(scan, cursor).unwrap().commits;
+        let found = commits.iter().map(|it| (it.tasks[0].token, it.output.to_vec()));
+        assert!(found.eq((u64::from(cursor) + 1..=150).map(|token| (token, output(token)))));
+    }
+}
+
+#[test]
+fn pages_of_parts_are_kept_once_and_freed_when_their_announcement_is_given_up() {
+    let mut driver = Driver::default();
+    let lease = driver.open(None).unwrap();
+    let scan = driver.start(lease, driver::scan(3, 1)).unwrap();
+    let mut memory_after = |operation| {
+        driver.operate(lease, operation).unwrap();
+        driver.ledger = Ledger::restore(driver.ledger.save()).unwrap();
+        driver.ledger.scan_memory_bytes()
+    };
+    let page = |replica: &str, prefix: &str| {
+        let parts = (0..1000).map(|part| driver::part(&format!("{prefix}{part}"), 1)).collect();
+        let (replica, names) = (replica.into(), Names::Files.into());
+        Op::Announce(v1::Announce { scan, replica, names, parts, more: true, ..Default::default() })
+    };
+    let leave = |replica: &str| Op::Leave(v1::Leave { scan, replica: replica.into() });
+    let (none, one) = (memory_after(leave("a")), memory_after(page("a", "x")));
+    let two = memory_after(page("b", "x"));
+    assert!(two - one < (one - none) / 20, "{none}, {one}, {two}");
+    assert_eq!(memory_after(page("c", "y")), two + (one - none));
+    assert_eq!(memory_after(leave("c")), two);
+    assert_eq!(memory_after(leave("a")), one);
+    assert_eq!(memory_after(leave("b")), none);
 }

@@ -1,6 +1,8 @@
 //! Packs waiting requests into log entries and stamps them. While a timer runs in the ledger it
 //! also writes empty entries, which are what moves the ledger's clock. Otherwise it writes nothing.
 
+mod queue;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,34 +14,22 @@ use futures::stream::FuturesUnordered;
 use openraft::impls::ProgressResponder;
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::raft::{EncodedBatch, Raft, Types};
 use crate::route::Route;
 use crate::state_machine::Applied;
+use queue::{Queue, Waiting};
 
-/// An entry ends with the request that takes it past this.
-const ENTRY_BYTES: usize = 1 << 20;
 /// Requests that come while this many entries are on their way share the next one.
-const ENTRIES_IN_FLIGHT: usize = 2;
-const QUEUE_BYTES: usize = 64 << 20;
-const QUEUE_OVERHEAD_BYTES: usize = 256;
+const ENTRIES_IN_FLIGHT: usize = 3;
 /// A leader that is cut off never answers the writes that it had accepted.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a refused tick from being tried again in a tight loop.
 const LEAST_TICK_GAP_MS: u64 = 5;
 
-struct Proposal {
-    command: Command,
-    reply: oneshot::Sender<Reply>,
-    room: OwnedSemaphorePermit,
-}
-
-pub(crate) struct Proposer {
-    queue: mpsc::UnboundedSender<Proposal>,
-    room: Arc<Semaphore>,
-}
+pub(crate) struct Proposer(Queue);
 
 impl Proposer {
     /// Also returns the loop that serves it.
@@ -48,11 +38,8 @@ impl Proposer {
         applied: Arc<Applied>,
         route: watch::Receiver<Route>,
     ) -> (Self, impl Future<Output = ()> + Send) {
-        let (queue, waiting) = mpsc::unbounded_channel();
-        (
-            Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) },
-            run(raft, applied, route, waiting),
-        )
+        let (queue, waiting) = queue::new();
+        (Self(queue), run(raft, applied, route, waiting))
     }
 
     pub async fn propose(
@@ -61,15 +48,9 @@ impl Proposer {
         caller: Option<Caller>,
     ) -> Result<Reply, v1::Error> {
         let unavailable = |why| ErrorCode::Unavailable.because(why);
-        let bytes = (kind.encoded_len() + QUEUE_OVERHEAD_BYTES) as u32;
-        let room = self.room.clone().try_acquire_many_owned(bytes);
-        let room = room.map_err(|_| unavailable("the leader has too many writes waiting"))?;
-        let (reply, replied) = oneshot::channel();
-        _ = self.queue.send(Proposal {
-            command: Command { kind: Some(kind), caller },
-            reply,
-            room,
-        });
+        let replied = self.0.push(Command { kind: Some(kind), caller });
+        let replied =
+            replied.ok_or_else(|| unavailable("the leader has too many writes waiting"))?;
         replied.await.map_err(|_| unavailable("the leader could not get a quorum for the write"))
     }
 }
@@ -78,7 +59,7 @@ async fn run(
     raft: Raft,
     applied: Arc<Applied>,
     mut route: watch::Receiver<Route>,
-    mut waiting: mpsc::UnboundedReceiver<Proposal>,
+    mut waiting: Waiting,
 ) {
     let epoch = Instant::now();
     let mut stamp_ms = 0;
@@ -108,22 +89,22 @@ async fn run(
             Some(()) = in_flight.next() => continue,
             // A new leader may learn of timers only as it applies its predecessor's entries.
             () = applied.timers_started.notified(), if tick_ms.is_none() => continue,
-            Some(proposal) = waiting.recv(), if in_flight.len() < ENTRIES_IN_FLIGHT => Some(proposal),
+            Some(proposal) = waiting.next(), if in_flight.len() < ENTRIES_IN_FLIGHT => Some(proposal),
             () = tokio::time::sleep_until(tick_at), if ticking => None,
         };
         let Some(term) = term else { continue };
+        // Under load, the requests that have already arrived get to join this entry.
+        if !in_flight.is_empty() {
+            tokio::task::yield_now().await;
+        }
 
         stamp_ms = epoch.elapsed().as_millis() as u64;
         let first_limits = (!has_limits).then(default_limits);
         let mut batch = Batch { rules: RULES, stamp_ms, first_limits, commands: Vec::new() };
-        let (mut callers, mut bytes) = (Vec::new(), 0);
-        for proposal in first.into_iter().chain(std::iter::from_fn(|| waiting.try_recv().ok())) {
-            bytes += proposal.room.num_permits();
+        let mut callers = Vec::new();
+        for proposal in waiting.fill_entry(first) {
             batch.commands.push(proposal.command);
             callers.push((proposal.reply, proposal.room));
-            if bytes >= ENTRY_BYTES {
-                break;
-            }
         }
 
         let (responder, written) = ProgressResponder::complete_only();

@@ -1,0 +1,135 @@
+//! The distinct parts that a scan's replicas have announced, in order of name.
+//!
+//! Replicas mostly hold the same parts, so each is kept once and a replica's list is of numbers.
+//! Parts are sorted as their pages arrive, which leaves little for the one entry that ends gathering.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use allot_proto::v1::{Names, Part};
+
+use crate::announcement::{Listed, memory_bytes};
+use crate::cover::{Cover, Placement};
+use crate::ids::{ListedId, PartId};
+
+/// A number in a replica's list.
+const MENTION_BYTES: u64 = 8;
+
+struct Entry {
+    listed: Arc<Listed>,
+    /// How many lists have it. It goes with the last.
+    mentions: u32,
+    /// Meaningless until there is a cover.
+    placement: Placement,
+}
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    pub memory_bytes: u64,
+    entries: Vec<Option<Entry>>,
+    ids: BTreeMap<Arc<Listed>, ListedId>,
+    vacant: BTreeSet<ListedId>,
+}
+
+impl Catalog {
+    /// The most that adding these can take.
+    pub fn most_bytes(parts: &[Listed]) -> u64 {
+        parts.iter().map(|listed| memory_bytes(&listed.part) + MENTION_BYTES).sum()
+    }
+
+    pub fn add(&mut self, listed: Listed, cover: Option<&Cover>) -> ListedId {
+        let id = self.ids.get(&listed).copied().unwrap_or_else(|| {
+            let id = self.vacant.pop_first().unwrap_or(ListedId::at(self.entries.len()));
+            let placement = cover.map(|cover| cover.place(&listed, PartId(0)));
+            self.insert(id, listed, placement.unwrap_or_default());
+            id
+        });
+        self.mention(id);
+        id
+    }
+
+    pub fn mention(&mut self, id: ListedId) {
+        self.entry_mut(id).mentions += 1;
+        self.memory_bytes += MENTION_BYTES;
+    }
+
+    pub fn release(&mut self, list: impl IntoIterator<Item = ListedId>) {
+        let vacant = self.vacant.len();
+        for id in list {
+            self.entry_mut(id).mentions -= 1;
+            self.memory_bytes -= MENTION_BYTES;
+            if let Some(entry) = self.entries[id.index()].take_if(|entry| entry.mentions == 0) {
+                self.memory_bytes -= memory_bytes(&entry.listed.part);
+                self.vacant.insert(id);
+            }
+        }
+        if self.vacant.len() == self.entries.len() {
+            *self = Self::default();
+        } else if self.vacant.len() > vacant {
+            self.ids.retain(|_, id| self.entries[id.index()].is_some());
+        }
+    }
+
+    /// Every number is below this.
+    pub fn end(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn in_order(&self) -> impl Iterator<Item = (ListedId, &Arc<Listed>)> {
+        self.ids.iter().map(|(listed, &id)| (id, listed))
+    }
+
+    pub fn name(&self, id: ListedId) -> &str {
+        &self.entry(id).listed.part.name
+    }
+
+    pub fn placement(&self, id: ListedId) -> Placement {
+        self.entry(id).placement
+    }
+
+    pub fn place_in(&mut self, cover: &Cover) {
+        let mut likely = PartId(0);
+        for (listed, id) in &self.ids {
+            let placement = cover.place(listed, likely);
+            likely = placement.read().map_or(likely, |part| PartId(part.0 + 1));
+            self.entries[id.index()].as_mut().expect(IN_USE).placement = placement;
+        }
+    }
+
+    /// A vacant number is saved as a part with no name.
+    pub fn save(&self) -> Vec<Part> {
+        let part = |entry: &Option<Entry>| entry.as_ref().map(|entry| entry.listed.part.clone());
+        self.entries.iter().map(|entry| part(entry).unwrap_or_default()).collect()
+    }
+
+    /// The lists that have each part must then [mention](Self::mention) it.
+    pub fn restore(parts: Vec<Part>, names: impl Fn(ListedId) -> Names) -> Self {
+        let mut catalog = Self::default();
+        catalog.entries.resize_with(parts.len(), || None);
+        for (id, part) in (0..).map(ListedId).zip(parts) {
+            match part.name.is_empty() {
+                true => _ = catalog.vacant.insert(id),
+                false => catalog.insert(id, Listed::restore(part, names(id)), Placement::default()),
+            }
+        }
+        catalog
+    }
+
+    fn insert(&mut self, id: ListedId, listed: Listed, placement: Placement) {
+        self.memory_bytes += memory_bytes(&listed.part);
+        let listed = Arc::new(listed);
+        self.ids.insert(listed.clone(), id);
+        self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
+        self.entries[id.index()] = Some(Entry { listed, mentions: 0, placement });
+    }
+
+    fn entry(&self, id: ListedId) -> &Entry {
+        self.entries[id.index()].as_ref().expect(IN_USE)
+    }
+
+    fn entry_mut(&mut self, id: ListedId) -> &mut Entry {
+        self.entries[id.index()].as_mut().expect(IN_USE)
+    }
+}
+
+const IN_USE: &str = "a part stays while a list has it";
