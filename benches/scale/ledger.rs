@@ -15,7 +15,7 @@ const OPERATIONS: u32 = 100_000;
 const REPLICAS: usize = 10;
 
 pub fn run() {
-    print_header(&["Tasks", "Planning", "Claim", "Commit"]);
+    print_header(&["Tasks", "Announcing", "The entry that plans", "Claim", "Commit"]);
     for parts in [100, 100_000] {
         scan(parts);
     }
@@ -33,7 +33,7 @@ fn scan(parts: u32) {
         OPERATIONS.div_ceil(10 * parts),
         Vec::from_iter((0..REPLICAS).map(|name| name.to_string())),
     );
-    let [mut planning, mut claiming, mut committing] = [Duration::ZERO; 3];
+    let [mut announcing, mut planning, mut claiming, mut committing] = [Duration::ZERO; 4];
     for round in 0..rounds {
         let scan = driver
             .start(lease, v1::StartScan { id: round.to_string(), ..driver::scan(REPLICAS, 1) })
@@ -44,6 +44,7 @@ fn scan(parts: u32) {
             let page = v1::Announce { scan, replica, names, offset, parts, more, rejoin: false };
             let started = Instant::now();
             driver.operate(lease, Op::Announce(page)).unwrap();
+            announcing += started.elapsed();
             started.elapsed()
         };
         names.iter().for_each(|name| _ = announce(name, 0, (0..parts).map(part).collect(), true));
@@ -62,8 +63,9 @@ fn scan(parts: u32) {
                 (claiming + (claimed_at - started), committing + claimed_at.elapsed());
         }
     }
+    let [announcing, planning] = [announcing - planning, planning].map(|total| total / rounds);
     let [claim, commit] = [claiming, committing].map(|total| total / OPERATIONS);
-    println!("| {} | {:.1?} | {claim:.1?} | {commit:.1?} |", 10 * parts, planning / rounds);
+    println!("| {} | {announcing:.1?} | {planning:.1?} | {claim:.1?} | {commit:.1?} |", 10 * parts);
 }
 
 /// Refs and moves alternate on each storage, so that every release grants one waiter.

@@ -50,7 +50,7 @@ pub async fn run(Args { ledger_only }: Args) -> Result<()> {
         "Until all have a task",
         "Claim; commit, ms",
         "Idle; peak, MiB",
-        "Short scans until all have a task: p99; longest, ms",
+        "Short scans until all have a task: p50; p99, ms",
         "In a snapshot",
         "Elections",
     ]);
@@ -81,8 +81,9 @@ async fn measure(shape: Shape) -> Result<()> {
     let (_, while_saving) = beside(&scans, fill_log(&allot, &client)).await?;
 
     let Shape { parts, replicas } = shape;
-    let [while_planning, while_saving] = [while_planning, while_saving]
-        .map(|times| format!("{:.0}; {:.0}", times.ms_at(99.0), times.ms_at(100.0)));
+    let [while_planning, while_saving] = [while_planning, while_saving].map(|times| {
+        format!("{:.0}; {:.0} of {}", times.ms_at(50.0), times.ms_at(99.0), times.count())
+    });
     println!(
         "| {parts} | {} | {replicas} | {:.2} s | {:.2} s | {claim_ms:.2}; {commit_ms:.2} | \
          {idle_mib:.0}; {:.0} | {while_planning} | {while_saving} | {} |",

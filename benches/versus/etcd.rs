@@ -9,6 +9,7 @@ use crate::servers::Servers;
 
 /// It outlasts a run, which spares etcd the renewals.
 const LEASE_SECONDS: i64 = 3600;
+const REFUSED: &str = "a claim was refused";
 
 pub struct Claimer {
     connection: Connection,
@@ -59,7 +60,11 @@ impl Side for Etcd {
             ensure!(keys == expected, "etcd has {keys} keys in {folder}, and not {expected}");
         }
         first.next_task = 0;
-        ensure!(first.claim(load).await.is_err(), "etcd granted a task twice");
+        let again = first.claim(load).await;
+        ensure!(
+            again.is_err_and(|error| error.to_string() == REFUSED),
+            "a second claim was not refused"
+        );
         Ok(())
     }
 }
@@ -74,7 +79,7 @@ impl Caller for Claimer {
         };
         let claims = keys("held").map(|key| Put { key, value: name.clone().into(), lease: *lease });
         let claimed = connection.put_if_created(keys("held"), 0, claims).await?;
-        let revision = claimed.context("a claim was refused")?;
+        let revision = claimed.context(REFUSED)?;
         if load.commits {
             let outputs = keys("done").map(|key| Put { key, value: OUTPUT.into(), lease: 0 });
             let committed = connection.put_if_created(keys("held"), revision, outputs).await?;

@@ -54,19 +54,21 @@ impl Catalog {
     }
 
     pub fn release(&mut self, list: impl IntoIterator<Item = ListedId>) {
-        let vacant = self.vacant.len();
+        let mut freed = Vec::new();
         for id in list {
             self.entry_mut(id).mentions -= 1;
             self.memory_bytes -= MENTION_BYTES;
-            if let Some(entry) = self.entries[id.index()].take_if(|entry| entry.mentions == 0) {
-                self.memory_bytes -= memory_bytes(&entry.listed.part);
-                self.vacant.insert(id);
-            }
+            let entry = self.entries[id.index()].take_if(|entry| entry.mentions == 0);
+            freed.extend(entry.map(|entry| (id, entry.listed)));
         }
-        if self.vacant.len() == self.entries.len() {
+        if freed.len() == self.ids.len() {
             *self = Self::default();
-        } else if self.vacant.len() > vacant {
-            self.ids.retain(|_, id| self.entries[id.index()].is_some());
+            return;
+        }
+        for (id, listed) in freed {
+            self.memory_bytes -= memory_bytes(&listed.part);
+            self.ids.remove(&listed);
+            self.vacant.insert(id);
         }
     }
 

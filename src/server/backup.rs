@@ -3,6 +3,7 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -31,13 +32,15 @@ const TOKENS_PER_MICROSECOND: u64 = 8;
 const TOKEN_EPOCH: Duration = Duration::from_secs(1_735_689_600);
 const TOLERATED_SKEW: Duration = Duration::from_secs(5);
 
-pub(crate) async fn take(applied: &Applied, cluster_id: String) -> Backup {
-    let ledger = applied.ledger.read().await;
+pub(crate) async fn take(applied: &Arc<Applied>, cluster_id: String) -> Backup {
+    let same = applied.clone();
+    let save = move |ledger: &Ledger| (ledger.save(), same.log_index.load(Ordering::Relaxed));
+    let (state, log_index) = applied.with_ledger(save).await;
     Backup {
         saved_ms: unix_time().as_millis() as u64,
-        state: Some(ledger.save()),
+        state: Some(state),
         cluster_id,
-        log_index: applied.log_index.load(Ordering::Relaxed),
+        log_index,
         from_data_dir: false,
     }
 }

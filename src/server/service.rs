@@ -163,11 +163,9 @@ impl Coordinator {
             Some(request::Kind::Write(write)) => {
                 self.proposer.propose(command::Kind::Write(write), caller).await
             }
-            Some(request::Kind::Read(read)) => {
-                reads::read(&self.raft, &self.applied, &read).await.map(Reply::Read)
-            }
+            Some(request::Kind::Read(read)) => reads::read(self, &read).await.map(Reply::Read),
             Some(request::Kind::Ping(_)) => {
-                reads::confirm_leadership(&self.raft).await?;
+                reads::confirm_leadership(self).await?;
                 Ok(Reply::Members(self.applied.voters.read().clone()))
             }
             None => Err(ErrorCode::InvalidArgument

@@ -51,6 +51,16 @@ impl Applied {
         self.watched.lock().entry(topic).or_default().clone()
     }
 
+    /// For work that takes long on a large ledger, and so must not hold up the heartbeats.
+    pub async fn with_ledger<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> T {
+        let ledger = self.ledger.clone().read_owned().await;
+        let done = tokio::task::spawn_blocking(move || work(&ledger)).await;
+        done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    }
+
     pub fn limits(&self) -> Limits {
         self.limits.read().unwrap_or_else(default_limits)
     }
@@ -165,7 +175,7 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         self.applied.restart_counts();
         SnapshotBuilder {
-            state: self.applied.ledger.read().await.save(),
+            state: self.applied.with_ledger(|ledger| ledger.save()).await,
             meta: SnapshotMeta {
                 last_log_id: self.last_log_id,
                 last_membership: self.membership.clone(),

@@ -68,6 +68,9 @@ impl Scan {
         let draft = self.drafts.entry(key.clone()).or_insert(Draft { names, parts: Vec::new() });
         draft.parts.extend(parts.into_iter().map(|listed| self.catalog.add(listed, cover)));
         if page.more {
+            // A replica must not be left out because its list is long.
+            let renewed_ms = self.deadline_ms.min(context.now_ms + self.settings.grace_ms());
+            self.grace_ends_ms = self.grace_ends_ms.map(|ends_ms| ends_ms.max(renewed_ms));
             return Ok(v1::Announced::default());
         }
         let parts = self.take_draft(&key);

@@ -8,7 +8,7 @@ use super::Scan;
 use crate::Result;
 use crate::board::Board;
 use crate::ids::{LeaseId, ReplicaId, TaskId};
-use crate::read::fill_page;
+use crate::read::{PAGE_BYTES, fill_page};
 
 /// Small, since all replicas ask at once, and others' requests wait while a page is made.
 const PLAN_PAGE_BYTES: usize = 32 << 10;
@@ -25,9 +25,10 @@ impl Scan {
 
         let announced = &self.replicas[replica.index()].announced;
         let mut cursor = read.cursor.unwrap_or_default();
-        let mut bytes = 0;
+        // Each page repeats the names, so it has at least as much of the plan.
+        let (mut bytes, most_bytes) = (0, page.encoded_len().clamp(PLAN_PAGE_BYTES, PAGE_BYTES));
         while let Some(&id) = announced.get(cursor.part as usize) {
-            if bytes >= PLAN_PAGE_BYTES {
+            if bytes >= most_bytes {
                 page.next = Some(cursor);
                 break;
             }

@@ -91,7 +91,7 @@ impl admin_server::Admin for AdminService {
 
 impl Coordinator {
     async fn confirm_leadership(&self) -> Result<(), Status> {
-        reads::confirm_leadership(&self.raft).await.map_err(status)
+        reads::confirm_leadership(self).await.map_err(status)
     }
 
     async fn record(&self, command: command::Kind) -> Result<(), Status> {

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allot_proto::internal::{self as wire, append_response, peer_client::PeerClient};
 use allot_proto::{transport, v1};
@@ -206,7 +206,8 @@ impl NetStreamAppend<Types> for Peer {
                 {
                     continue;
                 }
-                _ = sent.send(this.followers.acknowledged(this.id, request.vote.leader_id.term));
+                let before = this.followers.acknowledged(this.id, request.vote.leader_id.term);
+                _ = sent.send((before, Instant::now()));
                 if requests.send(append_request(request)).await.is_err() {
                     break;
                 }

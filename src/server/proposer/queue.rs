@@ -13,8 +13,8 @@ use prost::Message;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-/// An entry ends with the request that takes it past this.
-const ENTRY_BYTES: usize = 1 << 20;
+/// A lane's share of an entry ends with the request that takes it past this.
+const SHARE_BYTES: usize = 512 << 10;
 const QUEUE_BYTES: usize = 64 << 20;
 const OVERHEAD_BYTES: usize = 256;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
@@ -61,7 +61,6 @@ impl Queue {
 
 impl Waiting {
     pub async fn next(&mut self) -> Option<Proposal> {
-        // Otherwise entries that are full of other writes would never take a page.
         tokio::select! {
             biased;
             page = self.pages.recv() => page,
@@ -69,20 +68,26 @@ impl Waiting {
         }
     }
 
-    pub fn fill_entry(&mut self, first: Option<Proposal>) -> Vec<Proposal> {
-        let has_page = first.as_ref().is_some_and(|first| first.is_page);
-        let mut pages = usize::from(!has_page) + self.pages.len() / PAGES_PER_EXTRA;
-        let mut bytes = first.as_ref().map_or(0, |first| first.room.num_permits());
-        let mut entry = Vec::from_iter(first);
-        while bytes < ENTRY_BYTES {
-            let page = || (pages > 0).then(|| self.pages.try_recv().ok()).flatten();
-            let Some(next) = self.others.try_recv().ok().or_else(page) else { break };
-            pages -= usize::from(next.is_page);
-            bytes += next.room.num_permits();
-            entry.push(next);
-        }
-        entry
+    /// Each lane has room of its own in the entry, so neither can shut out the other.
+    pub fn fill_entry(&mut self, mut first: Option<Proposal>) -> Vec<Proposal> {
+        let most_pages = 1 + self.pages.len() / PAGES_PER_EXTRA;
+        let first_page = first.take_if(|first| first.is_page);
+        let pages = share(first_page, &mut self.pages).take(most_pages);
+        pages.chain(share(first, &mut self.others)).collect()
     }
+}
+
+fn share(
+    mut first: Option<Proposal>,
+    lane: &mut UnboundedReceiver<Proposal>,
+) -> impl Iterator<Item = Proposal> {
+    let mut bytes = 0;
+    std::iter::from_fn(move || {
+        let next =
+            first.take().or_else(|| (bytes < SHARE_BYTES).then(|| lane.try_recv().ok())?)?;
+        bytes += next.room.num_permits();
+        Some(next)
+    })
 }
 
 fn announces(command: &Command) -> bool {

@@ -106,7 +106,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     /// It is written with the next entry. An older value only means that less is replayed before the
-    /// node rejoins.
+    /// node rejoins, since a restarted leader never takes up its old term.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
         self.committed = committed;
         Ok(())
