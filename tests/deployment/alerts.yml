@@ -3,6 +3,7 @@ rule_files: [../../cluster-config/alerts.yml]
 
 tests:
   - name: healthy
+    interval: 1m
     input_series:
       - {series: 'up{job="allot", instance="a"}', values: 1x20}
       - {series: 'allot_ready{job="allot", instance="a"}', values: 1x10 0 1x9}
@@ -23,6 +24,7 @@ tests:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
 
   - name: troubled
+    interval: 1m
     input_series:
       - {series: 'up{job="allot", instance="b"}', values: 0x20}
       - {series: 'allot_ready{job="allot", instance="c"}', values: 0x20}
@@ -52,6 +54,7 @@ tests:
           - {labels: '{alertname="AllotCertificateExpiring"}', value: 1}
 
   - name: leaderless
+    interval: 1m
     input_series:
       - {series: 'allot_leader{job="allot", instance="a"}', values: 0x5}
     promql_expr_test:

@@ -33,6 +33,7 @@ new_machine() {
 
 follow() {
     local commands
+    # shellcheck disable=SC2016 # The backquotes are Markdown.
     commands=$(sed -n "/^## $1/,/^## /p" "$checkout/docs/deployment.md" | sed -n '/^```sh/,/^```$/{/^```/!p}')
     echo "== $1"
     eval "${commands:?}"
