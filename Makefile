@@ -15,9 +15,12 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/d
 
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
+PYTHON := .deps/python/bin/python
+
 BENCHES := $(addprefix bench-,scale soak failover saturation stragglers executor starvation)
 
-.PHONY: build demo test chaos mutants lint bench soak $(BENCHES) setup setup-chaos setup-etcd
+.PHONY: build demo clickhouse test chaos mutants lint check-install bench soak $(BENCHES)
+.PHONY: setup setup-chaos setup-etcd setup-python
 
 build: setup
 	cargo build --release --workspace --locked
@@ -25,7 +28,10 @@ build: setup
 demo: build
 	"$(RELEASE)/allot" demo
 
-test: setup setup-chaos
+clickhouse: build setup-python
+	PATH="$$(realpath "$(RELEASE)"):$$PATH" $(PYTHON) -B examples/clickhouse/demo.py
+
+test: setup setup-chaos setup-python
 	@scripts/setup.sh tests
 	cargo test --workspace --locked $(ARGS)
 
@@ -46,16 +52,23 @@ bench-saturation: setup-etcd
 $(BENCHES): bench-%: build
 	"$(RELEASE)/allot-bench" $* $(ARGS)
 
-lint: setup
+lint: setup setup-python
 	@scripts/setup.sh linters
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck .ci/run scripts/*.sh cluster-config/*.sh tests/deployment/*.sh tests/deployment/bin/*
 	buf lint proto
+	cd examples && ../$(PYTHON) -m ruff check && ../$(PYTHON) -m ruff format --check
+	mkdir -p .deps/stubs
+	$(PYTHON) -m grpc_tools.protoc -I proto --pyi_out=.deps/stubs --grpc_python_out=.deps/stubs proto/allot/v1/*.proto
+	cd examples && ../$(PYTHON) -m mypy
 	promtool check rules cluster-config/alerts.yml
 	promtool test rules tests/deployment/alerts.yml
 	scripts/check-unit.sh cluster-config/allot.service
 	for patch in jepsen-like/mutants/*.patch; do git apply --check "$$patch" || exit; done
+
+check-install: setup
+	scripts/check-install.sh
 
 setup:
 	@scripts/setup.sh $(ROCKSDB)
@@ -65,3 +78,6 @@ setup-chaos:
 
 setup-etcd:
 	@scripts/setup.sh etcd
+
+setup-python:
+	@scripts/setup.sh python

@@ -51,7 +51,7 @@ async fn contend(endpoints: &[String], crowd: HoldKind, quota: u32) -> Result<Ve
     let change = QuotaChange::of_storage(&storage);
     let (change, lone) = match crowd {
         HoldKind::Ref => (change.ref_quota(quota), HoldKind::Move),
-        HoldKind::Move => (change.move_quota(quota), HoldKind::Ref),
+        _ => (change.move_quota(quota), HoldKind::Ref),
     };
     Client::connect(endpoints).await?.set_quotas(change).await?;
     let end = Instant::now() + RUN_TIME;

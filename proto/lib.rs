@@ -1,7 +1,8 @@
 //! Allot's protobuf messages and gRPC services. The `.proto` files beside this one document them.
 //!
 //! [`v1`] is the public protocol. Rust programs should use `allot-client` instead, which follows
-//! its rules for leases and retries.
+//! its rules for leases and retries. The `.proto` files stay compatible from release to release, and
+//! the Rust items here do not.
 
 #[allow(missing_docs, clippy::large_enum_variant)]
 mod allot {
@@ -35,6 +36,20 @@ pub const MAX_OPERATIONS: usize = 1024;
 
 /// The most table data in a range, a task, a byte budget or a scan.
 pub const MAX_DATA_BYTES: u64 = 1 << 60;
+
+/// The first items, up to and with the one that reaches the limit. So a page is never empty.
+pub fn up_to_bytes<T>(
+    items: impl Iterator<Item = T>,
+    limit: usize,
+    bytes_of: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = T> {
+    let mut bytes = 0;
+    items.take_while(move |item| {
+        let before = bytes;
+        bytes += bytes_of(item);
+        before < limit
+    })
+}
 
 impl v1::ErrorCode {
     /// An error of this kind.

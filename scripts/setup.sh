@@ -7,6 +7,7 @@
 #   setup.sh tests      curl and Chromium
 #   setup.sh linters    ShellCheck, buf, promtool and systemd-analyze
 #   setup.sh etcd       etcd
+#   setup.sh python     the packages of examples/requirements.txt, into .deps/
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -104,6 +105,14 @@ etcd)
     has curl || install_packages curl curl curl curl
     unpack_from_debian etcd etcd-server
     ;;
+python)
+    cmp -s examples/requirements.txt .deps/python/requirements.txt && exit
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages Python python3-venv python3 python
+    echo "Installing ClickHouse, gRPC and linters for Python into .deps/python, about 1 GB" >&2
+    python3 -m venv --clear .deps/python
+    .deps/python/bin/python -m pip install --quiet --disable-pip-version-check -r examples/requirements.txt
+    cp examples/requirements.txt .deps/python/
+    ;;
 linters)
     has systemd-analyze || install_packages systemd-analyze systemd systemd systemd
     unpack_from_debian promtool "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)"
@@ -114,7 +123,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|python" >&2
     exit 2
     ;;
 esac

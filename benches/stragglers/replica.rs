@@ -79,7 +79,7 @@ pub async fn sleep(orders: &str) -> Result<()> {
         anyhow::Ok(sleeping.await?)
     };
     Executor::new(ExecutorOptions::default().slots(1))?.serve(&replica, read).await?;
-    println!("{}", replica.stats().claims);
+    println!("{}", replica.stats().sent_claims);
     client.close().await;
     Ok(())
 }

@@ -64,7 +64,7 @@ impl Side for Allot {
 
         scan.cancel().await?;
         for Claimer { replica, claims, .. } in &claimers {
-            ensure!(replica.stats().claims == *claims, "a claim was not one round trip");
+            ensure!(replica.stats().sent_claims == *claims, "a claim was not one round trip");
             // Until it has heard of the end, dropping its tasks would give each back.
             ensure!(replica.next().await.is_err(), "a cancelled scan had a task");
         }

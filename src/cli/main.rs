@@ -20,7 +20,7 @@ mod work;
 use std::io;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use options::{Access, closing};
 use signals::Exit;
@@ -28,9 +28,19 @@ use signals::Exit;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const HELP: &str = "\
+Example:
+  allot demo
+
+Exit status:
+  0        Success. For `scan wait` and `work`: the scan is done. For `status`: all is well
+  1        An error, which standard error names
+  2        Wrong usage
+  128 + N  Stopped by signal N, or by a closed pipe (141)";
+
 /// Lets replicas share one read, so that every range of the data counts exactly once.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = HELP)]
 struct Cli {
     /// Exits when standard input closes, so that a killed parent leaves no process behind
     #[arg(long, global = true, hide = true)]
@@ -58,22 +68,22 @@ enum Command {
     #[command(after_help = admin::certs::HELP)]
     Certs(admin::certs::Args),
     /// Founds a cluster, and moves its leadership
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  allot cluster handover")]
     Cluster(admin::cluster::Command),
     /// Lists, adds, removes and replaces coordinators
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  allot member list")]
     Member(admin::member::Command),
     /// Saves the ledger to a file, and founds a new cluster from one
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  allot backup save allot.backup")]
     Backup(admin::backup::Command),
     /// Shows and changes the cluster's limits
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  allot limit list")]
     Limit(admin::limit::Command),
     /// Shows the coordinators, and says what is wrong and what to do. Succeeds only if all is well
     #[command(after_help = "Example:\n  allot status --wait 1m")]
     Status(admin::status::Args),
     /// Starts, follows and ends scans
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  allot scan start nightly --replicas 3")]
     Scan(scan::Command),
     /// Joins a scan as a replica, and reads Parquet files or runs a COMMAND for each task
     #[command(after_help = work::HELP)]
@@ -85,8 +95,11 @@ enum Command {
     #[command(after_help = hold::MOVE_HELP)]
     Move(hold::MoveArgs),
     /// Shows storages' queues, sets their quotas, and releases abandoned moves
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  allot storage list")]
     Storage(storage::Command),
+    /// Prints a script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  allot completions bash > /etc/bash_completion.d/allot")]
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     Watchdog(hold::watchdog::Args),
     #[command(hide = true)]
@@ -145,7 +158,63 @@ async fn run(Cli { access, command, .. }: Cli) -> Result<()> {
             closing(access.connect().await?, async |client| storage::run(client, command).await)
                 .await
         }
+        Command::Completions { shell } => print_completions(shell),
         Command::Watchdog(args) => hold::watchdog::run(args).await,
         Command::Reaper => work::reap(),
+    }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // clap_complete would offer what is hidden too.
+    let all = Cli::command();
+    let mut shown = clap::Command::new("allot")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(all.get_arguments().filter(|flag| !flag.is_hide_set()))
+        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()));
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut shown, "allot", &mut script);
+    output::line(String::from_utf8(script)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_parses(line: &str) {
+        let words = shlex::split(line).unwrap().into_iter();
+        let words = words.take_while(|word| !["&", "&&", "|", ">"].contains(&word.as_str()));
+        if let Err(error) = Cli::try_parse_from(words) {
+            panic!("{line}\n{error}");
+        }
+    }
+
+    fn assert_has_examples(command: &clap::Command, path: &str) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let examples = Vec::from_iter(help.lines().filter(|line| line.trim().starts_with(path)));
+        assert!(!examples.is_empty(), "`{path}` has no example");
+        examples.into_iter().for_each(assert_parses);
+        for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
+            assert_has_examples(inner, &format!("{path} {}", inner.get_name()));
+        }
+    }
+
+    #[test]
+    fn each_command_has_an_example_that_parses() {
+        assert_has_examples(&Cli::command(), "allot");
+    }
+
+    #[test]
+    fn the_commands_in_the_manual_parse() {
+        let pages = walkdir::WalkDir::new("docs").into_iter().map(|page| page.unwrap().into_path());
+        let mut count = 0;
+        for page in
+            pages.chain(["README.md".into()]).filter(|it| it.extension() == Some("md".as_ref()))
+        {
+            let text = std::fs::read_to_string(page).unwrap().replace("\\\n", " ");
+            let blocks = text.split("```").filter_map(|block| block.strip_prefix("sh\n"));
+            let lines = blocks.flat_map(str::lines).filter(|line| line.starts_with("allot "));
+            count += lines.map(assert_parses).count();
+        }
+        assert!(count > 10, "{count}");
     }
 }

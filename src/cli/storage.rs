@@ -11,8 +11,10 @@ use crate::output::{self, Format, note};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Lists the storages that are held, awaited or configured, or lately were
+    #[command(after_help = "Example:\n  allot storage list --json")]
     List(Format),
     /// Shows who holds a storage and who waits, for how long and why
+    #[command(after_help = "Example:\n  allot storage show east")]
     Show {
         /// The storage's name
         storage: String,
@@ -21,6 +23,7 @@ pub enum Command {
         format: Format,
     },
     /// Ends an abandoned move without finishing it. Put its data in order first
+    #[command(after_help = "Example:\n  allot storage release 7")]
     Release {
         /// The move's number, as `storage show` gives it
         #[arg(value_name = "MOVE")]
@@ -131,7 +134,7 @@ fn summaries(storages: &[StorageSummary]) -> Result<()> {
         ]
     };
     output::table(
-        ["STORAGE", "REFS", "IN A ROW", "MOVES", "IN A ROW", "ABANDONED"],
+        ["STORAGE", "REFS", "IN A ROW", "MOVES", "IN A ROW", "UNFINISHED"],
         storages.iter().map(row),
     )
 }

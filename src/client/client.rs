@@ -1,6 +1,7 @@
 //! A connection to a cluster, and the ways to get hold of a scan.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -156,7 +157,14 @@ impl Client {
     }
 }
 
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}
+
 /// Scans with a common prefix, each once, in the order in which they started.
+#[derive(Debug)]
 pub struct ScanWatch {
     client: Client,
     list: v1::ListScans,

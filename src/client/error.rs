@@ -14,7 +14,8 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// No coordinator with a quorum answered in time.
+    /// No coordinator with a quorum answered in time. An [admin's call](crate::cluster::Admin) may
+    /// have acted all the same.
     Unavailable,
     /// The request was sent, and may or may not have acted.
     OutcomeUnknown,

@@ -56,11 +56,17 @@ impl Client {
     }
 
     /// Takes over an abandoned move, past the queue, in order to finish it. Of two adopters one wins.
+    /// It does not wait, so only the options' label counts.
     pub async fn adopt_move(&self, number: u64, options: HoldOptions) -> Result<Move> {
         let adopt =
             operation::Kind::AdoptMove(v1::AdoptMove { hold: number, label: options.label });
         let adopted = async { self.acquire(adopt).await?.granted().await };
-        self.link.within(self.request_timeout, adopted).await.map(Move)
+        let adopted = self.link.within(self.request_timeout, adopted).await;
+        // An adoption that acts late is abandoned again, with a newer token.
+        adopted.map(Move).map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => Error::new(ErrorKind::OutcomeUnknown, error.to_string()),
+            _ => error,
+        })
     }
 
     /// Ends an abandoned move without finishing it. Do so only once its data is in order.

@@ -55,6 +55,8 @@
 //! ride out an outage of any length. Other calls give up after
 //! [`request_timeout`](ClientOptions::request_timeout). Everything needs a Tokio runtime.
 
+#![warn(missing_debug_implementations)]
+
 /// As the JSON form has it.
 macro_rules! display_in_lowercase {
     ($($name:ty),*) => {$(
@@ -94,6 +96,11 @@ pub use scan::{Commits, Scan, ScanOptions};
 pub use storage::{
     HoldKind, HoldReport, HoldState, Queue, QuotaChange, StorageList, StorageReport, StorageSummary,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/replicas.md")]
+struct Manual;
 
 type Result<T> = std::result::Result<T, Error>;
 

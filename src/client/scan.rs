@@ -188,6 +188,7 @@ impl fmt::Debug for Scan {
 }
 
 /// A scan's commits, in commit order.
+#[derive(Debug)]
 pub struct Commits {
     scan: Scan,
     fetched: u32,

@@ -22,12 +22,12 @@ impl QuotaChange {
         Self(v1::SetQuotas::default())
     }
 
-    /// Sets `sched_ref_quota`.
+    /// Sets how many refs are granted in a row while a move waits.
     pub fn ref_quota(self, quota: u32) -> Self {
         Self(v1::SetQuotas { ref_quota: Some(quota), ..self.0 })
     }
 
-    /// Sets `sched_move_quota`.
+    /// Sets how many moves are granted in a row while a ref waits.
     pub fn move_quota(self, quota: u32) -> Self {
         Self(v1::SetQuotas { move_quota: Some(quota), ..self.0 })
     }
@@ -184,7 +184,11 @@ impl HoldReport {
         };
         Self {
             number: report.hold,
-            kind: if report.kind() == v1::HoldKind::Move { HoldKind::Move } else { HoldKind::Ref },
+            kind: match report.kind() {
+                v1::HoldKind::Ref => HoldKind::Ref,
+                v1::HoldKind::Move => HoldKind::Move,
+                v1::HoldKind::Unspecified => HoldKind::Unknown,
+            },
             state,
             label: report.label,
             storages: report.storages,
@@ -199,11 +203,14 @@ impl HoldReport {
 /// The two ways to hold a storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "lowercase"))]
+#[non_exhaustive]
 pub enum HoldKind {
     /// It holds the data still.
     Ref,
     /// It changes the data.
     Move,
+    /// A kind newer than this version.
+    Unknown,
 }
 
 /// Where a ref or move stands.

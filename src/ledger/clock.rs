@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use allot_proto::internal::ClockState;
+use allot_proto::internal::ClockRecord;
 
 #[derive(Default)]
-pub(crate) struct Clock(pub ClockState);
+pub(crate) struct Clock(pub ClockRecord);
 
 impl Clock {
     pub fn now_ms(&self) -> u64 {

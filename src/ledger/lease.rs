@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_proto::internal::{Caller, LeaseState, Limits};
+use allot_proto::internal::{Caller, LeaseRecord, Limits};
 use allot_proto::v1::{self, ErrorCode};
 use bytes::Bytes;
 
@@ -18,7 +18,7 @@ const NONCE_BYTES: usize = 16;
 pub(crate) struct Leases {
     pub last_id: u64,
     pub timers: Timers<LeaseId>,
-    live: BTreeMap<LeaseId, LeaseState>,
+    live: BTreeMap<LeaseId, LeaseRecord>,
     by_nonce: BTreeMap<Bytes, LeaseId>,
 }
 
@@ -46,13 +46,13 @@ impl Leases {
             )));
         }
         self.last_id += 1;
-        self.insert(LeaseState {
+        self.insert(LeaseRecord {
             id: self.last_id,
             nonce: Bytes::copy_from_slice(&open.nonce),
             ttl_ms,
             expires_ms: now_ms + ttl_ms,
             owner,
-            ..LeaseState::default()
+            ..LeaseRecord::default()
         });
         Ok(v1::Lease { id: self.last_id, ttl_ms })
     }
@@ -90,7 +90,7 @@ impl Leases {
         if self.live.contains_key(&id) { Ok(()) } else { Err(expired(id)) }
     }
 
-    pub fn insert(&mut self, lease: LeaseState) {
+    pub fn insert(&mut self, lease: LeaseRecord) {
         let id = LeaseId(lease.id);
         self.timers.set(id, lease.expires_ms);
         self.by_nonce.insert(lease.nonce.clone(), id);
@@ -104,11 +104,11 @@ impl Leases {
         }
     }
 
-    pub fn save(&self) -> Vec<LeaseState> {
+    pub fn save(&self) -> Vec<LeaseRecord> {
         self.live.values().cloned().collect()
     }
 
-    fn renew(&mut self, id: LeaseId, caller: &Option<Caller>, now_ms: u64) -> Result<&LeaseState> {
+    fn renew(&mut self, id: LeaseId, caller: &Option<Caller>, now_ms: u64) -> Result<&LeaseRecord> {
         let lease = self.live.get_mut(&id).ok_or_else(|| expired(id))?;
         if lease.owner != *caller {
             return Err(

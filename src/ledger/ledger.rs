@@ -9,13 +9,17 @@ use crate::clock::Clock;
 use crate::holds::Holds;
 use crate::ids::{LeaseId, ScanNumber, Tokens};
 use crate::lease::Leases;
-use crate::limits::changed_limits;
+use crate::limits::{changed_limits, default_limits};
 use crate::scan::{Context, Scan};
 use crate::scans::Scans;
 use crate::{Result, Topic};
 
-/// The version of the rules in this crate. It rises whenever an old entry would apply differently.
+/// The version of the rules in this crate. It rises whenever an older binary would apply an entry
+/// differently, and so with any new operation, field or limit.
 pub const RULES: u32 = 1;
+
+/// Each lease keeps its last reply, so the text in that must be bounded.
+const WORDY_ERRORS_PER_WRITE: u64 = 64;
 
 /// The answer to one request.
 pub type Reply = v1::response::Kind;
@@ -29,7 +33,7 @@ pub struct UnknownRules(pub u32);
 
 /// What an entry did.
 #[derive(Debug, PartialEq)]
-pub struct Applied {
+pub struct Effects {
     /// One for each command, in order.
     pub replies: Vec<Reply>,
     /// Reads that wait on these may now have another answer.
@@ -54,7 +58,7 @@ pub struct Ledger {
 
 impl Ledger {
     /// Applies the entry that the leader of `term` wrote.
-    pub fn apply(&mut self, term: u64, batch: Batch) -> std::result::Result<Applied, UnknownRules> {
+    pub fn apply(&mut self, term: u64, batch: Batch) -> std::result::Result<Effects, UnknownRules> {
         if batch.rules != RULES {
             return Err(UnknownRules(batch.rules));
         }
@@ -66,7 +70,7 @@ impl Ledger {
         let commands = batch.commands.into_iter();
         let replies =
             commands.map(|command| self.run(command).unwrap_or_else(Reply::Error)).collect();
-        Ok(Applied { replies, changed: std::mem::take(&mut self.changed), expired_leases })
+        Ok(Effects { replies, changed: std::mem::take(&mut self.changed), expired_leases })
     }
 
     /// Whether a coordinator of this id has been removed, or was about to be.
@@ -77,6 +81,11 @@ impl Ledger {
     /// Whether an entry has brought limits. Until then, each must.
     pub fn has_limits(&self) -> bool {
         self.limits != Limits::default()
+    }
+
+    /// The limits in force. Before the first entry, those that it will bring.
+    pub fn limits(&self) -> Limits {
+        if self.has_limits() { self.limits } else { default_limits() }
     }
 
     /// How long after the last entry the next is needed to keep the timers true. None if none runs.
@@ -182,8 +191,15 @@ impl Ledger {
         }
         let lease = LeaseId(write.lease);
         self.tokens.allowance = self.limits.grants_per_write;
+        let mut text_left = self.limits.error_bytes * WORDY_ERRORS_PER_WRITE;
         let outcomes = write.operations.into_iter().map(|operation| {
-            let kind = self.operate(lease, caller, operation).unwrap_or_else(outcome::Kind::Error);
+            let kind = self.operate(lease, caller, operation).unwrap_or_else(|mut error| {
+                match text_left {
+                    0 => error.message = "refused, among too many to say why".into(),
+                    _ => text_left = text_left.saturating_sub(error.message.len() as u64),
+                }
+                outcome::Kind::Error(error)
+            });
             self.settle();
             v1::Outcome { kind: Some(kind) }
         });
@@ -233,6 +249,7 @@ impl Ledger {
     }
 }
 
-pub(crate) fn unknown_kind() -> v1::Error {
+/// The refusal of a request that this version cannot read.
+pub fn unknown_kind() -> v1::Error {
     ErrorCode::InvalidArgument.because("the request is empty, or of a kind newer than this cluster")
 }

@@ -30,7 +30,7 @@ mod scan;
 mod scans;
 mod scheduler;
 
-pub use ledger::{Applied, Ledger, RULES, Reply, UnknownRules};
+pub use ledger::{Effects, Ledger, RULES, Reply, UnknownRules, unknown_kind};
 pub use limits::default_limits;
 pub use merge_tree::MergeTreeName;
 pub use operations::check_admin;

@@ -125,7 +125,11 @@ impl Ledger {
         else {
             return self.scans.check_was_done(number).map(|()| v1::Announced::default());
         };
-        self.scans.link(lease, number);
+        // A page may join the scan and then fail it.
+        let takes_part = |scan: &Scan| scan.leases().any(|other| other == lease);
+        if announced.is_ok() || self.scans.get(number).is_ok_and(takes_part) {
+            self.scans.link(lease, number);
+        }
         if is_whole {
             self.touch(number);
         }

@@ -1,12 +1,12 @@
 //! Reads, which change nothing, and what each waits for.
 
-use allot_proto::internal::Limits;
+use allot_proto::up_to_bytes;
 use allot_proto::v1::{self, ErrorCode, ScanState, read, read_reply};
 use prost::Message;
 
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
 use crate::ledger::unknown_kind;
-use crate::limits::{check_sought_name, default_limits};
+use crate::limits::check_sought_name;
 use crate::scan::Scan;
 use crate::{Ledger, Result};
 
@@ -136,11 +136,6 @@ impl Ledger {
             .map(Some)
             .or_else(|_| self.scans.check_was_done(number).map(|()| None))
     }
-
-    /// The limits in force. Before the first entry, those that it will bring.
-    pub fn limits(&self) -> Limits {
-        if self.has_limits() { self.limits } else { default_limits() }
-    }
 }
 
 fn waits_on(read: &read::Kind, reply: &Result<read_reply::Kind>) -> Option<Topic> {
@@ -171,11 +166,5 @@ fn waits_on(read: &read::Kind, reply: &Result<read_reply::Kind>) -> Option<Topic
 }
 
 pub(crate) fn fill_page<M: Message>(items: impl Iterator<Item = M>) -> Vec<M> {
-    let mut bytes = 0;
-    let has_room = |item: &M| {
-        let before = bytes;
-        bytes += item.encoded_len();
-        before < PAGE_BYTES
-    };
-    items.take_while(has_room).collect()
+    up_to_bytes(items, PAGE_BYTES, M::encoded_len).collect()
 }

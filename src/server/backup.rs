@@ -1,4 +1,4 @@
-//! The backup file: the line `allot backup 1`, an encoded `Backup`, and the XXH3-128 of those two,
+//! The backup file: the line `allot backup 1`, an encoded `BackupRecord`, and the XXH3-128 of those two,
 //! big-endian.
 
 use std::io;
@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_ledger::Ledger;
-use allot_proto::internal::Backup;
+use allot_proto::internal::BackupRecord;
 use allot_proto::v1;
 use bytes::Bytes;
 use futures::stream;
@@ -32,11 +32,11 @@ const TOKENS_PER_MICROSECOND: u64 = 8;
 const TOKEN_EPOCH: Duration = Duration::from_secs(1_735_689_600);
 const TOLERATED_SKEW: Duration = Duration::from_secs(5);
 
-pub(crate) async fn take(applied: &Arc<Applied>, cluster_id: String) -> Backup {
+pub(crate) async fn take(applied: &Arc<Applied>, cluster_id: String) -> BackupRecord {
     let same = applied.clone();
     let save = move |ledger: &Ledger| (ledger.save(), same.log_index.load(Ordering::Relaxed));
     let (state, log_index) = applied.with_ledger(save).await;
-    Backup {
+    BackupRecord {
         saved_ms: unix_time().as_millis() as u64,
         state: Some(state),
         cluster_id,
@@ -45,7 +45,7 @@ pub(crate) async fn take(applied: &Arc<Applied>, cluster_id: String) -> Backup {
     }
 }
 
-pub(crate) fn encode(backup: &Backup) -> Vec<u8> {
+pub(crate) fn encode(backup: &BackupRecord) -> Vec<u8> {
     let mut file = format!("{MAGIC}{FORMAT}\n").into_bytes();
     backup.encode(&mut file).expect("a vector grows as needed");
     file.extend(xxh3_128(&file).to_be_bytes());
@@ -54,7 +54,7 @@ pub(crate) fn encode(backup: &Backup) -> Vec<u8> {
 
 /// The encoded state that a new cluster begins with.
 pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
-    let Backup { saved_ms, state, .. } = decode(file)?;
+    let BackupRecord { saved_ms, state, .. } = decode(file)?;
     let (state, now) = (state.unwrap_or_default(), unix_time());
     let floor = now.saturating_sub(TOKEN_EPOCH).as_micros() as u64 * TOKENS_PER_MICROSECOND;
     if now + TOLERATED_SKEW < Duration::from_millis(saved_ms) || floor <= state.last_token {
@@ -70,7 +70,7 @@ pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
 
 /// Checks that this binary can restore a backup file, and says in a line how far the file goes.
 pub fn check_backup(file: &[u8]) -> io::Result<String> {
-    let Backup { saved_ms, state, cluster_id, log_index, from_data_dir } = decode(file)?;
+    let BackupRecord { saved_ms, state, cluster_id, log_index, from_data_dir } = decode(file)?;
     let state = state.unwrap_or_default();
     let term = state.clock.unwrap_or_default().term;
     Ledger::restore(state).map_err(io::Error::other)?;
@@ -81,7 +81,7 @@ pub fn check_backup(file: &[u8]) -> io::Result<String> {
     ))
 }
 
-fn decode(file: &[u8]) -> io::Result<Backup> {
+fn decode(file: &[u8]) -> io::Result<BackupRecord> {
     let line = file.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let Some(format) = line.strip_prefix(MAGIC.as_bytes()) else {
         return Err(io::Error::other("the file is not a backup of Allot"));
@@ -95,7 +95,7 @@ fn decode(file: &[u8]) -> io::Result<Backup> {
     let whole = file.split_last_chunk().filter(|(rest, sum)| xxh3_128(rest).to_be_bytes() == **sum);
     let body = whole.and_then(|(rest, _)| rest.get(line.len() + 1..));
     let damaged = || io::Error::other("the backup is damaged or cut short: its checksum is wrong");
-    Ok(Backup::decode(body.ok_or_else(damaged)?)?)
+    Ok(BackupRecord::decode(body.ok_or_else(damaged)?)?)
 }
 
 /// Makes a backup file of a stopped node's data directory.
@@ -105,7 +105,7 @@ pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
     let path = dir.to_owned();
     let replay = async {
         let (cluster_id, mut log, snapshots) = blocking(move || {
-            let disk = Disk::open_existing(&path)?;
+            let disk = Disk::open_read_only(&path)?;
             let cluster_id = Identity::stored_cluster_id(&disk)?;
             Ok((cluster_id, Log::open(disk.clone(), None)?, Snapshots::open(disk)?))
         })
@@ -123,7 +123,10 @@ pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
         if machine.applied_state().await?.0.is_none() {
             return Err(io::Error::other("it holds nothing of any cluster"));
         }
-        Ok(encode(&Backup { from_data_dir: true, ..take(&machine.applied, cluster_id).await }))
+        Ok(encode(&BackupRecord {
+            from_data_dir: true,
+            ..take(&machine.applied, cluster_id).await
+        }))
     };
     replay.await.map_err(|error| Error::DataDir(dir.to_owned(), error))
 }
@@ -138,7 +141,7 @@ mod tests {
 
     fn file_with(last_token: u64) -> Vec<u8> {
         let state = allot_proto::internal::LedgerState { last_token, ..Ledger::default().save() };
-        encode(&Backup { state: Some(state), ..Backup::default() })
+        encode(&BackupRecord { state: Some(state), ..BackupRecord::default() })
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use allot_ledger::Reply;
 use allot_proto::internal::{Caller, command};
-use allot_proto::v1::{self, ErrorCode, coordinator_server, read, request};
+use allot_proto::v1::{self, ErrorCode, coordinator_server, operation, read, request};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use prost::Message;
@@ -18,8 +18,8 @@ use crate::net::{Charge, Connection};
 use crate::reads;
 use crate::route::Route;
 
-/// What a request takes besides its own bytes, mostly for its task.
-const REQUEST_OVERHEAD_BYTES: u64 = 2 << 10;
+/// What the task that serves a request takes.
+const TASK_BYTES: u64 = 2 << 10;
 /// How long a forwarded request may take, beyond the time that it asks to wait.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a request waits here for a new leader. That is quicker than its client's polling, and
@@ -73,12 +73,16 @@ impl Coordinator {
                 "the request has {bytes} bytes, and the limit is {}",
                 limits.request_bytes
             ))
-        } else if charge.raise_to(bytes + REQUEST_OVERHEAD_BYTES, &limits) {
+        } else if charge.raise_to(bytes + overhead_bytes(&request), &limits) {
             return Ok(Admitted { request, caller, hop, charge });
         } else {
             self.overloaded()
         };
-        Err(Box::new(self.respond(request.call_id, Reply::Error(refusal))))
+        let refusal = Reply::Error(refusal);
+        if hop == Hop::First {
+            self.metrics.count(&refusal, Duration::ZERO);
+        }
+        Err(Box::new(self.respond(request.call_id, refusal)))
     }
 
     async fn handle(&self, admitted: Admitted) -> (v1::Response, Charge) {
@@ -168,8 +172,7 @@ impl Coordinator {
                 reads::confirm_leadership(self).await?;
                 Ok(Reply::Members(self.applied.voters.read().clone()))
             }
-            None => Err(ErrorCode::InvalidArgument
-                .because("the request is empty, or of a kind newer than this cluster")),
+            None => Err(allot_ledger::unknown_kind()),
         }
     }
 
@@ -187,6 +190,22 @@ impl Coordinator {
             )),
         }
     }
+}
+
+/// An item of a list can be two bytes on the wire, and a hundred once it is decoded.
+fn overhead_bytes(request: &v1::Request) -> u64 {
+    let Some(request::Kind::Write(write)) = &request.kind else { return TASK_BYTES };
+    let part_bytes = |part: &v1::Part| size_of_val(part) + size_of_val(&*part.ranges);
+    let lists = write.operations.iter().map(|operation| match &operation.kind {
+        Some(operation::Kind::Announce(page)) => page.parts.iter().map(part_bytes).sum(),
+        Some(operation::Kind::RequestHold(hold)) => size_of_val(&*hold.storages),
+        Some(operation::Kind::StartScan(v1::StartScan {
+            r#ref: Some(v1::start_scan::Ref::Storages(storages)),
+            ..
+        })) => size_of_val(&*storages.names),
+        _ => 0,
+    });
+    TASK_BYTES + (size_of_val(&*write.operations) + lists.sum::<usize>()) as u64
 }
 
 fn uses_cluster_numbers(request: &v1::Request) -> bool {
@@ -260,6 +279,22 @@ impl Exchange {
                 Ok(admitted) => self.under_way.spawn(async move { node.handle(admitted).await }),
                 Err(refusal) => return Ok(Some(*refusal)),
             };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_is_charged_for_what_it_decodes_to() {
+        let page = v1::Announce { parts: vec![v1::Part::default(); 1000], ..Default::default() };
+        let announce = v1::Operation { kind: Some(operation::Kind::Announce(page)) };
+        for operations in [vec![announce], vec![v1::Operation::default(); 1000]] {
+            let kind = Some(request::Kind::Write(v1::Write { operations, ..Default::default() }));
+            let request = v1::Request { kind, ..Default::default() };
+            assert!(overhead_bytes(&request) > 30 * request.encoded_len() as u64);
         }
     }
 }

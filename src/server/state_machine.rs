@@ -79,17 +79,17 @@ impl Applied {
     ) -> io::Result<Vec<Reply>> {
         let (batch, had_timers) =
             (Batch::decode(batch.0.clone())?, ledger.next_tick_ms().is_some());
-        let applied = ledger.apply(id.leader_id.term, batch).map_err(io::Error::other)?;
+        let effects = ledger.apply(id.leader_id.term, batch).map_err(io::Error::other)?;
         self.log_index.store(id.index, Ordering::Relaxed);
         *self.limits.write() = Some(ledger.limits());
-        metrics.expired_leases.inc_by(applied.expired_leases);
+        metrics.expired_leases.inc_by(effects.expired_leases);
         if !had_timers && ledger.next_tick_ms().is_some() {
             self.timers_started.notify_one();
         }
         let mut watched = self.watched.lock();
-        let woken = applied.changed.iter().filter_map(|topic| watched.remove(topic));
+        let woken = effects.changed.iter().filter_map(|topic| watched.remove(topic));
         woken.for_each(|topic| topic.cancel());
-        Ok(applied.replies)
+        Ok(effects.replies)
     }
 
     fn restart_counts(&self) {

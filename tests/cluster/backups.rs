@@ -93,7 +93,9 @@ async fn one_surviving_data_directory_is_enough() {
     }
     until("advice", async || old.run("status").fails().await.find("--from-data-dir")).await;
     old.nodes[leader].kill();
+    let before = listing(&old.path(&format!("data{leader}")));
     old.run(&save).succeeds().await;
+    assert_eq!(listing(&old.path(&format!("data{leader}"))), before);
 
     let new = restored_from(&old.path("backup")).await;
     assert_eq!(collect(&new.client().await.scan("q").await.unwrap()).await.unwrap(), commits);

@@ -35,7 +35,7 @@ async fn a_short_scan_over_equal_replicas_is_granted_in_one_claim() {
 async fn claims_are_batched_by_the_budget_and_sent_ahead_of_need() {
     let cluster = Cluster::start().await;
     let scan = cluster.scan(1).await;
-    let replica = join(&scan, defaults("a").short_scan(0).byte_budget(500), 100).await;
+    let replica = join(&scan, defaults("a").short_scan_bytes(0).byte_budget(500), 100).await;
     for _ in 0..4 {
         next_task(&replica).await.commit("").await.unwrap();
     }

@@ -56,17 +56,10 @@ async fn it_reads_the_users_files_and_leaves_them_alone() {
             file * 25..file * 25 + 25,
         );
     }
-    let listing = || {
-        let entries =
-            walkdir::WalkDir::new(&dir).sort_by_file_name().into_iter().map(Result::unwrap);
-        entries
-            .map(|entry| (entry.metadata().unwrap().modified().unwrap(), entry.into_path()))
-            .collect::<Vec<_>>()
-    };
-    let before = listing();
+    let before = listing(dir.path());
     let mut demo = Demo::start(allot("demo --sum x --dir .").current_dir(&dir));
     assert_eq!(last_columns(&demo.process.succeeds().await, "total"), ["125", "7750"]);
-    assert_eq!(listing(), before);
+    assert_eq!(listing(dir.path()), before);
     demo.assert_nothing_is_left();
 }
 

@@ -1,7 +1,6 @@
 //! The deployment guide, followed on three network namespaces.
 
 use std::io::Write;
-use std::path::Path;
 use std::process::Command;
 
 use crate::support::*;
@@ -22,10 +21,9 @@ async fn the_guide_installs_restarts_repairs_and_restores_with_no_failed_call() 
         return;
     }
     let dir = tempfile::tempdir().unwrap();
-    let mut path = Path::new(env!("CARGO_BIN_EXE_allot")).with_file_name("").into_os_string();
-    path.extend([":".as_ref(), &*std::env::var_os("PATH").unwrap()]);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/deployment/follow-guide.sh");
-    let mut guide = Process::spawn(sandbox().arg(script).env("PATH", path).current_dir(&dir));
+    let mut guide =
+        Process::spawn(sandbox().arg(script).env("PATH", path_with_allot()).current_dir(&dir));
     for step in ["== Restart", "== Replace", "== Back up", "== Restore"] {
         guide.says(step).await;
     }

@@ -213,7 +213,8 @@ async fn a_cancel_stops_queued_and_running_work_on_every_replica() {
     };
     let serve = async |name| {
         let own = cluster.client().await.scan("q").await.unwrap();
-        let replica = join(&own, ReplicaOptions::new(name, Names::Files).short_scan(0), 100).await;
+        let replica =
+            join(&own, ReplicaOptions::new(name, Names::Files).short_scan_bytes(0), 100).await;
         executor(2, 3).0.serve(&replica, read).await.unwrap_err().kind()
     };
     let cancel = async {

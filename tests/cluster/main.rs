@@ -15,6 +15,7 @@ mod limits;
 mod members;
 mod monitoring;
 mod protocol;
+mod python;
 mod security;
 mod settings;
 mod support;

@@ -105,6 +105,32 @@ async fn a_worker_that_cannot_list_its_parts_says_why_and_does_not_join() {
 }
 
 #[tokio::test]
+async fn a_worker_warns_of_all_that_may_make_its_answer_other_than_meant() {
+    let cluster = Cluster::start().await;
+    cluster.run("scan start q --replicas 1 --spec x>5").succeeds().await;
+    for name in ["all_1_1_0.parquet", "b.parquet", ".hidden", "_temporary/c", "_metadata"] {
+        write_parquet(&cluster.path("t").join(name), 0..10);
+    }
+    fs::write(cluster.path("t/_SUCCESS"), "").unwrap();
+    let mut worker = cluster.run("work q --replica a --dir t");
+    worker.succeeds().await;
+    let warnings = worker.stderr();
+    for warning in ["has a spec", "taken for files", ".hidden", "_temporary"] {
+        assert_has(&warnings, warning);
+    }
+    assert!(!warnings.contains("_metadata") && !warnings.contains("_SUCCESS"), "{warnings}");
+}
+
+#[tokio::test]
+async fn a_file_that_changes_under_a_command_fails_its_task() {
+    let cluster = Cluster::start().await;
+    let scan = cluster.scan(1).await;
+    write_parquet(&cluster.path("t/a.parquet"), 0..10);
+    let _worker = cluster.work("q --replica a --dir t", r#"touch -d yesterday "$ALLOT_PATH""#);
+    assert_has(&collect(&scan).await.unwrap_err().to_string(), "a.parquet: it has changed");
+}
+
+#[tokio::test]
 async fn a_command_gets_its_task_and_the_spec_as_text() {
     const SPEC: &str = "$(exit 1) 'x'";
     let cluster = Cluster::start().await;

@@ -28,7 +28,7 @@ impl Actor {
         let names = if scan.has_ref() { Names::Files } else { Names::MergeTree };
         // Small claims and hasty backups make for many races.
         let options = ReplicaOptions::new(storage, names)
-            .short_scan(0)
+            .short_scan_bytes(0)
             .byte_budget(self.roll(1..6) * BYTES_PER_MARK)
             .backup_delay(Duration::from_millis(self.roll(0..30)));
         let mut joining = None;

@@ -29,8 +29,7 @@ pub async fn run(admin: &Admin, command: Command) -> Result<()> {
         }
         Command::List(_) => print(admin.limits().await?),
         Command::Set { values } => {
-            admin.set_limits(values.clone()).await?;
-            let mut limits = admin.limits().await?;
+            let mut limits = admin.set_limits(values.clone()).await?;
             limits.retain(|limit| values.iter().any(|(name, _)| *name == limit.name));
             print(limits)
         }

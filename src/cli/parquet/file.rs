@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use parquet::file::FOOTER_SIZE;
@@ -13,11 +14,15 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::shared::SharedFile;
 use super::sum::{self, Totals};
 
+const CHANGED: &str = "it has changed since it was announced";
+
 pub struct ParquetFile {
     /// Its path within the folder.
     pub name: String,
     pub path: PathBuf,
     pub checksum: u128,
+    /// Other values can have the same footer, if their sizes and statistics are the same.
+    modified: SystemTime,
     row_groups: Vec<RowGroup>,
 }
 
@@ -30,7 +35,8 @@ struct RowGroup {
 
 impl ParquetFile {
     pub fn open(path: &Path, name: &str, sum_column: Option<&str>) -> Result<Self> {
-        let footer = read_footer(&File::open(path)?)?;
+        let file = File::open(path)?;
+        let (modified, footer) = (file.metadata()?.modified()?, read_footer(&file)?);
         let metadata = ParquetMetaDataReader::decode_metadata(&footer)?;
         let schema = metadata.file_metadata().schema_descr();
         let column = sum_column.map(|name| sum::find_column(schema, name)).transpose()?;
@@ -47,7 +53,7 @@ impl ParquetFile {
             });
         }
         let path = std::path::absolute(path)?;
-        Ok(Self { name: name.into(), path, checksum: xxh3_128(&footer), row_groups })
+        Ok(Self { name: name.into(), path, checksum: xxh3_128(&footer), modified, row_groups })
     }
 
     pub fn marks(&self) -> u64 {
@@ -61,14 +67,17 @@ impl ParquetFile {
     /// Opens the file again, if it is still the one that was announced.
     pub fn reopen(self: Arc<Self>) -> Result<OpenFile> {
         let reopened = File::open(&self.path).map_err(Into::into).and_then(|file| {
-            ensure!(
-                xxh3_128(&read_footer(&file)?) == self.checksum,
-                "it has changed since it was announced"
-            );
+            ensure!(xxh3_128(&read_footer(&file)?) == self.checksum, CHANGED);
+            self.check_unmodified(&file)?;
             Ok(SharedFile::new(file)?)
         });
         let file = reopened.with_context(|| format!("cannot read {}", self.path.display()))?;
         Ok(OpenFile { announced: self, file: Arc::new(file) })
+    }
+
+    fn check_unmodified(&self, file: &File) -> Result<()> {
+        ensure!(file.metadata()?.modified()? == self.modified, CHANGED);
+        Ok(())
     }
 
     /// Reads all of it on this thread.
@@ -91,8 +100,9 @@ impl OpenFile {
         let group = row_groups.get(mark as usize).context("there is no such row group")?;
         let chunk = group.summed.as_ref().filter(|_| group.rows > 0);
         let sum = chunk.map(|chunk| sum::of_chunk(self.file.clone(), chunk, group.rows, must_stop));
-        let sum = sum
-            .transpose()
+        // A change while it was read is also the likelier cause of an error.
+        let sum = (self.announced.check_unmodified(self.file.as_file()))
+            .and(sum.transpose())
             .with_context(|| format!("cannot read row group {mark} of {}", path.display()))?;
         Ok(Totals { rows: group.rows as u64, sum: sum.unwrap_or_default() })
     }

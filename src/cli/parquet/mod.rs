@@ -72,7 +72,9 @@ fn has_extension(path: &Path) -> bool {
 fn is_bookkeeping(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     let hidden = name.starts_with('.') || (name.starts_with('_') && !name.contains('='));
-    if hidden && (entry.file_type().is_dir() || has_extension(entry.path())) {
+    let is_summary = matches!(&*name, "_metadata" | "_common_metadata");
+    let may_be_data = || !entry.file_type().is_file() || is_parquet(entry.path()).unwrap_or(true);
+    if hidden && !is_summary && may_be_data() {
         tracing::warn!(path = ?entry.path(), "skipped, since its name begins with . or _");
     }
     hidden

@@ -19,6 +19,10 @@ impl SharedFile {
     pub fn new(file: File) -> io::Result<Self> {
         Ok(Self { bytes: file.metadata()?.len(), file: Arc::new(file) })
     }
+
+    pub fn as_file(&self) -> &File {
+        &self.file
+    }
 }
 
 impl Length for SharedFile {

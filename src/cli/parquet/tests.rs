@@ -121,6 +121,21 @@ fn a_truncated_or_changed_file_is_an_error_that_names_it() {
 }
 
 #[test]
+fn other_values_under_the_same_footer_are_a_change_also_during_a_read() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("t.parquet");
+    write_plain(&path, &[1, 2, 9]);
+    File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let announced = list(dir.path(), Some("x")).unwrap().remove(0);
+    let opened = announced.clone().reopen().unwrap();
+    write_plain(&path, &[1, 8, 9]);
+    assert_eq!(list(dir.path(), None).unwrap()[0].checksum, announced.checksum);
+    for error in [opened.read(0, &|| false).unwrap_err(), announced.reopen().err().unwrap()] {
+        assert_eq!(error.root_cause().to_string(), "it has changed since it was announced");
+    }
+}
+
+#[test]
 fn threads_that_share_a_file_each_get_their_own_row_group() {
     let dir = TempDir::new().unwrap();
     let schema = Arc::new(parse_message_type("message table { required int64 x; }").unwrap());

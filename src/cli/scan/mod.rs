@@ -19,28 +19,31 @@ use crate::output::{self, Format, note};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Records a new scan, which then waits for its replicas
-    #[command(
-        after_help = "Example:\n  allot scan start nightly --replicas 3 --spec 'amount > 100'"
-    )]
+    #[command(after_help = "Example:\n  allot scan start nightly --replicas 3 --ref east,west")]
     Start(Start),
     /// Prints each commit, from the first. Succeeds only when the scan is done
     #[command(after_help = "Example:\n  allot scan wait nightly --json")]
     Wait(Subject),
     /// Lists the scans that have not been closed
+    #[command(after_help = "Example:\n  allot scan list --json")]
     List(Format),
     /// Shows who holds what, and what the scan is waiting for
+    #[command(after_help = "Example:\n  allot scan show nightly")]
     Show(Subject),
     /// Stops a scan and all work on it
+    #[command(after_help = "Example:\n  allot scan cancel nightly")]
     Cancel {
         /// The scan's id
         id: String,
     },
     /// Gives up a planned scan's ref early, if its replicas can do without
+    #[command(after_help = "Example:\n  allot scan release-ref nightly")]
     ReleaseRef {
         /// The scan's id
         id: String,
     },
     /// Drops an ended scan with its commits, and frees its id
+    #[command(after_help = "Example:\n  allot scan close nightly")]
     Close {
         /// The scan's id
         id: String,
@@ -73,7 +76,7 @@ pub struct Start {
     #[arg(long, value_name = "TIME", requires = "min_replicas")]
     grace: Option<Duration>,
 
-    /// The query, which each replica is given
+    /// The query, which each replica is given. The built-in Parquet reader does not use it
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     spec: Option<OsString>,
 

@@ -77,7 +77,14 @@ fn print(commit: &Commit, format: Format) -> Result<()> {
 /// The answer is whole for the gathered replicas, and the user should know if others had more.
 async fn warn_of_unread_data(scan: &Scan) {
     // Another initiator may have closed the scan by now, which does not undo the answer.
-    let Ok(report) = scan.report().await else { return };
+    let report = match scan.report().await {
+        Ok(report) => report,
+        Err(error) => {
+            let why = clean(&error.to_string());
+            note!("warning: cannot tell whether a replica came too late to be read: {why}");
+            return;
+        }
+    };
     let gathered = report.replicas.iter().filter(|replica| replica.gathered).count();
     let expected = report.summary.expected_replicas as usize;
     if gathered < expected {

@@ -100,6 +100,9 @@ async fn find_scan(client: &Client, id: &str) -> Result<Scan> {
 
 async fn join(scan: &Scan, args: &Args) -> Result<(Replica, Files)> {
     args.source.check_fits(scan)?;
+    if args.command.is_empty() && !scan.spec().is_empty() {
+        note!("warning: the scan has a spec, which only a COMMAND can use. Every row is read");
+    }
     let options = args.tuning.replica(&args.replica, args.source.names(), !args.command.is_empty());
     let hint = tokio::time::sleep(QUIET_WAIT);
     let id = scan.id().to_owned();
@@ -121,13 +124,13 @@ impl Drop for SummedUp<'_> {
             committed_tasks,
             committed_bytes,
             failed_tasks,
-            claims,
+            sent_claims,
             backups,
             races_lost,
             ..
         } = self.0.stats();
         note!(
-            "replica {:?}: tasks {committed_tasks}, bytes {committed_bytes} ({}), claims {claims}, \
+            "replica {:?}: tasks {committed_tasks}, bytes {committed_bytes} ({}), claims {sent_claims}, \
              backups {backups}, races lost {races_lost}, failures {failed_tasks}",
             self.1,
             ByteSize(committed_bytes),
@@ -165,13 +168,15 @@ impl Reader<'_> {
             tokio::time::sleep(*pace).await;
         }
         let file = self.files.get(job.task().part()).cloned();
-        let path = file.as_ref().map(|file| file.path.clone());
-        // This also makes sure that a COMMAND gets the file that was announced.
-        let opened = job.read_chunks(file, |file, _| file.reopen()).await?.pop();
         if let Some(reaper) = self.reaper {
             let (task, spec) = (job.task(), self.scan.spec());
-            return command::run(&self.args.command, task, spec, path.as_deref(), reaper).await;
+            let path = file.as_ref().map(|file| &*file.path);
+            let check = || job.read_chunks(file.clone(), |file, _| file.reopen().map(drop));
+            check().await?;
+            let output = command::run(&self.args.command, task, spec, path, reaper).await?;
+            return check().await.map(|_| output);
         }
+        let opened = job.read_chunks(file, |file, _| file.reopen()).await?.pop();
         let opened = opened.context("the part is no file")?;
         let groups = job.read_chunks(job.task().marks(), move |mark, stop| {
             opened.read(mark, &|| stop.is_requested())

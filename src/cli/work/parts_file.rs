@@ -1,7 +1,9 @@
 //! The JSON Lines that `--parts` holds and `--parts-command` prints.
 
+use std::collections::HashMap;
+
 use allot_client::Part;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -32,8 +34,13 @@ impl TryFrom<Value> for Number {
 
 pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>> {
     let text = crate::text::decode(bytes)?;
-    let mut parts = Vec::new();
+    let (mut parts, mut first_lines) = (Vec::new(), HashMap::new());
     for (number, text) in (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty()) {
+        // serde would take an array's items for the fields, in their order.
+        ensure!(
+            !text.trim_start().starts_with('['),
+            "line {number}: expected one object to a line, found an array"
+        );
         let line: Line = serde_json::from_str(text).map_err(|error| {
             // The position that it ends with counts from this line, and would mislead.
             let message = error.to_string();
@@ -41,6 +48,9 @@ pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>>
             anyhow!("line {number}, column {}: {cause}", error.column())
         })?;
         let part = Part::new(rename(&line.name), line.marks.0, line.bytes.0);
+        if let Some(first) = first_lines.insert(part.name().to_owned(), number) {
+            bail!("line {number}: part {:?} is on line {first} too", part.name());
+        }
         let part = match line.checksum {
             Value::Null => part,
             Value::String(checksum) => part.checksum(checksum),
@@ -90,6 +100,13 @@ mod tests {
             negative.ends_with(": expected a whole number of 0 or more, found -1"),
             "{negative}"
         );
+        for (second, error) in [
+            (good, r#"line 2: part "a" is on line 1 too"#),
+            (r#"["b", 1, 1, null, null]"#, "line 2: expected one object to a line, found an array"),
+            (r#"{"marks": 1, "marks": 2}"#, "line 2, column 20: duplicate field `marks`"),
+        ] {
+            assert_eq!(parsed(format!("{good}\n{second}").as_bytes()), error);
+        }
         assert_eq!(parsed(b"{\"name\": \"\xe9\"}"), "it is not UTF-8 text");
     }
 }

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::task::spawn_blocking;
 
 use super::parts_file;
+use crate::output::note;
 use crate::parquet::{self, ParquetFile};
 
 /// By part name. Empty unless the parts come from `--dir`.
@@ -31,7 +32,8 @@ pub struct Source {
     #[arg(long, value_name = "FILE", group = "origin", requires = "command")]
     parts: Option<PathBuf>,
 
-    /// Holds the parts that this shell command prints, in the same form. It gets ALLOT_SPEC
+    /// Holds the parts that this shell command prints, in the same form. It gets ALLOT_SPEC.
+    /// Only its status tells a whole list from a cut one, and a pipeline's is that of its last command
     #[arg(long, value_name = "SH", group = "origin", requires = "command")]
     parts_command: Option<String>,
 
@@ -131,13 +133,19 @@ impl Source {
             );
         }
         let is_merge_tree =
-            |part: &Part| parquet::without_extension(part.name()).parse::<MergeTreeName>().is_ok();
-        ensure!(
-            self.names.is_some() || !parts.iter().all(is_merge_tree),
-            "every name, such as {:?}, reads as a MergeTree part, and a wrong guess would drop or \
-             double data. Pass --names merge-tree or --names files",
-            parts[0].name()
-        );
+            |part: &&Part| parquet::without_extension(part.name()).parse::<MergeTreeName>().is_ok();
+        if let Some(part) = parts.iter().find(is_merge_tree).filter(|_| self.names.is_none()) {
+            let doubt = format!(
+                "{:?} reads as a MergeTree part, and a wrong guess would drop or double data. Pass \
+                 --names merge-tree or --names files",
+                part.name()
+            );
+            ensure!(
+                !parts.iter().all(|part| is_merge_tree(&part)),
+                "like every name here, {doubt}"
+            );
+            note!("warning: the names are taken for files, but {doubt}");
+        }
         Ok(())
     }
 }

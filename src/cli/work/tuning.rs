@@ -71,7 +71,7 @@ impl Tuning {
             with(options, ReplicaOptions::backup_delay, self.backup_delay.map(Into::into));
         let options =
             with(options, ReplicaOptions::byte_budget, self.byte_budget.map(|size| size.0));
-        with(options, ReplicaOptions::short_scan, self.short_scan.map(|size| size.0))
+        with(options, ReplicaOptions::short_scan_bytes, self.short_scan.map(|size| size.0))
     }
 
     pub fn executor(&self, has_command: bool) -> ExecutorOptions {

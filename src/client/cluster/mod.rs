@@ -26,7 +26,8 @@ const PIECE_BYTES: usize = 1 << 20;
 ///
 /// With TLS, all calls but [`status`](Self::status) and [`limits`](Self::limits) need an admin's
 /// certificate. One that fails as [`Unavailable`](ErrorKind::Unavailable) may have acted, in whole
-/// or in part, and can be repeated.
+/// or in part, and can be repeated. If `init` or `restore` had acted, the repeat says so with
+/// [`AlreadyExists`](ErrorKind::AlreadyExists).
 #[derive(Clone, Debug)]
 pub struct Admin {
     addresses: Vec<String>,
@@ -44,6 +45,13 @@ pub struct Limit {
     pub value: u64,
     /// For a limit on what the whole cluster holds.
     pub used: Option<u64>,
+}
+
+impl Limit {
+    fn list(list: v1::LimitList) -> Vec<Self> {
+        let limit = |v1::Limit { name, value, used }| Self { name, value, used };
+        list.limits.into_iter().map(limit).collect()
+    }
 }
 
 /// What became of a backup's contents in the cluster that was founded from it.
@@ -138,22 +146,21 @@ impl Admin {
         let get = |mut leader: AdminClient<_>| async move {
             within(CALL_TIMEOUT, leader.get_limits(v1::GetLimitsRequest {})).await
         };
-        let limit = |v1::Limit { name, value, used }| Limit { name, value, used };
-        Ok(self.on_leader(get).await?.limits.into_iter().map(limit).collect())
+        self.on_leader(get).await.map(Limit::list)
     }
 
-    /// Sets all of them, or none. What is past a lowered limit already stays.
+    /// Sets all of them, or none, and returns every limit. What is past a lowered one already stays.
     pub async fn set_limits(
         &self,
         values: impl IntoIterator<Item = (impl Into<String>, u64)>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Limit>> {
         let values =
             values.into_iter().map(|(name, value)| v1::LimitValue { name: name.into(), value });
         let request = &v1::SetLimitsRequest { values: values.collect() };
         let set = |mut leader: AdminClient<_>| async move {
             within(CALL_TIMEOUT, leader.set_limits(request.clone())).await
         };
-        self.on_leader(set).await.map(drop)
+        self.on_leader(set).await.map(Limit::list)
     }
 
     async fn change_members(&self, add: Option<&str>, remove: Option<u64>) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::{Error, Scan, Task, TaskRange};
 #[non_exhaustive]
 pub struct TaskReport {
     /// The scan's id.
-    pub scan: String,
+    pub scan_id: String,
     /// The task, with its part as this replica spelt it.
     pub task: TaskRange,
     /// How it ended.
@@ -46,6 +46,6 @@ impl TaskReport {
     ) -> Self {
         let (part, marks, wait_time) = (task.part().into(), task.marks(), task.wait_time());
         let task = TaskRange { part, begin: marks.start, end: marks.end, token: task.token() };
-        Self { scan: scan.id().into(), task, outcome, wait_time, run_time, chunk_times }
+        Self { scan_id: scan.id().into(), task, outcome, wait_time, run_time, chunk_times }
     }
 }

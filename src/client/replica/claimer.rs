@@ -159,7 +159,7 @@ impl Seat<'_> {
             };
             let replica = options.name.clone();
             let claim = v1::Claim { scan: scan.number(), replica, byte_budget, proposals, backup };
-            state.lock().stats.claims += 1;
+            state.lock().stats.sent_claims += 1;
             let done =
                 scan.client.session.submit(Some(self.lease), operation::Kind::Claim(claim)).await?;
             let claimed = extract!(outcome::Kind::Claimed, done.outcome)?;

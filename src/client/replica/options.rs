@@ -13,7 +13,7 @@ pub struct ReplicaOptions {
     pub(super) names: Names,
     pub(super) byte_budget: u64,
     pub(super) shrink_budget: bool,
-    pub(super) short_scan: u64,
+    pub(super) short_scan_bytes: u64,
     pub(super) prefetch: bool,
     pub(super) backups: bool,
     pub(super) backup_delay: Option<Duration>,
@@ -28,7 +28,7 @@ impl ReplicaOptions {
             names,
             byte_budget: 1 << 30,
             shrink_budget: true,
-            short_scan: 64 << 20,
+            short_scan_bytes: 64 << 20,
             prefetch: true,
             backups: true,
             backup_delay: None,
@@ -47,8 +47,8 @@ impl ReplicaOptions {
 
     /// In a scan of at most this many bytes, the first claim takes all that the replica holds,
     /// whatever the budget. 64 MiB by default; 0 turns it off.
-    pub fn short_scan(self, short_scan: u64) -> Self {
-        Self { short_scan, ..self }
+    pub fn short_scan_bytes(self, short_scan_bytes: u64) -> Self {
+        Self { short_scan_bytes, ..self }
     }
 
     /// Whether to claim before the work runs dry. On by default.

@@ -21,8 +21,8 @@ pub struct ReplicaStats {
     pub committed_bytes: u64,
     /// Tasks that it reported as failed.
     pub failed_tasks: u64,
-    /// Claims sent, also those that got nothing.
-    pub claims: u64,
+    /// Its claims, also those that got nothing.
+    pub sent_claims: u64,
     /// Those of them that were granted a backup.
     pub backups: u64,
     /// Tasks that it began, and that another replica committed or pinned first.

@@ -86,14 +86,14 @@ impl Board {
 
     /// The runs without a free task around the refused ones, and at the end of the plan. They are
     /// read off `free`, so the ledger need not remember what each replica has been told.
-    fn taken_runs(&self, refused: &BTreeSet<TaskId>, tokens: &mut Tokens) -> Vec<v1::TaskRange> {
+    fn taken_runs(&self, refused: &BTreeSet<TaskId>, tokens: &mut Tokens) -> Vec<v1::TaskRun> {
         let end = TaskId::at(self.plan.tasks());
-        let mut runs: Vec<v1::TaskRange> = Vec::new();
+        let mut runs: Vec<v1::TaskRun> = Vec::new();
         for &task in refused.iter().chain([&end]) {
             if runs.last().is_some_and(|run| task.0 <= run.end) {
                 continue;
             }
-            let run = v1::TaskRange {
+            let run = v1::TaskRun {
                 begin: self.free.last_before(task).map_or(0, |free| free.0 + 1),
                 end: self.free.first_from(task).unwrap_or(end).0,
             };

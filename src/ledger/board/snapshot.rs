@@ -1,6 +1,6 @@
 //! A board in a snapshot. Only facts are saved; replaying them rebuilds the indexes.
 
-use allot_proto::internal::{BoardState, FailureState, GrantState, LossesState};
+use allot_proto::internal::{BoardRecord, FailureRecord, GrantRecord, LossesRecord};
 use allot_proto::v1::Names;
 use allot_proto::v1::start_scan::TaskSize;
 
@@ -11,18 +11,19 @@ use crate::ids::{ReplicaId, TaskId, Token};
 use crate::plan::Plan;
 
 impl Board {
-    pub fn save(&self) -> BoardState {
+    pub fn save(&self) -> BoardRecord {
         let (task_marks, task_bytes) = match self.plan.task_size {
             TaskSize::TaskMarks(marks) => (Some(marks), 0),
             TaskSize::TaskBytes(bytes) => (None, bytes),
         };
-        let failure = |(task, replicas): (&TaskId, &Vec<ReplicaId>)| FailureState {
+        let failure = |(task, replicas): (&TaskId, &Vec<ReplicaId>)| FailureRecord {
             task: task.0,
             replicas: replicas.iter().map(|replica| replica.0).collect(),
         };
-        let losses =
-            |seat: &Seat| LossesState { tokens: seat.losses.iter().map(|token| token.0).collect() };
-        BoardState {
+        let losses = |seat: &Seat| LossesRecord {
+            tokens: seat.losses.iter().map(|token| token.0).collect(),
+        };
+        BoardRecord {
             cover: self.plan.cover.parts.iter().map(|listed| listed.part.clone()).collect(),
             drop_ranges: self.plan.cover.drop_ranges(),
             task_marks,
@@ -37,7 +38,7 @@ impl Board {
     }
 
     /// The replicas come back away, and must be seated.
-    pub fn restore(state: BoardState, names: Names, replicas: usize) -> Self {
+    pub fn restore(state: BoardRecord, names: Names, replicas: usize) -> Self {
         let cover = Cover::restore(names, state.cover, &state.drop_ranges);
         let size =
             state.task_marks.map_or(TaskSize::TaskBytes(state.task_bytes), TaskSize::TaskMarks);
@@ -65,14 +66,14 @@ impl Board {
     }
 }
 
-impl From<Grant> for GrantState {
+impl From<Grant> for GrantRecord {
     fn from(grant: Grant) -> Self {
         Self { token: grant.token.0, task: grant.task.0, replica: grant.replica.0 }
     }
 }
 
-impl From<GrantState> for Grant {
-    fn from(state: GrantState) -> Self {
+impl From<GrantRecord> for Grant {
+    fn from(state: GrantRecord) -> Self {
         Self {
             token: Token(state.token),
             task: TaskId(state.task),

@@ -1,6 +1,6 @@
 //! A scan in a snapshot.
 
-use allot_proto::internal::{DraftState, ReplicaState, ScanRecord};
+use allot_proto::internal::{DraftRecord, ReplicaRecord, ScanRecord};
 
 use super::{Draft, Replica, Scan};
 use crate::board::Board;
@@ -9,7 +9,7 @@ use crate::ids::{HoldId, LeaseId, ListedId, ReplicaId, ScanNumber};
 
 impl Scan {
     pub fn save(&self) -> ScanRecord {
-        let draft = |((lease, replica), draft): (&(LeaseId, String), &Draft)| DraftState {
+        let draft = |((lease, replica), draft): (&(LeaseId, String), &Draft)| DraftRecord {
             lease: lease.0,
             replica: replica.clone(),
             names: draft.names.into(),
@@ -29,7 +29,7 @@ impl Scan {
             own_bytes: self.own_bytes,
             catalog: self.catalog.save(),
             drafts: self.drafts.iter().map(draft).collect(),
-            replicas: self.replicas.iter().map(ReplicaState::from).collect(),
+            replicas: self.replicas.iter().map(ReplicaRecord::from).collect(),
             board: self.board.as_ref().map(Board::save),
         }
     }
@@ -58,7 +58,7 @@ impl Scan {
             }
             board
         });
-        let draft = |draft: DraftState| {
+        let draft = |draft: DraftRecord| {
             let names = draft.names();
             ((LeaseId(draft.lease), draft.replica), Draft { names, parts: ids(draft.parts) })
         };
@@ -83,7 +83,7 @@ impl Scan {
     }
 }
 
-impl From<&Replica> for ReplicaState {
+impl From<&Replica> for ReplicaRecord {
     fn from(replica: &Replica) -> Self {
         Self {
             name: replica.name.clone(),
@@ -99,8 +99,8 @@ impl From<&Replica> for ReplicaState {
     }
 }
 
-impl From<ReplicaState> for Replica {
-    fn from(state: ReplicaState) -> Self {
+impl From<ReplicaRecord> for Replica {
+    fn from(state: ReplicaRecord) -> Self {
         Self {
             name: state.name,
             lease: state.lease.map(LeaseId),

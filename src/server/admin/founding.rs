@@ -42,7 +42,10 @@ impl Coordinator {
 
         let _changing = self.changing.lock().await;
         let admitted = self.identity.admit(&cluster_id, &self.identity.member.directory_id).await;
-        admitted.map_err(Status::already_exists)?;
+        admitted.map_err(|why| match self.identity.cluster_id() {
+            Some(_) => Status::already_exists(why),
+            None => unavailable(why),
+        })?;
         match seed {
             Some((state, restored)) => {
                 self.begin_from(state, members).await.map(|()| Some(restored))

@@ -9,6 +9,7 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
+use allot_proto::up_to_bytes;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
@@ -168,8 +169,8 @@ impl Reader {
             let start = indexes.start.max(tail.purged.next_index());
             let end = indexes.end.max(start);
             let tail_start = tail.entries.keys().next().map_or(end, |&first| first.min(end));
-            let in_tail = tail.entries.range(start..end).map(|(_, entry)| Ok(entry.clone()));
-            (start..tail_start, up_to(limit_bytes, in_tail)?)
+            let in_tail = tail.entries.range(start..end).map(|(_, entry)| entry.clone());
+            (start..tail_start, up_to_bytes(in_tail, limit_bytes, entry_bytes).collect())
         };
         if on_disk.is_empty() {
             return Ok(in_tail);
@@ -184,23 +185,11 @@ impl Reader {
                 .take_while(
                     |entry| !matches!(entry, Ok(entry) if entry.log_id.index >= on_disk.end),
                 );
-            up_to(limit_bytes, stored.chain(in_tail.into_iter().map(Ok)))
+            let entries = stored.chain(in_tail.into_iter().map(Ok));
+            up_to_bytes(entries, limit_bytes, |it| it.as_ref().map_or(0, entry_bytes)).collect()
         })
         .await
     }
-}
-
-fn up_to(
-    limit_bytes: usize,
-    entries: impl Iterator<Item = io::Result<Entry>>,
-) -> io::Result<Vec<Entry>> {
-    let mut bytes = 0;
-    let has_room = |entry: &io::Result<Entry>| {
-        let before = bytes;
-        bytes += entry.as_ref().map_or(0, entry_bytes);
-        before < limit_bytes
-    };
-    entries.take_while(has_room).collect()
 }
 
 impl RaftLogReader<Types> for Reader {

@@ -27,6 +27,7 @@ pub(crate) use snapshots::{Snapshots, chunks, digest};
 const FORMAT: &str = "1";
 const LOG: &str = "log";
 const SNAPSHOT: &str = "snapshot";
+const FAMILIES: [&str; 3] = [rocksdb::DEFAULT_COLUMN_FAMILY_NAME, LOG, SNAPSHOT];
 
 /// An open data directory. Its calls block.
 pub(crate) struct Disk {
@@ -39,40 +40,36 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub fn open(dir: &Path) -> io::Result<Arc<Self>> {
-        let lock = lock_and_check_format(dir)?;
-        let mut options = rocksdb::Options::default();
-        options.create_if_missing(true);
-        options.create_missing_column_families(true);
-        // A torn tail is what a power cut leaves. Damage before it must stop the node.
-        options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
-        // Builds of RocksDB differ in their codecs, and each must open what another wrote.
-        options.set_compression_type(DBCompressionType::None);
-        options.set_write_buffer_size(16 << 20);
-        // A table that was synced all at once would hold up the log's syncs.
-        options.set_bytes_per_sync(1 << 20);
-        options.set_max_total_wal_size(64 << 20);
-        options.set_max_manifest_file_size(16 << 20);
-        options.set_max_log_file_size(4 << 20);
-        options.set_keep_log_file_num(2);
-        options.set_stats_dump_period_sec(0);
-        options.set_stats_persist_period_sec(0);
-        let families = [rocksdb::DEFAULT_COLUMN_FAMILY_NAME, LOG, SNAPSHOT];
-        let families = families.map(|name| (name, options.clone()));
-        let db =
-            DB::open_cf_with_opts(&options, dir.join("db"), families).map_err(io::Error::other)?;
+        fs::create_dir_all(dir)?;
+        let is_new = !dir.join("db").try_exists()?;
+        let format_file =
+            File::options().read(true).append(true).create(is_new).open(dir.join("FORMAT"));
+        let lock = lock_and_check_format(format_file, is_new)?;
+        // `FORMAT` must be there whenever `db` is, also after a power cut.
+        File::open(dir)?.sync_all()?;
+        let options = db_options();
+        let families = FAMILIES.map(|name| (name, options.clone()));
+        let db = DB::open_cf_with_opts(&options, dir.join("db"), families);
+        let disk = Self::new(db.map_err(io::Error::other)?, lock);
         // Otherwise a power cut could lose the new directories, with all that was synced in them.
         for dir in dir.canonicalize()?.ancestors().filter_map(|dir| File::open(dir).ok()).take(2) {
             dir.sync_all()?;
         }
-        let closed = CancellationToken::new();
-        Ok(Arc::new(Self { db, _lock: lock, _closing: closed.clone().drop_guard(), closed }))
+        Ok(disk)
     }
 
-    pub fn open_existing(dir: &Path) -> io::Result<Arc<Self>> {
-        match dir.join("FORMAT").try_exists()? {
-            true => Self::open(dir),
-            false => Err(io::Error::other("it has no file FORMAT, so it is no data directory")),
-        }
+    /// Changes nothing, since this may be the last copy, and its disk may be full.
+    pub fn open_read_only(dir: &Path) -> io::Result<Arc<Self>> {
+        let lock = lock_and_check_format(File::open(dir.join("FORMAT")), false)?;
+        let options = db_options();
+        let families = FAMILIES.map(|name| (name, options.clone()));
+        let db = DB::open_cf_with_opts_for_read_only(&options, dir.join("db"), families, false);
+        Ok(Self::new(db.map_err(io::Error::other)?, lock))
+    }
+
+    fn new(db: DB, lock: File) -> Arc<Self> {
+        let closed = CancellationToken::new();
+        Arc::new(Self { db, _lock: lock, _closing: closed.clone().drop_guard(), closed })
     }
 
     pub fn get<M: Message + Default>(&self, key: &str) -> io::Result<Option<M>> {
@@ -104,10 +101,34 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
+fn db_options() -> rocksdb::Options {
+    let mut options = rocksdb::Options::default();
+    options.create_if_missing(true);
+    options.create_missing_column_families(true);
+    // A torn tail is what a power cut leaves. Damage before it must stop the node.
+    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    // Builds of RocksDB differ in their codecs, and each must open what another wrote.
+    options.set_compression_type(DBCompressionType::None);
+    options.set_write_buffer_size(16 << 20);
+    // A table that was synced all at once would hold up the log's syncs.
+    options.set_bytes_per_sync(1 << 20);
+    options.set_max_total_wal_size(64 << 20);
+    options.set_max_manifest_file_size(16 << 20);
+    options.set_max_log_file_size(4 << 20);
+    options.set_keep_log_file_num(2);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    options
+}
+
 /// This comes before RocksDB, which would change a directory of another format by opening it.
-fn lock_and_check_format(dir: &Path) -> io::Result<File> {
-    fs::create_dir_all(dir)?;
-    let mut file = File::options().read(true).append(true).create(true).open(dir.join("FORMAT"))?;
+fn lock_and_check_format(opened: io::Result<File>, is_new: bool) -> io::Result<File> {
+    let unmarked =
+        || io::Error::other("it has no format in a file FORMAT, so it is no data directory");
+    let mut file = opened.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => unmarked(),
+        _ => error,
+    })?;
     file.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => io::Error::other("it is locked by another coordinator"),
         TryLockError::Error(error) => error,
@@ -115,7 +136,8 @@ fn lock_and_check_format(dir: &Path) -> io::Result<File> {
     let mut format = String::new();
     file.read_to_string(&mut format)?;
     match format.trim() {
-        "" => writeln!(file, "{FORMAT}").and_then(|()| file.sync_all())?,
+        "" if is_new => writeln!(file, "{FORMAT}").and_then(|()| file.sync_all())?,
+        "" => return Err(unmarked()),
         FORMAT => {}
         other => {
             return Err(io::Error::other(format!(

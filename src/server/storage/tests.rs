@@ -120,3 +120,14 @@ fn another_format_is_refused_and_left_untouched() {
     assert!(error.to_string().contains("format \"2\""), "{error}");
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
 }
+
+#[test]
+fn a_database_whose_format_is_not_known_is_refused() {
+    let dir = TempDir::new().unwrap();
+    drop(Disk::open(dir.path()).unwrap());
+    for spoil in [|path| fs::write(path, ""), fs::remove_file] {
+        spoil(dir.path().join("FORMAT")).unwrap();
+        let error = Disk::open(dir.path()).err().unwrap();
+        assert!(error.to_string().contains("no format"), "{error}");
+    }
+}

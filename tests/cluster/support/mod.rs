@@ -6,9 +6,9 @@ mod process;
 pub mod raw;
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use allot_client::{
     Client, Commit, Error, HoldState, Names, Part, Replica, ReplicaOptions, Scan, ScanReport,
@@ -20,7 +20,7 @@ use parquet::schema::parser::parse_message_type;
 
 pub use cluster::Cluster;
 pub use load::Load;
-pub use process::{Process, allot, dies, is_running, take_pid};
+pub use process::{Process, allot, dies, is_running, path_with_allot, take_pid};
 
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -67,7 +67,7 @@ pub async fn collect(scan: &Scan) -> Result<Vec<Commit>, Error> {
 pub fn one_at_a_time(name: &str) -> ReplicaOptions {
     ReplicaOptions::new(name, Names::Files)
         .byte_budget(1)
-        .short_scan(0)
+        .short_scan_bytes(0)
         .prefetch(false)
         .backups(false)
 }
@@ -114,6 +114,14 @@ pub fn write_parquet(path: &Path, values: std::ops::Range<i64>) {
 
 pub async fn copy_folder(from: &Path, to: &Path) {
     Process::spawn(std::process::Command::new("cp").arg("-r").args([from, to])).succeeds().await;
+}
+
+/// Every path in the folder, with the time of its last change.
+pub fn listing(dir: &Path) -> Vec<(SystemTime, PathBuf)> {
+    let entries = walkdir::WalkDir::new(dir).sort_by_file_name().into_iter().map(Result::unwrap);
+    entries
+        .map(|entry| (entry.metadata().unwrap().modified().unwrap(), entry.into_path()))
+        .collect()
 }
 
 #[track_caller]

@@ -1,5 +1,6 @@
 //! Child processes whose output is kept, and which never outlive their test.
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -18,6 +19,13 @@ pub fn allot(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
     command.arg("--exit-with-stdin").args(arguments.split_whitespace()).env_remove("ALLOT_LOG");
     command
+}
+
+/// A `PATH` for scripts that call the binary by its name.
+pub fn path_with_allot() -> OsString {
+    let mut path = Path::new(env!("CARGO_BIN_EXE_allot")).with_file_name("").into_os_string();
+    path.extend([":".as_ref(), &*std::env::var_os("PATH").unwrap()]);
+    path
 }
 
 /// Waits for a script to write a process id to the file, and removes the file.

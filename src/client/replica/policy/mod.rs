@@ -48,7 +48,7 @@ pub(super) struct Policy {
 
 impl Policy {
     pub fn new(options: &ReplicaOptions, announced: &[v1::Part], mut plan: Plan) -> Result<Self> {
-        let is_short_scan = plan.bytes <= options.short_scan;
+        let is_short_scan = plan.bytes <= options.short_scan_bytes;
         let own_seed = xxh3_64(options.name.as_bytes());
         let seeds: Vec<_> = plan.replicas.iter().map(|name| xxh3_64(name.as_bytes())).collect();
         let most_holders = plan.parts.iter().map(|part| part.holders.len()).max();

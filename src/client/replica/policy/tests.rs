@@ -5,7 +5,7 @@ use super::*;
 use crate::Names;
 
 fn options(name: &str) -> ReplicaOptions {
-    ReplicaOptions::new(name, Names::Files).short_scan(0)
+    ReplicaOptions::new(name, Names::Files).short_scan_bytes(0)
 }
 
 /// Each part has tasks of these numbers and 100 bytes, and is held by so many of the replicas.
@@ -42,7 +42,7 @@ fn share(name: &str, replicas: &[&str]) -> BTreeSet<u32> {
 
 fn claimed(granted: &[u32], taken: &[(u32, u32)], free_bytes: u64) -> v1::Claimed {
     let grants = granted.iter().map(|&task| v1::Grant { task, token: 1 }).collect();
-    let taken = taken.iter().map(|&(begin, end)| v1::TaskRange { begin, end }).collect();
+    let taken = taken.iter().map(|&(begin, end)| v1::TaskRun { begin, end }).collect();
     v1::Claimed { grants, taken, free_bytes, ..Default::default() }
 }
 
@@ -108,7 +108,7 @@ fn tasks_keep_their_numbers_when_parts_come_out_of_order_and_with_gaps() {
 
 #[test]
 fn a_short_scan_is_asked_for_whole() {
-    let options = options("a").byte_budget(100).short_scan(1200);
+    let options = options("a").byte_budget(100).short_scan_bytes(1200);
     let (budget, proposals) = policy(options, &["a", "b"], &[(0..12, 2)]).next_claim();
     assert_eq!((budget, proposals.len()), (1200, 12));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_ledger::{Applied, Ledger, RULES, Reply, default_limits};
+use allot_ledger::{Effects, Ledger, RULES, Reply, default_limits};
 use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
 use allot_proto::v1::{self, Names, operation::Kind as Op, outcome, read, read_reply};
 use prost::Message;
@@ -47,7 +47,7 @@ impl Default for Driver {
 }
 
 impl Driver {
-    pub fn apply(&mut self, commands: Vec<Command>) -> Applied {
+    pub fn apply(&mut self, commands: Vec<Command>) -> Effects {
         let first_limits = Some(self.limits);
         let batch = Batch { rules: RULES, stamp_ms: self.stamp_ms, first_limits, commands };
         self.ledger.apply(self.term, batch).unwrap()

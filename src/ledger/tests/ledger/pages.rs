@@ -93,3 +93,17 @@ fn pages_of_parts_are_kept_once_and_freed_when_their_announcement_is_given_up() 
     assert_eq!(memory_after(leave("a")), one);
     assert_eq!(memory_after(leave("b")), none);
 }
+
+#[test]
+fn a_reply_full_of_refusals_keeps_every_code_and_little_text() {
+    let mut driver = Driver::default();
+    let lease = driver.open(None).unwrap();
+    let start = v1::StartScan { id: "q".repeat(1000), ..driver::scan(1, 1) };
+    let scan = driver.start(lease, start).unwrap();
+    let stale = Op::Commit(v1::Commit { scan, token: 1, ..Default::default() });
+    let write = driver.next_write(lease, vec![stale; 1024]);
+    let errors = Vec::from_iter(driver.write(write).unwrap().into_iter().map(Result::unwrap_err));
+    assert!(errors.iter().all(|error| error.code() == v1::ErrorCode::StaleToken));
+    assert!(errors[0].message.contains("qqq"));
+    assert!(driver.ledger.save().encoded_len() < 128 << 10);
+}
