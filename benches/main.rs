@@ -53,7 +53,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> Result<()> {
     // One thread leaves the most of a small machine to the servers.
     let runtime = Builder::new_current_thread().enable_all().build()?;
-    match Benchmark::parse() {
+    let result = match Benchmark::parse() {
         Benchmark::Versus(args) => runtime.block_on(versus::run(args)),
         Benchmark::Scale(args) => runtime.block_on(scale::run(args)),
         Benchmark::Soak(args) => runtime.block_on(soak::run(args)),
@@ -63,5 +63,8 @@ fn main() -> Result<()> {
         Benchmark::Executor => executor::run(),
         Benchmark::Starvation => runtime.block_on(starvation::run()),
         Benchmark::Sleeper { orders } => runtime.block_on(stragglers::sleep(&orders)),
-    }
+    };
+    // A client on a blocking thread would wait for ever for the cluster that has just stopped.
+    runtime.shutdown_background();
+    result
 }

@@ -108,6 +108,10 @@ etcd)
 python)
     cmp -s examples/requirements.txt .deps/python/requirements.txt && exit
     python3 -c 'import ensurepip' 2>/dev/null || install_packages Python python3-venv python3 python
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+        echo "This needs Python 3.10 or later as the python3 on the PATH." >&2
+        exit 1
+    fi
     echo "Installing ClickHouse, gRPC and linters for Python into .deps/python, about 1 GB" >&2
     python3 -m venv --clear .deps/python
     .deps/python/bin/python -m pip install --quiet --disable-pip-version-check -r examples/requirements.txt

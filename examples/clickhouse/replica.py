@@ -18,6 +18,7 @@ from typing import Any
 from chdb.session import Session
 
 FILTER = "day BETWEEN {first:Date} AND {last:Date}"
+ACTIVE = "database = 'shop' AND table = 'sales' AND active"
 
 Row = dict[str, Any]
 
@@ -37,6 +38,11 @@ def query(session: Session, sql: str, **parameters: object) -> list[Row]:
     return [json.loads(line) for line in result.bytes().splitlines()]
 
 
+def active_names(session: Session) -> set[str]:
+    sql = f"SELECT name FROM system.parts WHERE {ACTIVE}"
+    return {part["name"] for part in query(session, sql)}
+
+
 def parts(session: Session, spec: Row) -> list[Row]:
     """Every active part, with the marks that pass the filter.
 
@@ -52,9 +58,14 @@ def parts(session: Session, spec: Row) -> list[Row]:
             ON granules.part_name = name
         LEFT JOIN mergeTreeAnalyzeIndexes('shop', 'sales', {FILTER}) AS passing
             ON passing.part_name = name
-        WHERE database = 'shop' AND table = 'sales' AND active
+        WHERE {ACTIVE}
     """
-    return query(session, sql, **spec)
+    # Each of the three tables lists the parts anew. One that the join missed would read as empty.
+    before = active_names(session)
+    listed = query(session, sql, **spec)
+    if not before == {part["name"] for part in listed} == active_names(session):
+        sys.exit("the table's parts changed while they were listed")
+    return listed
 
 
 def read(session: Session, spec: Row, part: str, begin: int, end: int) -> list[Row]:

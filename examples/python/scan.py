@@ -78,6 +78,14 @@ class Client:
         read = api.Read(wait_ms=WAIT_MS, **kind)
         return self.call(api.Request(cluster_id=self.cluster_id, read=read)).read
 
+    def close(self) -> None:
+        try:
+            self.write(close_lease=api.CloseLease())
+        except RefusedError as error:
+            # That is the answer to a repeat.
+            if error.code != api.ERROR_CODE_LEASE_EXPIRED:
+                raise
+
 
 def announce(client: Client, scan: int, name: str) -> None:
     parts = []
@@ -124,7 +132,7 @@ def serve(scan: int, name: str) -> None:
                 # Another replica has won the task.
                 if error.code != api.ERROR_CODE_STALE_TOKEN:
                     raise
-    client.write(close_lease=api.CloseLease())
+    client.close()
 
 
 def collect(client: Client, scan: int) -> list[bytes]:
@@ -143,11 +151,12 @@ def main() -> None:
     client = Client()
     start = scans.StartScan(id=sys.argv[1], replicas=len(HOLDINGS), task_marks=10, stall_ms=30_000)
     scan = client.write(start_scan=start).started.scan
-    for name in HOLDINGS:
-        threading.Thread(target=serve, args=(scan, name), daemon=True).start()
+    replicas = [threading.Thread(target=serve, args=(scan, name)) for name in HOLDINGS]
+    for replica in replicas:
+        replica.start()
     outputs = collect(client, scan)
     print(f"{len(outputs)} tasks, sum {sum(map(int, outputs))}")
-    client.write(close_lease=api.CloseLease())
+    client.close()
 
 
 if __name__ == "__main__":

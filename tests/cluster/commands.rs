@@ -183,7 +183,7 @@ async fn the_scan_in_the_readme_counts_a_shared_file_once() {
         write_parquet(&cluster.path(&format!("{path}.parquet")), values);
     }
     let script = include_str!("../../README.md").split("\nallot dev &").nth(1).unwrap();
-    let script = script.split("```").next().unwrap().replace("--sum amount", "--sum x");
+    let script = script.split("```").next().unwrap().replace("--sum amount", "--sum x") + "wait";
     let mut shell = std::process::Command::new("sh");
     shell.args(["-ec", &script]).current_dir(&cluster.dir).env("PATH", path_with_allot());
     let mut shell = Process::spawn(shell.env("ALLOT_ENDPOINTS", cluster.addresses.join(",")));

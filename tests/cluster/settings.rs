@@ -24,7 +24,7 @@ async fn a_bad_key_or_value_is_an_error_with_its_line() {
         ("advertise = '0.0.0.0:7400'", "nobody can connect"),
         ("election_timeout = '1ms'", "must be from 100ms to 5s"),
         ("election_timeout = 400", "expected a string"),
-        ("snapshot_bytes = 'much'", "much"),
+        ("snapshot_bytes = 'much'", "expected a size"),
         ("snapshot_entries = 0", "nonzero"),
         ("log_format = 'xml'", "expected `text` or `json`"),
         ("id = 2", "duplicate key"),

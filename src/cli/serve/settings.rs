@@ -10,7 +10,7 @@ use allot_proto::transport;
 use allot_server::Config;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 use crate::logs;
 
@@ -51,6 +51,7 @@ pub struct Settings {
 
     /// A snapshot is also due after this much log [default: 64MiB]
     #[arg(long, env = "ALLOT_SNAPSHOT_BYTES", value_name = "SIZE")]
+    #[serde(default, deserialize_with = "size")]
     snapshot_bytes: Option<ByteSize>,
 
     /// [default: text]
@@ -112,6 +113,11 @@ impl Settings {
         config.snapshot_bytes = self.snapshot_bytes.unwrap_or(config.snapshot_bytes);
         Ok(config)
     }
+}
+
+/// bytesize's own error does not say what it expects.
+fn size<'de, D: Deserializer<'de>>(value: D) -> Result<Option<ByteSize>, D::Error> {
+    Option::deserialize(value).map_err(|_| de::Error::custom(r#"expected a size, such as "64MiB""#))
 }
 
 /// A value that is checked as it is read, from a flag or from a file, so that an error has its place.

@@ -47,6 +47,7 @@ pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>>
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
             anyhow!("line {number}, column {}: {cause}", error.column())
         })?;
+        ensure!(!line.name.is_empty(), "line {number}: the name is empty");
         let part = Part::new(rename(&line.name), line.marks.0, line.bytes.0);
         if let Some(first) = first_lines.insert(part.name().to_owned(), number) {
             bail!("line {number}: part {:?} is on line {first} too", part.name());
@@ -101,6 +102,7 @@ mod tests {
             "{negative}"
         );
         for (second, error) in [
+            (r#"{"name": "", "marks": 1, "bytes": 1}"#, "line 2: the name is empty"),
             (good, r#"line 2: part "a" is on line 1 too"#),
             (r#"["b", 1, 1, null, null]"#, "line 2: expected one object to a line, found an array"),
             (r#"{"marks": 1, "marks": 2}"#, "line 2, column 20: duplicate field `marks`"),

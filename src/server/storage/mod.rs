@@ -41,10 +41,8 @@ pub(crate) struct Disk {
 impl Disk {
     pub fn open(dir: &Path) -> io::Result<Arc<Self>> {
         fs::create_dir_all(dir)?;
-        let is_new = !dir.join("db").try_exists()?;
-        let format_file =
-            File::options().read(true).append(true).create(is_new).open(dir.join("FORMAT"));
-        let lock = lock_and_check_format(format_file, is_new)?;
+        let purpose = if dir.join("db").try_exists()? { Purpose::Write } else { Purpose::Create };
+        let lock = lock_and_check_format(dir, purpose)?;
         // `FORMAT` must be there whenever `db` is, also after a power cut.
         File::open(dir)?.sync_all()?;
         let options = db_options();
@@ -60,7 +58,7 @@ impl Disk {
 
     /// Changes nothing, since this may be the last copy, and its disk may be full.
     pub fn open_read_only(dir: &Path) -> io::Result<Arc<Self>> {
-        let lock = lock_and_check_format(File::open(dir.join("FORMAT")), false)?;
+        let lock = lock_and_check_format(dir, Purpose::Read)?;
         let options = db_options();
         let families = FAMILIES.map(|name| (name, options.clone()));
         let db = DB::open_cf_with_opts_for_read_only(&options, dir.join("db"), families, false);
@@ -121,22 +119,37 @@ fn db_options() -> rocksdb::Options {
     options
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Create,
+    Write,
+    Read,
+}
+
 /// This comes before RocksDB, which would change a directory of another format by opening it.
-fn lock_and_check_format(opened: io::Result<File>, is_new: bool) -> io::Result<File> {
+fn lock_and_check_format(dir: &Path, purpose: Purpose) -> io::Result<File> {
     let unmarked =
         || io::Error::other("it has no format in a file FORMAT, so it is no data directory");
+    let (is_new, writes) = (purpose == Purpose::Create, purpose != Purpose::Read);
+    let opened = File::options().read(true).append(writes).create(is_new).open(dir.join("FORMAT"));
     let mut file = opened.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => unmarked(),
         _ => error,
     })?;
-    file.try_lock().map_err(|error| match error {
+    let locked = if writes { file.try_lock() } else { file.try_lock_shared() };
+    locked.map_err(|error| match error {
         TryLockError::WouldBlock => io::Error::other("it is locked by another coordinator"),
         TryLockError::Error(error) => error,
     })?;
     let mut format = String::new();
     file.read_to_string(&mut format)?;
-    match format.trim() {
-        "" if is_new => writeln!(file, "{FORMAT}").and_then(|()| file.sync_all())?,
+    // A power cut during the first start may have left zeros.
+    match format.trim_matches('\0').trim() {
+        "" if is_new => {
+            file.set_len(0)?;
+            writeln!(file, "{FORMAT}")?;
+            file.sync_all()?;
+        }
         "" => return Err(unmarked()),
         FORMAT => {}
         other => {

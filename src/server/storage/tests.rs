@@ -122,9 +122,11 @@ fn another_format_is_refused_and_left_untouched() {
 }
 
 #[test]
-fn a_database_whose_format_is_not_known_is_refused() {
+fn a_database_whose_format_is_not_known_is_refused_but_a_torn_first_start_is_not() {
     let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("FORMAT"), [0, 0]).unwrap();
     drop(Disk::open(dir.path()).unwrap());
+    assert_eq!(fs::read(dir.path().join("FORMAT")).unwrap(), b"1\n");
     for spoil in [|path| fs::write(path, ""), fs::remove_file] {
         spoil(dir.path().join("FORMAT")).unwrap();
         let error = Disk::open(dir.path()).err().unwrap();

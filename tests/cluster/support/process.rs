@@ -133,6 +133,10 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        // A script would leave its children behind.
+        if std::thread::panicking() && matches!(self.child.try_wait(), Ok(None)) {
+            _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+        }
         self.kill();
         if std::thread::panicking() {
             eprintln!("--- process {} ---\n{}", self.child.id(), self.stderr());
