@@ -38,7 +38,17 @@ pub fn latencies(path: &Path, sides: [&Latencies; 2]) -> Result<()> {
         .margin(12)
         .set_left_and_bottom_label_area_size(44)
         .build_cartesian_2d((least..most).log_scale(), 0.0..100.0)?;
-    chart.configure_mesh().max_light_lines(0).x_desc("ms").y_desc("%").draw()?;
+    // The labels of the other lines would overlap.
+    let label = |ms: &f64| {
+        Some(format!("{ms:.1}")).filter(|it| it.starts_with(['1', '2', '5'])).unwrap_or_default()
+    };
+    chart
+        .configure_mesh()
+        .max_light_lines(0)
+        .x_label_formatter(&label)
+        .x_desc("ms")
+        .y_desc("%")
+        .draw()?;
     for (side, (name, colour)) in sides.into_iter().zip(SIDES) {
         let points = (0..=200).map(|half| f64::from(half) / 2.0).map(|at| (side.ms_at(at), at));
         let line = chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
