@@ -69,7 +69,11 @@ impl Node {
         let (applied, followers) = (machine.applied.clone(), Arc::<Followers>::default());
         let settings = raft::settings(config.election_timeout).validate();
         let settings = settings.map_err(|error| Error::Stopped(error.to_string()))?;
-        let network = Network { identity: identity.clone(), followers: followers.clone() };
+        let network = Network {
+            identity: identity.clone(),
+            followers: followers.clone(),
+            ballots: Arc::default(),
+        };
         let raft = Raft::new(id, Arc::new(settings), network, log, machine).await;
         let raft = raft.map_err(|fatal| dir_error(io::Error::other(fatal)))?;
 

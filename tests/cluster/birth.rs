@@ -108,3 +108,32 @@ async fn a_node_that_cannot_start_says_why() {
         assert_has(&cluster.run("serve --config other.toml").fails().await, cause);
     }
 }
+
+#[tokio::test]
+async fn a_leader_is_elected_where_connecting_takes_longer_than_a_vote_may() {
+    const HANDSHAKE: std::time::Duration = std::time::Duration::from_millis(250);
+    let (dir, mut nodes, mut endpoints) = (tempfile::tempdir().unwrap(), Vec::new(), Vec::new());
+    for (id, listen) in (1..).zip(Cluster::unused_addresses()) {
+        let proxy = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let advertise = proxy.local_addr().unwrap().to_string();
+        let serve =
+            format!("serve --id {id} --listen {listen} --advertise {advertise} --data-dir {id}");
+        let node = Process::spawn(allot(&serve).current_dir(&dir));
+        node.says("listening on").await;
+        nodes.push(node);
+        endpoints.push(advertise);
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = proxy.accept().await {
+                let listen = listen.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep(HANDSHAKE).await;
+                    let mut far = tokio::net::TcpStream::connect(listen).await?;
+                    near.set_nodelay(true).and(far.set_nodelay(true))?;
+                    tokio::io::copy_bidirectional(&mut near, &mut far).await
+                });
+            }
+        });
+    }
+    let init = format!("cluster init --endpoints {}", endpoints.join(","));
+    assert_has(&Process::spawn(&mut allot(&init)).succeeds().await, "the cluster is ready");
+}

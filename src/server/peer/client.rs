@@ -25,6 +25,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
+use super::ballots::Ballots;
 use super::{
     CLUSTER_HEADER, DIRECTORY_HEADER, Followers, MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT,
     STALL_TIMEOUT,
@@ -41,6 +42,7 @@ const COMMIT_DELAY: Duration = Duration::from_millis(5);
 pub(crate) struct Network {
     pub identity: Arc<Identity>,
     pub followers: Arc<Followers>,
+    pub ballots: Arc<Ballots>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -50,6 +52,7 @@ impl RaftNetworkFactory<Types> for Network {
         Peer {
             id,
             followers: self.followers.clone(),
+            ballots: self.ballots.clone(),
             ..Peer::new(self.identity.clone(), location.clone())
         }
     }
@@ -65,9 +68,10 @@ pub(crate) struct Peer {
     identity: Arc<Identity>,
     /// The error is that of a malformed address.
     client: Result<PeerClient<Channel>, Status>,
-    /// These two matter only on Raft's own connections.
+    /// These three matter only on Raft's own connections.
     id: u64,
     followers: Arc<Followers>,
+    ballots: Arc<Ballots>,
     /// Set on the one connection that logs when the peer comes and goes.
     reachable: Option<Arc<AtomicBool>>,
 }
@@ -83,7 +87,15 @@ impl Peer {
                 .max_decoding_message_size(MESSAGE_BYTES)
         });
         let client = client.ok_or_else(|| Status::invalid_argument("the address is not host:port"));
-        Self { location, identity, client, id: 0, followers: Arc::default(), reachable: None }
+        Self {
+            location,
+            identity,
+            client,
+            id: 0,
+            followers: Arc::default(),
+            ballots: Arc::default(),
+            reachable: None,
+        }
     }
 
     pub async fn forward(
@@ -132,11 +144,14 @@ impl Peer {
             last_log: ask.last_log_id.as_ref().map(Wire::to_wire),
             leadership_transfer: ask.leadership_transfer,
         })?;
-        let mut client = self.client.clone()?;
-        let response = match pre {
-            true => within(limit, client.request_pre_vote(request)).await?,
-            false => within(limit, client.request_vote(request)).await?,
+        let ask = move |mut client: PeerClient<_>| async move {
+            match pre {
+                true => client.request_pre_vote(request).await,
+                false => client.request_vote(request).await,
+            }
         };
+        let response =
+            within(limit, self.ballots.clone().call(self.id, self.client.clone()?, ask)).await?;
         let vote = Vote::from_wire(response.vote.unwrap_or_default());
         Ok(VoteResponse::new(vote, response.last_log.map(Wire::from_wire), response.granted))
     }
@@ -288,7 +303,12 @@ impl NetTransferLeader<Types> for Peer {
             to: *transfer.to_node_id(),
             last_log: transfer.last_log_id().map(Wire::to_wire),
         };
-        let send = async { self.client.clone()?.transfer_leader(self.request(request)?).await };
+        let send = async {
+            let request = self.request(request)?;
+            let tell =
+                |mut client: PeerClient<_>| async move { client.transfer_leader(request).await };
+            self.ballots.clone().call(self.id, self.client.clone()?, tell).await
+        };
         within(option.soft_ttl(), send).await.map(|_| Ok(())).map_err(unreachable)
     }
 }
@@ -299,7 +319,7 @@ impl NetBackoff<Types> for Peer {
     }
 }
 
-async fn within<T>(
+pub(super) async fn within<T>(
     limit: Duration,
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> Result<T, Status> {

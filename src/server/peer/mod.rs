@@ -1,5 +1,6 @@
 //! Raft between coordinators, over gRPC.
 
+mod ballots;
 mod client;
 mod followers;
 mod service;
