@@ -12,15 +12,15 @@ use allot_proto::internal::BackupRecord;
 use allot_proto::v1;
 use bytes::Bytes;
 use futures::stream;
-use openraft::RaftLogReader;
-use openraft::storage::{RaftLogStorage, RaftStateMachine};
+use openraft::storage::RaftStateMachine;
+use openraft::{LogIdOptionExt, RaftLogReader};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::Error;
 use crate::identity::Identity;
 use crate::state_machine::{Applied, StateMachine};
-use crate::storage::{Disk, Log, Snapshots, blocking};
+use crate::storage::{Reader, Salvage, Snapshots, blocking, salvage};
 
 const MAGIC: &str = "allot backup ";
 const FORMAT: &str = "1";
@@ -41,7 +41,7 @@ pub(crate) async fn take(applied: &Arc<Applied>, cluster_id: String) -> BackupRe
         state: Some(state),
         cluster_id,
         log_index,
-        from_data_dir: false,
+        ..BackupRecord::default()
     }
 }
 
@@ -70,12 +70,17 @@ pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
 
 /// Checks that this binary can restore a backup file, and says in a line how far the file goes.
 pub fn check_backup(file: &[u8]) -> io::Result<String> {
-    let BackupRecord { saved_ms, state, cluster_id, log_index, from_data_dir } = decode(file)?;
+    let BackupRecord { saved_ms, state, cluster_id, log_index, from_data_dir, from_damaged_data } =
+        decode(file)?;
     let state = state.unwrap_or_default();
     let term = state.clock.unwrap_or_default().term;
     Ledger::restore(state).map_err(io::Error::other)?;
     let saved = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(saved_ms));
-    let source = if from_data_dir { " from a data directory, which may be far older" } else { "" };
+    let source = match (from_data_dir, from_damaged_data) {
+        (_, true) => " from a damaged data directory, which had lost later writes",
+        (true, false) => " from a data directory, which may be far older",
+        (false, false) => "",
+    };
     Ok(format!(
         "cluster {cluster_id} up to term {term}, entry {log_index}, saved at {saved}{source}"
     ))
@@ -100,14 +105,15 @@ fn decode(file: &[u8]) -> io::Result<BackupRecord> {
 
 /// Makes a backup file of a stopped node's data directory.
 ///
-/// It applies the whole log, since the node may not have heard that its end was committed.
+/// It applies the whole log, since the node may not have heard that its end was committed. Of a
+/// damaged directory it takes what comes before the damage, and the file says so.
 pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
     let path = dir.to_owned();
     let replay = async {
+        let Salvage { disk, last_log, is_damaged } = blocking(move || salvage(&path)).await?;
         let (cluster_id, mut log, snapshots) = blocking(move || {
-            let disk = Disk::open_read_only(&path)?;
             let cluster_id = Identity::stored_cluster_id(&disk)?;
-            Ok((cluster_id, Log::open(disk.clone(), None)?, Snapshots::open(disk)?))
+            Ok((cluster_id, Reader::of_stopped_node(disk.clone()), Snapshots::open(disk)?))
         })
         .await?;
         let mut machine = StateMachine::new(snapshots.clone(), Default::default());
@@ -115,16 +121,19 @@ pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
             machine.install_snapshot(&snapshot.meta, snapshot.snapshot).await?;
         }
         let next = machine.applied_state().await?.0.map_or(0, |id| id.index + 1);
-        let entries = log.get_log_reader().await.try_get_log_entries(next..).await?;
-        if !entries.iter().zip(next..).all(|(entry, index)| entry.log_id.index == index) {
-            return Err(io::Error::other("its log has a gap"));
-        }
+        let entries = log.try_get_log_entries(next..last_log.next_index()).await?;
         machine.apply(stream::iter(entries.into_iter().map(|entry| Ok((entry, None))))).await?;
         if machine.applied_state().await?.0.is_none() {
             return Err(io::Error::other("it holds nothing of any cluster"));
         }
+        if is_damaged {
+            tracing::warn!(
+                "the data is damaged, so the backup lacks writes that were acknowledged"
+            );
+        }
         Ok(encode(&BackupRecord {
             from_data_dir: true,
+            from_damaged_data: is_damaged,
             ..take(&machine.applied, cluster_id).await
         }))
     };

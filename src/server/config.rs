@@ -1,6 +1,8 @@
 //! One coordinator's settings.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -29,6 +31,12 @@ pub struct Config {
     pub snapshot_entries: u64,
     /// A snapshot is also due after this much log.
     pub snapshot_bytes: ByteSize,
+    /// Keeps the cluster from rising above this version of the rules, so that its nodes can step back.
+    pub hold_rules: Option<u32>,
+    /// Logs a hash of the whole ledger every 32 entries, by which tests compare nodes. It is slow.
+    pub log_digests: bool,
+    /// Counts the lines that the program's log has dropped, for the metrics.
+    pub dropped_log_lines: Arc<AtomicU64>,
 }
 
 impl Config {
@@ -45,6 +53,9 @@ impl Config {
             election_timeout: Duration::from_millis(400),
             snapshot_entries: 100_000,
             snapshot_bytes: ByteSize::mib(64),
+            hold_rules: None,
+            log_digests: false,
+            dropped_log_lines: Arc::default(),
         }
     }
 }

@@ -32,3 +32,7 @@ pub enum Error {
 /// Ends a sentence about a node that cannot be the member that it was.
 pub(crate) const REPLACE_IT: &str =
     "start it with a new id and an empty data directory, and run `allot member replace`";
+
+/// Ends a sentence about a cluster that will never have a quorum again.
+pub(crate) const RESTORE_IT: &str = "stop the nodes, run `allot backup save --from-data-dir` on \
+    each, and give the file that goes furthest to `allot backup restore` on new, empty nodes";

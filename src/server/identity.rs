@@ -12,10 +12,8 @@ use allot_proto::internal as wire;
 use allot_proto::transport::Security;
 use allot_proto::v1::Member;
 
-use crate::error::REPLACE_IT;
+use crate::error::{REPLACE_IT, RESTORE_IT};
 use crate::storage::{Disk, blocking};
-
-const KEY: &str = "identity";
 
 pub(crate) struct Identity {
     pub member: Member,
@@ -36,12 +34,12 @@ impl Identity {
         address: String,
         security: Security,
     ) -> io::Result<Self> {
-        let stored = match disk.get::<wire::Identity>(KEY)? {
+        let stored = match disk.identity()? {
             Some(stored) => stored,
             None => {
                 let directory_id = uuid::Uuid::new_v4().simple().to_string();
                 let new = wire::Identity { node_id, directory_id, ..Default::default() };
-                disk.put_synced(KEY, &new)?;
+                disk.set_identity(&new)?;
                 new
             }
         };
@@ -56,8 +54,9 @@ impl Identity {
         // A copy that ran beside the original would vote a second time under its id.
         if admitted && stored.address != address {
             return Err(io::Error::other(format!(
-                "it belongs to the member at {}, and this node advertises {address}. To move a \
-                 member, point its host name at the new machine, or {REPLACE_IT}",
+                "it belongs to the member at {}, and this node advertises {address}. To move one \
+                 member, point its host name at the new machine, or {REPLACE_IT}. That needs a \
+                 quorum, so if most members have new addresses, {RESTORE_IT}",
                 stored.address
             )));
         }
@@ -73,7 +72,7 @@ impl Identity {
 
     /// The cluster of a stopped node. Blocks.
     pub fn stored_cluster_id(disk: &Disk) -> io::Result<String> {
-        Ok(disk.get::<wire::Identity>(KEY)?.unwrap_or_default().cluster_id)
+        Ok(disk.identity()?.unwrap_or_default().cluster_id)
     }
 
     /// None until the node is admitted.
@@ -126,7 +125,7 @@ impl Identity {
         if self.cluster_id().is_none() {
             let Member { id: node_id, address, directory_id } = self.member.clone();
             let stored = wire::Identity { node_id, directory_id, cluster_id, address };
-            self.disk.put_synced(KEY, &stored)?;
+            self.disk.set_identity(&stored)?;
             tracing::info!(cluster = stored.cluster_id, "joined a cluster");
             self.cluster_id.get_or_init(|| stored.cluster_id);
         }

@@ -4,6 +4,8 @@
 //! (`storage`, `peer`), and is answered by `state_machine`. A read goes from `service` to `reads`,
 //! and never touches the log. A refusal is a reply; a disk error stops the node.
 //!
+//! `leadership` finds a dead leader and elects the next, and `repair` refills a damaged node.
+//!
 //! Every call comes in through `net`. Operators are served by `admin` and `web`.
 
 mod admin;
@@ -12,7 +14,9 @@ mod compaction;
 mod config;
 mod coordinator;
 mod error;
+mod health;
 mod identity;
+mod leadership;
 mod metrics;
 mod net;
 mod node;
@@ -21,6 +25,7 @@ mod ports;
 mod proposer;
 mod raft;
 mod reads;
+mod repair;
 mod route;
 mod service;
 mod state_machine;

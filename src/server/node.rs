@@ -19,9 +19,10 @@ use crate::admin::{self, AdminService};
 use crate::coordinator::Coordinator;
 use crate::error::REPLACE_IT;
 use crate::identity::Identity;
+use crate::leadership::{self, Elections};
 use crate::metrics::Metrics;
 use crate::net::{self, Budget};
-use crate::peer::{Followers, MESSAGE_BYTES, Network, PeerService};
+use crate::peer::{Followers, MESSAGE_BYTES, Neighbours, Network, PeerService};
 use crate::ports::Ports;
 use crate::proposer::Proposer;
 use crate::raft::Raft;
@@ -29,7 +30,7 @@ use crate::route::Route;
 use crate::service::ClientService;
 use crate::state_machine::StateMachine;
 use crate::storage::{Disk, Log, Snapshots, blocking};
-use crate::{Config, Error, compaction, raft, route, web};
+use crate::{Config, Error, compaction, raft, repair, route, web};
 
 const CONNECTION_BACKLOG: u32 = 1024;
 /// Above any `request_bytes`, so that most oversized requests get a typed refusal.
@@ -61,18 +62,21 @@ impl Node {
         let opened = blocking(move || {
             let disk = Disk::open(&dir)?;
             let identity = Arc::new(Identity::open(disk.clone(), id, address, security)?);
-            let (log, closed) = (Log::open(disk.clone(), Some(syncs))?, disk.closed.clone());
-            Ok((identity, log, Snapshots::open(disk)?, closed))
+            let log = Log::open(disk.clone(), Some(syncs))?;
+            Ok((identity, log, Snapshots::open(disk.clone())?, disk))
         });
-        let (identity, log, snapshots, disk_closed) = opened.await.map_err(dir_error)?;
-        let machine = StateMachine::new(snapshots.clone(), metrics.clone());
+        let (identity, log, snapshots, disk) = opened.await.map_err(dir_error)?;
+        let disk_closed = disk.closed.clone();
+        let mut machine = StateMachine::new(snapshots.clone(), metrics.clone());
+        machine.logs_digests = config.log_digests;
         let (applied, followers) = (machine.applied.clone(), Arc::<Followers>::default());
         let settings = raft::settings(config.election_timeout).validate();
         let settings = settings.map_err(|error| Error::Stopped(error.to_string()))?;
+        let neighbours = Arc::new(Neighbours::new(identity.clone(), config.election_timeout));
         let network = Network {
             identity: identity.clone(),
             followers: followers.clone(),
-            ballots: Arc::default(),
+            neighbours: neighbours.clone(),
         };
         let raft = Raft::new(id, Arc::new(settings), network, log, machine).await;
         let raft = raft.map_err(|fatal| dir_error(io::Error::other(fatal)))?;
@@ -88,6 +92,10 @@ impl Node {
             proposer,
             route,
             followers,
+            neighbours,
+            elections: Elections::new(config.election_timeout),
+            disk,
+            went_on_without_last_write: Default::default(),
             budget,
             metrics,
             changing,
@@ -100,6 +108,10 @@ impl Node {
         };
         node.spawn(proposing);
         node.spawn(route::run(coordinator.clone(), route_sender));
+        node.spawn(leadership::send_pulses(coordinator.clone()));
+        node.spawn(leadership::stand_for_election(coordinator.clone()));
+        node.spawn(coordinator.clone().watch_neighbours());
+        node.parts.spawn(repair::run(coordinator.clone()));
         node.spawn(admin::finish_changes(coordinator.clone()));
         node.parts.spawn(compaction::run(coordinator.clone(), snapshots, config.clone()));
 
@@ -141,7 +153,7 @@ impl Node {
             () = stop => None,
             ended = parts.join_next() => ended,
         };
-        coordinator.raft.runtime_config().elect(false);
+        coordinator.elections.retire();
         if stopped_part.is_none()
             && coordinator.status().has_quorum
             && let Err(status) = coordinator.hand_over(None).await
@@ -202,8 +214,8 @@ fn advised(error: io::Error) -> io::Error {
     let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
     if says(&["No space left", "quota exceeded"]) {
         io::Error::other(format!("{text}. Free some space, and start it again"))
-    } else if says(&["Corruption", "is damaged"]) {
-        io::Error::other(format!("{text}. Its data is damaged: {REPLACE_IT}"))
+    } else if says(&["Corruption", "is damaged"]) && !says(&[REPLACE_IT]) {
+        io::Error::other(format!("{text}. Start it again, and the other members will repair it"))
     } else {
         error
     }

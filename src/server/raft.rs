@@ -1,6 +1,6 @@
 //! openraft's types and settings as Allot uses them, and their protobuf forms.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -36,20 +36,20 @@ pub(crate) type Snapshot = alias::SnapshotOf<Types, SnapshotData>;
 /// An encoded `LedgerState`, read only when awaited: openraft fetches snapshots that it never sends.
 pub(crate) type SnapshotData = BoxFuture<'static, io::Result<Bytes>>;
 
-/// Followers wait out the timeout, and then from half to all of it again, before they stand.
+/// The `leadership` module keeps the timers that find a dead leader. openraft's own are far longer,
+/// since it also uses them as the deadlines of heartbeats and votes, which wait for a link and a disk.
 pub(crate) fn settings(election_timeout: Duration) -> openraft::Config {
-    let election_timeout_max = election_timeout.as_millis() as u64;
-    let heartbeat_interval = election_timeout_max / 8;
+    let timeout_ms = election_timeout.as_millis() as u64;
     openraft::Config {
-        heartbeat_interval,
-        election_timeout_min: election_timeout_max / 2,
-        election_timeout_max,
-        enable_pre_vote: Some(true),
+        enable_elect: false,
+        heartbeat_interval: 3 * timeout_ms,
+        election_timeout_min: 7 * timeout_ms,
+        election_timeout_max: 8 * timeout_ms,
+        // `peer::Followers` lets through only the lost entries of a node that is being repaired.
+        allow_log_reversion: Some(true),
         // A restarted leader has lost the monotonic clock of its term.
         enable_leader_restore: Some(false),
-        quorum_loss_probe_interval: Some(2 * election_timeout_max),
-        // A node that comes back must hear from the leader before it would stand.
-        backoff: format!("{heartbeat_interval}ms ...{}ms", 2 * heartbeat_interval),
+        backoff: format!("{}ms ...{}ms", timeout_ms / 8, timeout_ms / 4),
         install_snapshot_timeout: 600_000,
         // The `compaction` module decides on both, since it counts bytes.
         snapshot_policy: SnapshotPolicy::Never,
@@ -75,6 +75,12 @@ pub(crate) struct Location {
     pub directory_id: String,
 }
 
+impl From<&Member> for Location {
+    fn from(member: &Member) -> Self {
+        Self { address: member.address.clone(), directory_id: member.directory_id.clone() }
+    }
+}
+
 pub(crate) fn members(membership: &Membership) -> Vec<Member> {
     let member = |(&id, location): (&u64, &Location)| Member {
         id,
@@ -85,8 +91,12 @@ pub(crate) fn members(membership: &Membership) -> Vec<Member> {
 }
 
 pub(crate) fn locations(members: Vec<Member>) -> BTreeMap<u64, Location> {
-    let location = |Member { id, address, directory_id }| (id, Location { address, directory_id });
-    members.into_iter().map(location).collect()
+    members.iter().map(|member| (member.id, member.into())).collect()
+}
+
+/// Whether these nodes are a majority of each set of voters. There are two during a change of members.
+pub(crate) fn is_quorum(voters: &[BTreeSet<u64>], is_among: impl Fn(u64) -> bool) -> bool {
+    voters.iter().all(|ids| 2 * ids.iter().filter(|&&id| is_among(id)).count() > ids.len())
 }
 
 /// Roughly what an entry takes, in memory or encoded.
@@ -167,7 +177,7 @@ impl Wire for Entry {
             EntryPayload::Normal(batch) => Some(wire::entry::Payload::Batch(batch.0.clone())),
             EntryPayload::Membership(new) => Some(wire::entry::Payload::Membership(new.to_wire())),
         };
-        wire::Entry { id: Some(self.log_id.to_wire()), payload }
+        wire::Entry { id: Some(self.log_id.to_wire()), payload, previous_term: None }
     }
 
     fn from_wire(entry: wire::Entry) -> Self {

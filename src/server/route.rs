@@ -43,6 +43,7 @@ pub(crate) async fn run(node: Arc<Coordinator>, route: watch::Sender<Route>) {
                 && std::mem::replace(&mut led_term, term) != term
             {
                 node.metrics.leader_changes.inc();
+                node.elections.note_leader(term);
             }
             route.send_replace(follow(&view, &node.identity));
             shown = view;
@@ -62,7 +63,9 @@ fn look(node: &Coordinator, changed_at: Instant) -> View {
     if metrics.state == ServerState::Leader {
         let silence =
             metrics.last_quorum_acked.as_ref().map_or(changed_at.elapsed(), |at| at.elapsed());
-        return if silence < 2 * node.election_timeout() {
+        // Followers whose disks have stalled still answer pulses.
+        let lease = Duration::from_millis(node.raft.config().election_timeout_max);
+        return if silence < lease && !node.elections.is_cut_off(term) {
             View::Leading { term }
         } else {
             View::CutOff

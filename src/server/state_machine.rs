@@ -101,6 +101,7 @@ impl Applied {
 pub(crate) struct StateMachine {
     pub applied: Arc<Applied>,
     snapshots: Arc<Snapshots>,
+    pub logs_digests: bool,
     metrics: Arc<Metrics>,
     last_log_id: Option<LogId>,
     membership: StoredMembership,
@@ -109,8 +110,8 @@ pub(crate) struct StateMachine {
 impl StateMachine {
     /// It starts empty. openraft installs the stored snapshot, and replays the log after it.
     pub fn new(snapshots: Arc<Snapshots>, metrics: Arc<Metrics>) -> Self {
-        let membership = StoredMembership::default();
-        Self { applied: Arc::default(), snapshots, metrics, last_log_id: None, membership }
+        let (applied, membership) = Default::default();
+        Self { applied, snapshots, logs_digests: false, metrics, last_log_id: None, membership }
     }
 
     fn set_membership(&mut self, membership: StoredMembership) {
@@ -129,9 +130,9 @@ impl StateMachine {
         if is_large { blocking(apply).await } else { apply() }
     }
 
-    /// Lets nodes be compared. It encodes the whole ledger, so it is only for debugging.
+    /// Lets nodes be compared. It encodes the whole ledger, so it is only for tests.
     async fn log_digest(&self, index: u64) {
-        if index.is_multiple_of(ENTRIES_PER_DIGEST) && tracing::enabled!(tracing::Level::DEBUG) {
+        if self.logs_digests && index.is_multiple_of(ENTRIES_PER_DIGEST) {
             let digest = digest(&self.applied.ledger.read().await.save().encode_to_vec()).xxh3;
             tracing::debug!(index, digest, "the ledger's state");
         }

@@ -70,7 +70,11 @@ async fn a_node_halts_on_rules_that_it_does_not_know() {
     let append = wire::AppendRequest {
         vote: Some(wire::Vote { term: 1, node: 2, committed: true }),
         previous: None,
-        entries: vec![wire::Entry { id, payload: Some(Payload::Batch(batch.into())) }],
+        entries: vec![wire::Entry {
+            id,
+            payload: Some(Payload::Batch(batch.into())),
+            previous_term: None,
+        }],
         committed: id,
     };
     let mut request = tonic::Request::new(futures::stream::iter([append]));

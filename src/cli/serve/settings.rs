@@ -1,6 +1,6 @@
 //! A coordinator's settings, as a file, the environment or flags give them.
 
-use std::num::NonZeroU64;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -54,6 +54,15 @@ pub struct Settings {
     #[serde(default, deserialize_with = "size")]
     snapshot_bytes: Option<ByteSize>,
 
+    /// Keeps the cluster from rising above this version of the rules, so that nodes can step back
+    #[arg(long, env = "ALLOT_HOLD_RULES", value_name = "VERSION")]
+    hold_rules: Option<NonZeroU32>,
+
+    /// Logs a hash of the whole ledger every 32 entries, by which tests compare nodes
+    #[arg(long, env = "ALLOT_LOG_DIGESTS", hide = true)]
+    #[serde(skip)]
+    log_digests: bool,
+
     /// [default: text]
     #[arg(long, env = "ALLOT_LOG_FORMAT", value_name = "FORMAT")]
     pub log_format: Option<logs::Format>,
@@ -89,6 +98,8 @@ impl Settings {
             election_timeout: self.election_timeout.or(file.election_timeout),
             snapshot_entries: self.snapshot_entries.or(file.snapshot_entries),
             snapshot_bytes: self.snapshot_bytes.or(file.snapshot_bytes),
+            hold_rules: self.hold_rules.or(file.hold_rules),
+            log_digests: self.log_digests,
             log_format: self.log_format.or(file.log_format),
             tls_dir: self.tls_dir.or(file.tls_dir),
             insecure: self.insecure.or(file.insecure),
@@ -111,6 +122,8 @@ impl Settings {
             self.election_timeout.map_or(config.election_timeout, |time| time.0);
         config.snapshot_entries = self.snapshot_entries.map_or(config.snapshot_entries, Into::into);
         config.snapshot_bytes = self.snapshot_bytes.unwrap_or(config.snapshot_bytes);
+        config.hold_rules = self.hold_rules.map(Into::into);
+        config.log_digests = self.log_digests;
         Ok(config)
     }
 }

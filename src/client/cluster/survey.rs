@@ -69,7 +69,9 @@ impl Survey {
     /// The node that knows best who the members are.
     pub fn newest(&self) -> Option<&v1::NodeStatus> {
         let insiders = self.insiders().map(|(_, status)| status);
-        insiders.max_by_key(|status| (status.term, status.has_quorum, status.last_log_index))
+        insiders.max_by_key(|status| {
+            (!status.members.is_empty(), status.term, status.has_quorum, status.last_log_index)
+        })
     }
 
     pub fn leader(&self) -> Option<(&str, &v1::NodeStatus)> {

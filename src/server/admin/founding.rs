@@ -41,11 +41,15 @@ impl Coordinator {
         let seed = seed.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
 
         let _changing = self.changing.lock().await;
+        if self.disk.loss().is_some() {
+            return Err(Status::already_exists("it is a member whose data is being repaired"));
+        }
         let admitted = self.identity.admit(&cluster_id, &self.identity.member.directory_id).await;
         admitted.map_err(|why| match self.identity.cluster_id() {
             Some(_) => Status::already_exists(why),
             None => unavailable(why),
         })?;
+        self.elections.note_founding();
         match seed {
             Some((state, restored)) => {
                 self.begin_from(state, members).await.map(|()| Some(restored))

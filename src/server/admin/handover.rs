@@ -1,6 +1,7 @@
 //! Passes the leadership on, which spares clients the wait for an election.
 
-use openraft::Instant as _;
+use std::cmp::Reverse;
+
 use openraft::async_runtime::WatchReceiver;
 use tonic::Status;
 
@@ -16,9 +17,11 @@ impl Coordinator {
         }
         let heir = self.heir(to)?;
         tracing::info!(to = heir, "handing over");
+        let vote = self.raft.metrics().borrow_watched().vote;
+        self.elections.note_handover(&vote);
         self.raft.trigger().transfer_leader(heir).await.map_err(unavailable)?;
         // If the heir fails just now, this is time enough for a plain election.
-        let waiting = self.raft.wait(Some(4 * self.election_timeout()));
+        let waiting = self.raft.wait(Some(4 * (self.election_timeout() + self.vote_delay())));
         let changed = waiting.metrics(|now| now.current_leader.is_some_and(|id| id != own), "");
         let leader = changed.await.ok().and_then(|metrics| metrics.current_leader);
         let leader = leader.filter(|&leader| to.is_none_or(|to| to == leader));
@@ -33,11 +36,10 @@ impl Coordinator {
         if let (Some(wanted), []) = (wanted, &voters[..]) {
             return Err(Status::not_found(format!("no member that votes has the id {wanted}")));
         }
-        let (heard, copied) = metrics.heartbeat.zip(metrics.replication).unwrap_or_default();
-        let silence = |id: &u64| Some(heard.get(id)?.as_ref()?.elapsed());
-        let is_live = |id: &u64| silence(id).is_some_and(|for_| for_ < self.election_timeout() / 2);
-        let live = voters.into_iter().filter(is_live);
-        let best = live.max_by_key(|id| (copied.get(id), std::cmp::Reverse(silence(id))));
+        let copied = metrics.replication.unwrap_or_default();
+        let live = voters.into_iter().filter(|&id| self.elections.could_take_over(id));
+        let best =
+            live.max_by_key(|&id| (copied.get(&id), Reverse(self.elections.missed_pulses(id))));
         best.ok_or_else(|| unavailable("no node that could take over answers"))
     }
 }

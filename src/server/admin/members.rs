@@ -15,12 +15,14 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::unavailable;
-use crate::coordinator::{Coordinator, TOLERATED_LAG_ENTRIES};
+use crate::coordinator::Coordinator;
 use crate::error::REPLACE_IT;
 use crate::raft::{Location, locations};
 
 /// With one, the death of a single disk would lose the ledger.
 const FEWEST_VOTERS: usize = 2;
+/// Nodes are asked at slightly different times, so a busy cluster always shows some lag.
+const TOLERATED_LAG_ENTRIES: u64 = 1000;
 /// How long one call waits for a learner, or for a change to commit.
 const STEP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -150,6 +152,7 @@ impl Coordinator {
         let own = self.status();
         let keeps_up = |status: &v1::NodeStatus| {
             status.term == own.term
+                && !status.is_repairing
                 && status.last_log_index + TOLERATED_LAG_ENTRIES >= own.applied_index
         };
         let statuses = staying.iter().zip(self.statuses_of(staying).await);
@@ -165,7 +168,7 @@ impl Coordinator {
         )))
     }
 
-    /// It has once it copies all that it lacks within an election timeout.
+    /// It has once it copies all that it lacks within an election timeout, beyond what any write takes.
     async fn catches_up(&self, id: u64) -> bool {
         let (began, goal) = (Instant::now(), self.status().last_log_index);
         let waiting = self.raft.wait(Some(STEP_TIMEOUT));
@@ -175,7 +178,7 @@ impl Coordinator {
             Some(copied?.index >= goal)
         };
         let copied = waiting.metrics(|metrics| has_copied(metrics) == Some(true), "").await;
-        copied.is_ok() && began.elapsed() < self.election_timeout()
+        copied.is_ok() && began.elapsed() < self.election_timeout() + 2 * self.vote_delay()
     }
 
     /// Raft changes voters in two entries, and between them needs a majority of the old and the new.

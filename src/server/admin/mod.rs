@@ -31,7 +31,7 @@ impl admin_server::Admin for AdminService {
         &self,
         _: Request<v1::GetNodeStatusRequest>,
     ) -> Answer<v1::NodeStatus> {
-        Ok(Response::new(self.0.status()))
+        Ok(Response::new(self.0.diagnosis().await))
     }
 
     async fn init_cluster(

@@ -1,7 +1,8 @@
 //! What each follower has acknowledged to this leader, with each response matched to its own request.
 //!
-//! That shows who still followed after a read began. It also shows a follower that has lost entries,
-//! which Raft assumes never happens, and which openraft would ask again without pause.
+//! That shows who still followed after a read began. It also shows a follower that has lost entries.
+//! One that knows of its loss is sent them again. One that does not may have forgotten a vote too,
+//! and is only reported.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
@@ -10,7 +11,7 @@ use openraft::raft::{StreamAppendError, StreamAppendResult};
 use parking_lot::Mutex;
 use tonic::Status;
 
-use crate::raft::Types;
+use crate::raft::{Types, is_quorum};
 
 #[derive(Default)]
 pub(crate) struct Followers(Mutex<HashMap<u64, Acknowledged>>);
@@ -37,9 +38,7 @@ impl Followers {
         voters: &[BTreeSet<u64>],
         since: Instant,
     ) -> bool {
-        let follows =
-            |&&id: &&u64| id == leader || self.acknowledged(id, term).asked_at > Some(since);
-        voters.iter().all(|ids| 2 * ids.iter().filter(follows).count() > ids.len())
+        is_quorum(voters, |id| id == leader || self.acknowledged(id, term).asked_at > Some(since))
     }
 
     pub(super) fn acknowledged(&self, id: u64, term: u64) -> Acknowledged {
@@ -53,6 +52,7 @@ impl Followers {
         id: u64,
         (before, sent_at): (Acknowledged, Instant),
         result: &StreamAppendResult<Types>,
+        is_repairing: bool,
     ) -> Result<(), Status> {
         let mut all = self.0.lock();
         let known = all.entry(id).and_modify(|known| {
@@ -68,6 +68,7 @@ impl Followers {
                 known.index = known.index.max(matched.map(|id| id.index));
                 known.asked_at = known.asked_at.max(Some(sent_at));
             }
+            Err(StreamAppendError::Conflict(_)) if is_repairing => known.index = None,
             Err(StreamAppendError::Conflict(at)) if Some(at.index) <= before.index => {
                 known.is_lost = true;
                 return Err(Status::data_loss("it has lost entries that it had acknowledged"));
@@ -92,7 +93,9 @@ mod tests {
         let (followers, read_at) = (Followers::default(), Instant::now());
         let (earlier, later) = (read_at, read_at + Duration::from_millis(1));
         let answer = |id, term, sent_at, result| {
-            followers.note(id, (followers.acknowledged(id, term), sent_at), &result).unwrap();
+            followers
+                .note(id, (followers.acknowledged(id, term), sent_at), &result, false)
+                .unwrap();
         };
         let joint = [BTreeSet::from([1, 2, 3]), BTreeSet::from([1, 3, 4])];
         let confirmed = |sets| followers.confirm(1, 7, &joint[..sets], read_at);

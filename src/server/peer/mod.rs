@@ -1,18 +1,22 @@
 //! Raft between coordinators, over gRPC.
 
-mod ballots;
 mod client;
 mod followers;
+mod neighbours;
+mod network;
 mod service;
 
 use std::time::Duration;
 
-pub(crate) use client::{Network, Peer};
+pub(crate) use client::Peer;
 pub(crate) use followers::Followers;
+pub(crate) use neighbours::Neighbours;
+pub(crate) use network::Network;
 pub(crate) use service::PeerService;
 
 const CLUSTER_HEADER: &str = "allot-cluster";
 const DIRECTORY_HEADER: &str = "allot-directory";
+const PULSE_HEADER: &str = "allot-pulse";
 
 /// Above a request to a follower, or a forwarded page, with its last and largest item.
 pub(crate) const MESSAGE_BYTES: usize = 16 << 20;

@@ -6,14 +6,14 @@ use allot_proto::internal::{self as wire, append_response, peer_server};
 use allot_proto::v1;
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use openraft::raft::{
     AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
     VoteRequest, VoteResponse,
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{CLUSTER_HEADER, DIRECTORY_HEADER, STALL_TIMEOUT};
+use super::{CLUSTER_HEADER, DIRECTORY_HEADER, PULSE_HEADER, STALL_TIMEOUT};
 use crate::coordinator::Coordinator;
 use crate::net::Connection;
 use crate::raft::{Snapshot, Types, Wire};
@@ -40,14 +40,21 @@ impl peer_server::Peer for PeerService {
         &self,
         request: Request<Streaming<wire::AppendRequest>>,
     ) -> Result<Response<Self::AppendStream>, Status> {
-        let requests = self.admit(request).await?;
-        let requests = tokio_stream::StreamExt::map_while(requests, |request| {
-            request.ok().map(append_request)
-        });
-        let results = self.0.raft.stream_append(requests);
-        Ok(Response::new(
-            results.map(|result| result.map(append_response).map_err(stopped)).boxed(),
-        ))
+        let (node, are_pulses) = (self.0.clone(), request.metadata().contains_key(PULSE_HEADER));
+        let requests =
+            tokio_stream::StreamExt::map_while(self.admit(request).await?, move |request| {
+                let request = append_request(request.ok()?);
+                Some((node.hear_leader(request.vote), request))
+            });
+        let results = match are_pulses {
+            true => requests
+                .map(|(heard, _)| Ok(heard.map(|()| None).map_err(StreamAppendError::HigherVote)))
+                .boxed(),
+            false => self.0.raft.stream_append(requests.map(|(_, request)| request)).boxed(),
+        };
+        let disk = self.0.disk.clone();
+        let respond = move |result| append_response(result, disk.loss().is_some());
+        Ok(Response::new(results.map_ok(respond).map_err(stopped).boxed()))
     }
 
     async fn request_vote(
@@ -55,7 +62,7 @@ impl peer_server::Peer for PeerService {
         request: Request<wire::VoteRequest>,
     ) -> Result<Response<wire::VoteResponse>, Status> {
         let ask = vote_request(self.admit(request).await?);
-        self.0.raft.vote(ask).await.map(vote_response).map_err(stopped)
+        self.0.vote(ask).await.map(vote_response).map_err(stopped)
     }
 
     async fn request_pre_vote(
@@ -63,7 +70,7 @@ impl peer_server::Peer for PeerService {
         request: Request<wire::VoteRequest>,
     ) -> Result<Response<wire::VoteResponse>, Status> {
         let ask = vote_request(self.admit(request).await?);
-        self.0.raft.pre_vote(ask).await.map(vote_response).map_err(stopped)
+        self.0.pre_vote(ask).await.map(vote_response).map_err(stopped)
     }
 
     async fn install_snapshot(
@@ -101,6 +108,10 @@ impl peer_server::Peer for PeerService {
     ) -> Result<Response<wire::TransferResponse>, Status> {
         let wire::TransferRequest { from, to, last_log } = self.admit(request).await?;
         let from = Wire::from_wire(from.unwrap_or_default());
+        if to == self.0.identity.member.id && self.0.disk.loss().is_some() {
+            return Err(Status::failed_precondition("it is being repaired"));
+        }
+        self.0.elections.note_handover(&from);
         let transfer = TransferLeaderRequest::new(from, to, last_log.map(Wire::from_wire));
         let handled = self.0.raft.handle_transfer_leader(transfer).await.map_err(stopped)?;
         handled.map_err(|refusal| Status::failed_precondition(refusal.to_string()))?;
@@ -137,7 +148,7 @@ fn append_request(request: wire::AppendRequest) -> AppendEntriesRequest<Types> {
     }
 }
 
-fn append_response(result: StreamAppendResult<Types>) -> wire::AppendResponse {
+fn append_response(result: StreamAppendResult<Types>, is_repairing: bool) -> wire::AppendResponse {
     let result = match result {
         Ok(matched) => matched.map(|id| append_response::Result::Matched(id.to_wire())),
         Err(StreamAppendError::Conflict(id)) => {
@@ -147,7 +158,7 @@ fn append_response(result: StreamAppendResult<Types>) -> wire::AppendResponse {
             Some(append_response::Result::HigherVote(vote.to_wire()))
         }
     };
-    wire::AppendResponse { result }
+    wire::AppendResponse { result, is_repairing }
 }
 
 fn vote_request(request: wire::VoteRequest) -> VoteRequest<Types> {

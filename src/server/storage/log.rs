@@ -17,12 +17,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use rocksdb::{Direction, IteratorMode};
 
 use super::writer::{Change, Writer};
-use super::{Disk, LOG, blocking};
+use super::{COMMITTED, Disk, LOG, PURGED, VOTE, blocking, db_error};
 use crate::raft::{Entry, LogId, Types, Vote, Wire, entry_bytes};
-
-const VOTE: &str = "vote";
-const COMMITTED: &str = "committed";
-const PURGED: &str = "purged";
 
 /// Enough that applying, and replicating to a healthy follower, never read the disk.
 const TAIL_BYTES: usize = 8 << 20;
@@ -73,7 +69,7 @@ impl Log {
         let purged = disk.get(PURGED)?.map(LogId::from_wire);
         let vote = disk.get(VOTE)?.map(Vote::from_wire);
         let last = match disk.db.iterator_cf(disk.family(LOG), IteratorMode::End).next() {
-            Some(item) => Some(Entry::decode(&item.map_err(io::Error::other)?.1)?.log_id),
+            Some(item) => Some(Entry::decode(&item.map_err(db_error)?.1)?.log_id),
             None => purged,
         };
         Ok(Self {
@@ -101,7 +97,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.writer.write_synced(Change::Set(VOTE, vote.encode())).await?;
+        self.writer.write_synced(Change::Vote(*vote)).await?;
         self.reader.tail.lock().vote = Some(*vote);
         Ok(())
     }
@@ -123,6 +119,7 @@ impl RaftLogStorage<Types> for Log {
     {
         let entries: Vec<Entry> = entries.into_iter().collect();
         let mut tail = self.reader.tail.lock();
+        let previous = self.last.max(tail.purged);
         for entry in &entries {
             tail.bytes += entry_bytes(entry);
             tail.entries.insert(entry.log_id.index, entry.clone());
@@ -135,33 +132,33 @@ impl RaftLogStorage<Types> for Log {
             }
             flushed.io_completed(result);
         };
-        let committed = self.committed.map(|id| Change::Set(COMMITTED, id.encode()));
-        let changes = committed.into_iter().chain([Change::Append(entries)]).collect();
-        self.writer.send(changes, Some(Box::new(on_synced)))
+        let append = Change::Append { previous, entries, committed: self.committed };
+        self.writer.send(append, Box::new(on_synced))
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        let indexes = last.next_index()..u64::MAX;
-        self.writer.write_synced(Change::Delete(indexes.clone())).await?;
-        self.reader.tail.lock().remove(indexes);
+        self.writer.write_synced(Change::TruncateAfter(last)).await?;
+        self.reader.tail.lock().remove(last.next_index()..u64::MAX);
         if self.last.next_index() > last.next_index() {
             self.last = last;
         }
         Ok(())
     }
 
-    /// Not synced: if it is lost, the entries are merely still there.
+    /// Nothing waits for its sync: if it is lost, the entries are merely still there.
     async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
-        let indexes = 0..last_purged.index + 1;
         let mut tail = self.reader.tail.lock();
         tail.purged = Some(last_purged);
-        tail.remove(indexes.clone());
-        let changes = vec![Change::Set(PURGED, last_purged.encode()), Change::Delete(indexes)];
-        self.writer.send(changes, None)
+        tail.remove(0..last_purged.index + 1);
+        self.writer.send(Change::Purge(last_purged), Box::new(drop))
     }
 }
 
 impl Reader {
+    pub fn of_stopped_node(disk: Arc<Disk>) -> Self {
+        Self { disk, tail: Arc::default() }
+    }
+
     /// The entries in the range, up to the one that takes them past `limit_bytes`.
     async fn read(&self, indexes: Range<u64>, limit_bytes: usize) -> io::Result<Vec<Entry>> {
         let (on_disk, in_tail) = {
@@ -181,7 +178,8 @@ impl Reader {
             let stored = disk
                 .db
                 .iterator_cf(disk.family(LOG), IteratorMode::From(&from, Direction::Forward))
-                .map(|item| Entry::decode(&item.map_err(io::Error::other)?.1))
+                .map(|item| Entry::decode(&item.map_err(db_error)?.1))
+                .take((on_disk.end - on_disk.start) as usize)
                 .take_while(
                     |entry| !matches!(entry, Ok(entry) if entry.log_id.index >= on_disk.end),
                 );

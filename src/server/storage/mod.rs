@@ -1,90 +1,168 @@
-//! The data directory: a `FORMAT` file, and a RocksDB with the log, the vote and the snapshot.
+//! The data directory: the log, the vote and the snapshot in a RocksDB, and a receipt beside it.
 //!
 //! | Column family | Key | Value |
 //! |---|---|---|
 //! | `default` | `identity`, `vote`, `committed`, `purged`, `snapshot` | a message of raft.proto |
+//! | `default` | `stamp` | the count of writes, and the end of the log |
 //! | `log` | index, big-endian | `Entry` |
 //! | `snapshot` | generation and chunk number, big-endian | a piece of an encoded `LedgerState` |
+//!
+//! Raft is safe only if a node keeps what it has acknowledged, or knows that it has not. RocksDB
+//! cannot tell a write that a power cut tore from writes that damage took, so each write is also
+//! noted in the `receipt`, and `recovery` compares the two before the node starts.
 
+mod contents;
+#[cfg(test)]
+mod damage_tests;
+mod directory;
 mod log;
+mod receipt;
+mod recovery;
 mod snapshots;
 #[cfg(test)]
 mod tests;
+mod wal;
 mod writer;
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use allot_proto::internal::Identity;
+use parking_lot::Mutex;
 use prost::Message;
 use rocksdb::{ColumnFamily, DB, DBCompressionType, DBRecoveryMode, WriteBatch, WriteOptions};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-pub(crate) use log::Log;
+use crate::raft::{LogId, Vote, Wire};
+use directory::Directory;
+pub(crate) use log::{Log, Reader};
+pub(crate) use receipt::Loss;
+use receipt::{Receipt, ReceiptFile};
+pub(crate) use recovery::{Salvage, salvage};
 pub(crate) use snapshots::{Snapshots, chunks, digest};
+use wal::Stamp;
 
-const FORMAT: &str = "1";
 const LOG: &str = "log";
 const SNAPSHOT: &str = "snapshot";
 const FAMILIES: [&str; 3] = [rocksdb::DEFAULT_COLUMN_FAMILY_NAME, LOG, SNAPSHOT];
 
-/// An open data directory. Its calls block.
+const IDENTITY: &str = "identity";
+const VOTE: &str = "vote";
+const COMMITTED: &str = "committed";
+const PURGED: &str = "purged";
+
+/// An open data directory. Its calls block, unless they say otherwise.
 pub(crate) struct Disk {
     db: DB,
-    _lock: File,
+    /// None if it is open only for reading.
+    receipts: Option<ReceiptFile>,
+    /// Held through each write, so that at most one is ever unsynced.
+    writing: Mutex<()>,
+    last_write_time: Mutex<Duration>,
+    directory: Arc<Directory>,
     pub closed: CancellationToken,
     /// Dropped after the database.
     _closing: DropGuard,
 }
 
 impl Disk {
+    /// A database that has lost what it acknowledged is set aside, and the node starts with a [`Loss`].
     pub fn open(dir: &Path) -> io::Result<Arc<Self>> {
-        fs::create_dir_all(dir)?;
-        let purpose = if dir.join("db").try_exists()? { Purpose::Write } else { Purpose::Create };
-        let lock = lock_and_check_format(dir, purpose)?;
-        // `FORMAT` must be there whenever `db` is, also after a power cut.
-        File::open(dir)?.sync_all()?;
+        let directory = Directory::lock_to_write(dir)?;
+        let recovery::Verdict { receipt, is_damaged } = recovery::judge(&directory)?;
+        // The loss is on record before the evidence of it goes.
+        let receipts = ReceiptFile::create(&directory, receipt.clone())?;
+        directory.mark_repair(receipt.loss.is_some())?;
+        if is_damaged {
+            directory.set_db_aside()?;
+        }
         let options = db_options();
         let families = FAMILIES.map(|name| (name, options.clone()));
-        let db = DB::open_cf_with_opts(&options, dir.join("db"), families);
-        let disk = Self::new(db.map_err(io::Error::other)?, lock);
-        // Otherwise a power cut could lose the new directories, with all that was synced in them.
-        for dir in dir.canonicalize()?.ancestors().filter_map(|dir| File::open(dir).ok()).take(2) {
-            dir.sync_all()?;
+        let db = DB::open_cf_with_opts(&options, directory.db(), families).map_err(db_error)?;
+        directory.sync()?;
+        let disk = Self::new(db, Some(receipts), directory);
+        disk.write(|batch, _| {
+            receipt.identity.iter().for_each(|own| batch.put(IDENTITY, own.encode_to_vec()));
+            receipt.vote.iter().for_each(|vote| batch.put(VOTE, vote.encode()));
+        })?;
+        if receipt.loss.is_none() {
+            disk.directory.remove_damaged_db()?;
         }
         Ok(disk)
     }
 
     /// Changes nothing, since this may be the last copy, and its disk may be full.
-    pub fn open_read_only(dir: &Path) -> io::Result<Arc<Self>> {
-        let lock = lock_and_check_format(dir, Purpose::Read)?;
-        let options = db_options();
+    fn open_read_only(directory: &Arc<Directory>, db: &Path) -> io::Result<Arc<Self>> {
+        let mut options = db_options();
+        options.create_if_missing(false);
         let families = FAMILIES.map(|name| (name, options.clone()));
-        let db = DB::open_cf_with_opts_for_read_only(&options, dir.join("db"), families, false);
-        Ok(Self::new(db.map_err(io::Error::other)?, lock))
+        let db = DB::open_cf_with_opts_for_read_only(&options, db, families, false);
+        Ok(Self::new(db.map_err(db_error)?, None, directory.clone()))
     }
 
-    fn new(db: DB, lock: File) -> Arc<Self> {
-        let closed = CancellationToken::new();
-        Arc::new(Self { db, _lock: lock, _closing: closed.clone().drop_guard(), closed })
+    fn new(db: DB, receipts: Option<ReceiptFile>, directory: Arc<Directory>) -> Arc<Self> {
+        let (closed, writing, last_write_time) = <(CancellationToken, _, _)>::default();
+        let _closing = closed.clone().drop_guard();
+        Arc::new(Self { db, receipts, writing, last_write_time, directory, closed, _closing })
     }
 
-    pub fn get<M: Message + Default>(&self, key: &str) -> io::Result<Option<M>> {
-        let bytes = self.db.get_pinned(key).map_err(io::Error::other)?;
+    pub fn identity(&self) -> io::Result<Option<Identity>> {
+        self.get(IDENTITY)
+    }
+
+    pub fn set_identity(&self, identity: &Identity) -> io::Result<()> {
+        self.write(|batch, receipt| {
+            batch.put(IDENTITY, identity.encode_to_vec());
+            receipt.identity = Some(identity.clone());
+        })
+    }
+
+    /// The vote that is synced. Does not block.
+    pub fn vote(&self) -> Option<Vote> {
+        self.receipts.as_ref()?.with_latest(|receipt| receipt.vote)
+    }
+
+    /// The last entry that is synced, in the log or the snapshot. Does not block.
+    pub fn last_log(&self) -> Option<LogId> {
+        self.receipts.as_ref()?.with_latest(|receipt| receipt.last_log)
+    }
+
+    /// Set from the discovery of damage until [`Self::end_loss`]. Does not block.
+    pub fn loss(&self) -> Option<Loss> {
+        self.receipts.as_ref()?.with_latest(|receipt| receipt.loss)
+    }
+
+    /// How long the last write took with its sync. Does not block.
+    pub fn last_write_time(&self) -> Duration {
+        *self.last_write_time.lock()
+    }
+
+    pub fn end_loss(&self) -> io::Result<()> {
+        self.write(|_, receipt| receipt.loss = None)?;
+        self.directory.mark_repair(false)?;
+        self.directory.remove_damaged_db()
+    }
+
+    fn get<M: Message + Default>(&self, key: &str) -> io::Result<Option<M>> {
+        let bytes = self.db.get_pinned(key).map_err(db_error)?;
         Ok(bytes.map(|bytes| M::decode(&*bytes)).transpose()?)
     }
 
-    pub fn put_synced(&self, key: &str, value: &impl Message) -> io::Result<()> {
-        let mut batch = WriteBatch::default();
-        batch.put(key, value.encode_to_vec());
-        self.write(batch, true)
-    }
-
-    fn write(&self, batch: WriteBatch, sync: bool) -> io::Result<()> {
-        let mut options = WriteOptions::default();
-        options.set_sync(sync);
-        self.db.write_opt(batch, &options).map_err(io::Error::other)
+    /// Syncs the batch, and then notes it in the receipt. `fill` makes the change to both.
+    fn write(&self, fill: impl FnOnce(&mut WriteBatch, &mut Receipt)) -> io::Result<()> {
+        let receipts = self.receipts.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem)?;
+        let _writing = self.writing.lock();
+        let (mut batch, mut receipt) = (WriteBatch::default(), receipts.with_latest(Clone::clone));
+        fill(&mut batch, &mut receipt);
+        receipt.writes += 1;
+        Stamp { writes: receipt.writes, last_log: receipt.last_log }.end(&mut batch);
+        let (mut options, began) = (WriteOptions::default(), Instant::now());
+        options.set_sync(true);
+        self.db.write_opt(batch, &options).map_err(db_error)?;
+        *self.last_write_time.lock() = began.elapsed();
+        receipts.record(receipt)
     }
 
     fn family(&self, name: &str) -> &ColumnFamily {
@@ -99,12 +177,32 @@ pub(crate) async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
+/// The error of data that is not what was written. A value that does not decode has this kind too.
+fn damage(what: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.into())
+}
+
+fn is_damage(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::InvalidData
+}
+
+/// A full disk or a lack of permission says nothing about the data. RocksDB tells them apart only
+/// in its text, which may wrap one kind of error in another.
+fn db_error(error: rocksdb::Error) -> io::Error {
+    let text = error.into_string();
+    if text.contains("IO error") && !text.contains("No such file") {
+        io::Error::other(text)
+    } else {
+        damage(text)
+    }
+}
+
 fn db_options() -> rocksdb::Options {
     let mut options = rocksdb::Options::default();
     options.create_if_missing(true);
     options.create_missing_column_families(true);
-    // A torn tail is what a power cut leaves. Damage before it must stop the node.
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    // It stops at the first bad record, and `recovery` decides whether that has lost anything.
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     // Builds of RocksDB differ in their codecs, and each must open what another wrote.
     options.set_compression_type(DBCompressionType::None);
     options.set_write_buffer_size(16 << 20);
@@ -117,46 +215,4 @@ fn db_options() -> rocksdb::Options {
     options.set_stats_dump_period_sec(0);
     options.set_stats_persist_period_sec(0);
     options
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    Create,
-    Write,
-    Read,
-}
-
-/// This comes before RocksDB, which would change a directory of another format by opening it.
-fn lock_and_check_format(dir: &Path, purpose: Purpose) -> io::Result<File> {
-    let unmarked =
-        || io::Error::other("it has no format in a file FORMAT, so it is no data directory");
-    let (is_new, writes) = (purpose == Purpose::Create, purpose != Purpose::Read);
-    let opened = File::options().read(true).append(writes).create(is_new).open(dir.join("FORMAT"));
-    let mut file = opened.map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => unmarked(),
-        _ => error,
-    })?;
-    let locked = if writes { file.try_lock() } else { file.try_lock_shared() };
-    locked.map_err(|error| match error {
-        TryLockError::WouldBlock => io::Error::other("it is locked by another coordinator"),
-        TryLockError::Error(error) => error,
-    })?;
-    let mut format = String::new();
-    file.read_to_string(&mut format)?;
-    // A power cut during the first start may have left zeros.
-    match format.trim_matches('\0').trim() {
-        "" if is_new => {
-            file.set_len(0)?;
-            writeln!(file, "{FORMAT}")?;
-            file.sync_all()?;
-        }
-        "" => return Err(unmarked()),
-        FORMAT => {}
-        other => {
-            return Err(io::Error::other(format!(
-                "it has format {other:?}, and this binary reads format {FORMAT}. Upgrade it"
-            )));
-        }
-    }
-    Ok(file)
 }

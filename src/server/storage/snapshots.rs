@@ -10,10 +10,12 @@ use allot_proto::internal::{Digest, StoredSnapshot};
 use bytes::Bytes;
 use futures::FutureExt;
 use parking_lot::Mutex;
+use prost::Message;
 use rocksdb::{WriteBatch, WriteOptions};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::{Disk, SNAPSHOT, blocking};
-use crate::raft::{Snapshot, SnapshotMeta, Wire};
+use super::{Disk, SNAPSHOT, blocking, damage, db_error};
+use crate::raft::{LogId, Snapshot, SnapshotMeta, Wire};
 
 pub(super) const CHUNK_BYTES: usize = 1 << 20;
 
@@ -74,22 +76,24 @@ impl Snapshots {
         let mut unlogged = WriteOptions::default();
         unlogged.disable_wal(true);
         for (number, chunk) in (0..).zip(data.chunks(CHUNK_BYTES)) {
-            db.put_cf_opt(family, key(generation, number), chunk, &unlogged)
-                .map_err(io::Error::other)?;
+            db.put_cf_opt(family, key(generation, number), chunk, &unlogged).map_err(db_error)?;
         }
-        db.flush_cf(family).map_err(io::Error::other)?;
+        db.flush_cf(family).map_err(db_error)?;
 
         recent_indexes.extend(meta.last_log_id.map(|id| id.index));
         recent_indexes.drain(..recent_indexes.len().saturating_sub(SNAPSHOTS_OF_LOG_KEPT));
-        let (meta, digest) = (Some(meta.to_wire()), Some(digest(data)));
+        let (last_log, meta, digest) = (meta.last_log_id, Some(meta.to_wire()), Some(digest(data)));
         let stored = StoredSnapshot { meta, digest, generation, recent_indexes };
-        self.disk.put_synced(SNAPSHOT, &stored)?;
+        self.disk.write(|batch, receipt| {
+            batch.put(SNAPSHOT, stored.encode_to_vec());
+            receipt.last_log = receipt.last_log.max(last_log);
+        })?;
         *self.current.lock() = Some(stored);
 
         let (first, end) = (key(0, 0), key(generation, 0));
         let mut older = WriteBatch::default();
         older.delete_range_cf(family, &first, &end);
-        db.write_opt(older, &unlogged).map_err(io::Error::other)?;
+        db.write_opt(older, &unlogged).map_err(db_error)?;
         db.compact_range_cf(family, Some(first), Some(key(generation - 1, u64::MAX)));
         Ok(())
     }
@@ -99,23 +103,33 @@ impl Snapshots {
         if self.current.lock().as_ref() != Some(stored) {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "there is a newer snapshot"));
         }
-        self.read(stored).inspect_err(|error| _ = self.damage.set(error.to_string()))
+        let mut data = Vec::with_capacity(stored.digest.unwrap_or_default().bytes as usize);
+        let read = self.read(stored, |chunk| data.extend_from_slice(chunk));
+        read.inspect_err(|error| _ = self.damage.set(error.to_string()))?;
+        Ok(data.into())
     }
 
-    fn read(&self, stored: &StoredSnapshot) -> io::Result<Bytes> {
-        let expected = stored.digest.unwrap_or_default();
-        let mut data = Vec::with_capacity(expected.bytes as usize);
+    /// Blocks. Reads all of it, and returns its last entry.
+    pub(super) fn verify(&self) -> io::Result<Option<LogId>> {
+        let Some(stored) = self.current.lock().clone() else { return Ok(None) };
+        self.read(&stored, |_| ()).map(|()| meta_of(&stored).last_log_id)
+    }
+
+    fn read(&self, stored: &StoredSnapshot, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+        let (expected, family) = (stored.digest.unwrap_or_default(), self.disk.family(SNAPSHOT));
+        let (mut bytes, mut hash) = (0, Xxh3::new());
         for number in 0..expected.bytes.div_ceil(CHUNK_BYTES as u64) {
-            let chunk = self
-                .disk
-                .db
-                .get_pinned_cf(self.disk.family(SNAPSHOT), key(stored.generation, number));
-            data.extend_from_slice(chunk.map_err(io::Error::other)?.as_deref().unwrap_or_default());
+            let chunk = self.disk.db.get_pinned_cf(family, key(stored.generation, number));
+            let chunk = chunk.map_err(db_error)?;
+            let chunk = chunk.as_deref().unwrap_or_default();
+            bytes += chunk.len() as u64;
+            hash.update(chunk);
+            take(chunk);
         }
-        if digest(&data) != expected {
-            return Err(io::Error::other("the stored snapshot is damaged: its checksum is wrong"));
+        if (Digest { bytes, xxh3: hash.digest() }) != expected {
+            return Err(damage("the stored snapshot is damaged: its checksum is wrong"));
         }
-        Ok(data.into())
+        Ok(())
     }
 }
 
@@ -126,7 +140,7 @@ pub(crate) fn chunks(data: Bytes) -> impl Iterator<Item = Bytes> {
 }
 
 pub(crate) fn digest(data: &[u8]) -> Digest {
-    Digest { bytes: data.len() as u64, xxh3: xxhash_rust::xxh3::xxh3_64(data) }
+    Digest { bytes: data.len() as u64, xxh3: xxh3_64(data) }
 }
 
 fn meta_of(stored: &StoredSnapshot) -> SnapshotMeta {

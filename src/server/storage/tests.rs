@@ -3,6 +3,8 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, RaftLogReader, StorageError};
 use tempfile::TempDir;
 
+use std::fs;
+
 use super::*;
 use crate::raft::{EncodedBatch, Entry, LogId, SnapshotMeta, Types, Vote, Wire};
 use crate::state_machine::StateMachine;
@@ -18,20 +20,20 @@ impl StoreBuilder<Types, Log, StateMachine, TempDir> for Builder {
     }
 }
 
-fn log_id(term: u64, index: u64) -> LogId {
+pub(super) fn log_id(term: u64, index: u64) -> LogId {
     LogId::from_wire(allot_proto::internal::LogId { term, index })
 }
 
-fn entry(term: u64, index: u64, bytes: usize) -> Entry {
+pub(super) fn entry(term: u64, index: u64, bytes: usize) -> Entry {
     let payload = EntryPayload::Normal(EncodedBatch(vec![index as u8; bytes].into()));
     Entry { log_id: log_id(term, index), payload }
 }
 
-fn meta(index: u64) -> SnapshotMeta {
+pub(super) fn meta(index: u64) -> SnapshotMeta {
     SnapshotMeta { last_log_id: Some(log_id(1, index)), last_membership: Default::default() }
 }
 
-fn open_log(dir: &TempDir) -> Log {
+pub(super) fn open_log(dir: &TempDir) -> Log {
     Log::open(Disk::open(dir.path()).unwrap(), None).unwrap()
 }
 

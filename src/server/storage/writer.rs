@@ -5,25 +5,53 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
+use allot_proto::internal as wire;
+use openraft::LogIdOptionExt;
 use prometheus_client::metrics::histogram::Histogram;
-use rocksdb::WriteBatch;
+use prost::Message;
+use rocksdb::{ColumnFamily, WriteBatch};
 
-use super::{Disk, LOG};
-use crate::raft::{Entry, Wire};
+use super::{COMMITTED, Disk, LOG, PURGED, Receipt, VOTE};
+use crate::raft::{Entry, LogId, Vote, Wire};
 
 pub(super) enum Change {
-    Append(Vec<Entry>),
-    /// Deletes the entries with these indexes.
-    Delete(std::ops::Range<u64>),
-    Set(&'static str, Vec<u8>),
+    Append { previous: Option<LogId>, entries: Vec<Entry>, committed: Option<LogId> },
+    TruncateAfter(Option<LogId>),
+    Purge(LogId),
+    Vote(Vote),
+}
+
+impl Change {
+    fn make(self, log: &ColumnFamily, batch: &mut WriteBatch, receipt: &mut Receipt) {
+        let key = u64::to_be_bytes;
+        match self {
+            Self::Append { mut previous, entries, committed } => {
+                committed.iter().for_each(|id| batch.put(COMMITTED, id.encode()));
+                for entry in entries {
+                    let previous_term = previous.replace(entry.log_id).map(|id| id.leader_id.term);
+                    let stored = wire::Entry { previous_term, ..entry.to_wire() };
+                    batch.put_cf(log, key(entry.log_id.index), stored.encode_to_vec());
+                    receipt.last_log = receipt.last_log.max(Some(entry.log_id));
+                }
+            }
+            Self::TruncateAfter(last) => {
+                batch.delete_range_cf(log, key(last.next_index()), key(u64::MAX));
+                receipt.last_log = receipt.last_log.min(last);
+            }
+            Self::Purge(last) => {
+                batch.put(PURGED, last.encode());
+                batch.delete_range_cf(log, key(0), key(last.index + 1));
+            }
+            Self::Vote(vote) => {
+                batch.put(VOTE, vote.encode());
+                receipt.vote = Some(vote);
+            }
+        }
+    }
 }
 
 type Callback = Box<dyn FnOnce(io::Result<()>) + Send>;
-
-struct Job {
-    changes: Vec<Change>,
-    on_synced: Option<Callback>,
-}
+type Job = (Change, Callback);
 
 pub(super) struct Writer {
     jobs: Option<mpsc::Sender<Job>>,
@@ -40,15 +68,14 @@ impl Writer {
         })
     }
 
-    /// Queues changes that take effect together. They are synced only if there is a callback.
-    pub fn send(&self, changes: Vec<Change>, on_synced: Option<Callback>) -> io::Result<()> {
-        let sent = self.jobs.as_ref().and_then(|jobs| jobs.send(Job { changes, on_synced }).ok());
+    pub fn send(&self, change: Change, on_synced: Callback) -> io::Result<()> {
+        let sent = self.jobs.as_ref().and_then(|jobs| jobs.send((change, on_synced)).ok());
         sent.ok_or_else(|| io::Error::other("the log's writer has stopped"))
     }
 
     pub async fn write_synced(&self, change: Change) -> io::Result<()> {
         let (done, synced) = tokio::sync::oneshot::channel();
-        self.send(vec![change], Some(Box::new(move |result| _ = done.send(result))))?;
+        self.send(change, Box::new(move |result| _ = done.send(result)))?;
         synced.await.map_err(io::Error::other)?
     }
 }
@@ -65,31 +92,16 @@ fn run(disk: &Disk, queue: &mpsc::Receiver<Job>, sync_seconds: Option<Histogram>
     // After a failed write the state of the disk is unknown, so nothing more may succeed.
     let mut failure: Option<String> = None;
     while let Ok(first) = queue.recv() {
-        let mut batch = WriteBatch::default();
-        let mut callbacks = Vec::new();
-        for job in [first].into_iter().chain(queue.try_iter()) {
-            callbacks.extend(job.on_synced);
-            for change in job.changes {
-                match change {
-                    Change::Append(entries) => entries.iter().for_each(|entry| {
-                        batch.put_cf(log, entry.log_id.index.to_be_bytes(), entry.encode());
-                    }),
-                    Change::Delete(range) => {
-                        batch.delete_range_cf(
-                            log,
-                            range.start.to_be_bytes(),
-                            range.end.to_be_bytes(),
-                        );
-                    }
-                    Change::Set(key, value) => batch.put(key, value),
-                }
-            }
-        }
+        let (changes, callbacks): (Vec<_>, Vec<_>) =
+            [first].into_iter().chain(queue.try_iter()).unzip();
         let started = Instant::now();
         if failure.is_none() {
-            failure = disk.write(batch, !callbacks.is_empty()).err().map(|error| error.to_string());
+            let written = disk.write(|batch, receipt| {
+                changes.into_iter().for_each(|change| change.make(log, batch, receipt));
+            });
+            failure = written.err().map(|error| error.to_string());
         }
-        if let Some(histogram) = sync_seconds.as_ref().filter(|_| !callbacks.is_empty()) {
+        if let Some(histogram) = &sync_seconds {
             histogram.observe(started.elapsed().as_secs_f64());
         }
         for callback in callbacks {

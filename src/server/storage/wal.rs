@@ -1,0 +1,116 @@
+//! Reads RocksDB's write-ahead log past the first bad record, where RocksDB itself stops.
+//!
+//! A file is a run of 32 KiB blocks. A record is cut into fragments that each lie within a block,
+//! behind a header of a masked CRC-32C, a length and a kind. Each of our records ends in a [`Stamp`].
+
+use std::path::Path;
+use std::{fs, io};
+
+use allot_proto::internal as wire;
+use rocksdb::WriteBatch;
+
+use crate::raft::{LogId, Wire};
+
+const BLOCK_BYTES: usize = 32 << 10;
+const HEADER_BYTES: usize = 7;
+const CRC_MASK: u32 = 0xa282_ead8;
+const WHOLE: u8 = 1;
+const FIRST: u8 = 2;
+const LAST: u8 = 4;
+
+const STAMP_BYTES: usize = 24;
+/// How a batch begins a put of the stamp: its type, the key with its length, and the value's length.
+const STAMP_HEAD: &[u8] = b"\x01\x05stamp\x18";
+
+/// The count of writes and the end of the log, as one write left them.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Stamp {
+    pub writes: u64,
+    pub last_log: Option<LogId>,
+}
+
+impl Stamp {
+    pub const KEY: &str = "stamp";
+
+    /// It must be the batch's last change.
+    pub fn end(self, batch: &mut WriteBatch) {
+        let (term, next) = self.last_log.map_or((0, 0), |id| (id.leader_id.term, id.index + 1));
+        batch.put(Self::KEY, [self.writes, term, next].map(u64::to_be_bytes).as_flattened());
+    }
+
+    pub fn decode(value: &[u8]) -> Option<Self> {
+        let (&[writes, term, next], []) = value.as_chunks() else { return None };
+        let [writes, term, next] = [writes, term, next].map(u64::from_be_bytes);
+        let last_log =
+            next.checked_sub(1).map(|index| Wire::from_wire(wire::LogId { term, index }));
+        Some(Self { writes, last_log })
+    }
+}
+
+/// What the files show.
+#[derive(Default)]
+pub(super) struct Wal {
+    /// That of the last sound record that has one.
+    pub last_stamp: Option<Stamp>,
+    /// Whether bad bytes follow the last sound record.
+    pub has_bad_end: bool,
+    /// Whether a sound record begins after bad bytes. A power cut tears only the last one.
+    pub has_gap: bool,
+    /// Whether the newest file with a sound record has no stamp. It is then from a version that keeps
+    /// no receipt.
+    pub is_unstamped: bool,
+}
+
+impl Wal {
+    pub fn read(db: &Path) -> io::Result<Self> {
+        let mut files = match fs::read_dir(db) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            files => files?.map(|file| Ok(file?.path())).collect::<io::Result<_>>()?,
+        };
+        files.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+        // Their names are numbers, which outgrow their padding.
+        files.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
+        let mut wal = Self::default();
+        for path in files {
+            wal.add(&fs::read(path)?);
+        }
+        Ok(wal)
+    }
+
+    fn add(&mut self, file: &[u8]) {
+        let (mut has_bad_bytes, mut has_stamp, mut record_end) = (false, false, Vec::new());
+        let stamped_bytes = STAMP_HEAD.len() + STAMP_BYTES;
+        for mut rest in file.chunks(BLOCK_BYTES) {
+            // What is left of a whole block when no header fits is padding.
+            let padding_bytes = if rest.len() == BLOCK_BYTES { HEADER_BYTES - 1 } else { 0 };
+            while rest.len() > padding_bytes {
+                let Some((kind, payload)) = fragment(rest) else {
+                    (has_bad_bytes, self.has_bad_end, rest) = (true, true, &rest[1..]);
+                    record_end.clear();
+                    continue;
+                };
+                rest = &rest[HEADER_BYTES + payload.len()..];
+                self.has_gap |= has_bad_bytes && matches!(kind, WHOLE | FIRST);
+                self.has_bad_end = !matches!(kind, WHOLE | LAST);
+                record_end.extend(&payload[payload.len().saturating_sub(stamped_bytes)..]);
+                if self.has_bad_end {
+                    continue;
+                }
+                let end = &record_end[record_end.len().saturating_sub(stamped_bytes)..];
+                let stamp = end.strip_prefix(STAMP_HEAD).and_then(Stamp::decode);
+                has_stamp |= stamp.is_some();
+                (self.last_stamp, self.is_unstamped) = (stamp.or(self.last_stamp), !has_stamp);
+                record_end.clear();
+            }
+        }
+    }
+}
+
+/// The kind and payload of the sound fragment that these bytes begin with.
+fn fragment(bytes: &[u8]) -> Option<(u8, &[u8])> {
+    let &[a, b, c, d, low, high, kind] = bytes.first_chunk::<HEADER_BYTES>()?;
+    let end = HEADER_BYTES + usize::from(u16::from_le_bytes([low, high]));
+    let summed = bytes.get(HEADER_BYTES - 1..end).filter(|_| (WHOLE..=LAST).contains(&kind))?;
+    let checksum = crc32c::crc32c(summed).rotate_right(15).wrapping_add(CRC_MASK);
+    (checksum.to_le_bytes() == [a, b, c, d]).then(|| (kind, &summed[1..]))
+}
