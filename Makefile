@@ -17,10 +17,10 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
 PYTHON := .deps/python/bin/python
 
-BENCHES := $(addprefix bench-,scale soak failover saturation stragglers executor starvation)
+BENCHES := $(addprefix bench-,scale soak failover saturation overload stragglers executor starvation)
 
 .PHONY: build demo clickhouse test chaos mutants lint check-install bench soak $(BENCHES)
-.PHONY: setup setup-chaos setup-etcd setup-python
+.PHONY: setup setup-chaos setup-etcd setup-overload setup-python
 
 build: setup
 	cargo build --release --workspace --locked
@@ -48,6 +48,7 @@ soak: bench-soak
 
 bench-failover: setup-chaos setup-etcd
 bench-saturation: setup-etcd
+bench-overload: setup-overload
 
 $(BENCHES): bench-%: build
 	"$(RELEASE)/allot-bench" $* $(ARGS)
@@ -78,6 +79,9 @@ setup-chaos:
 
 setup-etcd:
 	@scripts/setup.sh etcd
+
+setup-overload:
+	@scripts/setup.sh overload
 
 setup-python:
 	@scripts/setup.sh python

@@ -26,7 +26,7 @@ impl Etcd {
     pub async fn start(hosts: Hosts) -> Result<Self> {
         let url = |host, port| format!("http://{}:{port}", hosts.ip(host));
         let peers = HOSTS.map(|host| format!("n{host}={}", url(host, 2380))).join(",");
-        let servers = Servers::start(hosts, "etcd", |host| {
+        let servers = Servers::start(hosts, &["etcd"], |host| {
             let (client, peer) = (url(host, 2379), url(host, 2380));
             format!(
                 "--name n{host} --initial-cluster {peers} --listen-client-urls {client} \

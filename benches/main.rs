@@ -8,6 +8,7 @@ mod executor;
 mod failover;
 mod hosts;
 mod measure;
+mod overload;
 #[allow(dead_code)]
 #[path = "../src/cli/parquet/mod.rs"]
 mod reader;
@@ -37,6 +38,8 @@ enum Benchmark {
     Failover(failover::Args),
     /// Whether full load on saturated cores causes elections
     Saturation(saturation::Args),
+    /// Three times the load that the cluster can serve, also on a slow disk
+    Overload(overload::Args),
     /// Scans with a slow, frozen or dead replica
     Stragglers,
     /// The executor's two levels of threads
@@ -59,6 +62,7 @@ fn main() -> Result<()> {
         Benchmark::Soak(args) => runtime.block_on(soak::run(args)),
         Benchmark::Failover(args) => runtime.block_on(failover::run(args)),
         Benchmark::Saturation(args) => runtime.block_on(saturation::run(args)),
+        Benchmark::Overload(args) => runtime.block_on(overload::run(args)),
         Benchmark::Stragglers => runtime.block_on(stragglers::run()),
         Benchmark::Executor => executor::run(),
         Benchmark::Starvation => runtime.block_on(starvation::run()),

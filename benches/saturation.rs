@@ -1,10 +1,9 @@
 //! Whether the timings that make a failover quick also hold on a machine with no core to spare.
 
 use std::cell::Cell;
-use std::process::Command;
 
 use allot_client::{Client, Names, Part, ReplicaOptions, Scan, ScanOptions};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::try_join_all;
 
 use crate::allot::Allot;
@@ -38,12 +37,8 @@ pub async fn run(Args { time }: Args) -> Result<()> {
     tokio::time::timeout(*time, load).await.ok().transpose()?;
 
     let elections = allot.term().await? - first_term;
-    let url = format!("http://{}/metrics", allot.endpoints[0]);
-    let metrics = Command::new("curl").args(["--silent", "--noproxy", "*", &url]).output()?.stdout;
-    let metrics = String::from_utf8(metrics)?;
-    let expired = metrics.lines().find_map(|line| line.strip_prefix("allot_expired_leases_total "));
     print_header(&["Time", "Tasks", "Elections", "Expired leases"]);
-    println!("| {time} | {} | {elections} | {} |", tasks.get(), expired.context("no metrics")?);
+    println!("| {time} | {} | {elections} | {} |", tasks.get(), allot.expired_leases().await?);
     Ok(())
 }
 

@@ -28,12 +28,18 @@ pub struct Servers {
 }
 
 impl Servers {
-    /// Each runs in the folder that is to hold the data, with arguments split at spaces.
-    pub fn start(hosts: Hosts, program: &str, arguments: impl Fn(usize) -> String) -> Result<Self> {
+    /// Each runs in the folder that is to hold the data, with arguments split at spaces. They
+    /// follow `launcher`, whose first word is the program.
+    pub fn start(
+        hosts: Hosts,
+        launcher: &[&str],
+        arguments: impl Fn(usize) -> String,
+    ) -> Result<Self> {
+        let (program, leading) = launcher.split_first().context("no program to run")?;
         let mut this = Self { children: Vec::new(), data: TempDir::new_in(output_dir()?)? };
         for host in HOSTS {
             let mut command = hosts.command(host, program)?;
-            command.args(arguments(host).split_whitespace()).current_dir(&this.data);
+            command.args(leading).args(arguments(host).split_whitespace()).current_dir(&this.data);
             // The environment must not change their defaults.
             command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
             command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());

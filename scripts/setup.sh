@@ -7,6 +7,7 @@
 #   setup.sh tests      curl and Chromium
 #   setup.sh linters    ShellCheck, buf, promtool and systemd-analyze
 #   setup.sh etcd       etcd
+#   setup.sh overload   curl and strace
 #   setup.sh python     the packages of examples/requirements.txt, into .deps/
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -105,6 +106,10 @@ etcd)
     has curl || install_packages curl curl curl curl
     unpack_from_debian etcd etcd-server
     ;;
+overload)
+    has curl || install_packages curl curl curl curl
+    has strace || install_packages strace strace strace strace
+    ;;
 python)
     cmp -s examples/requirements.txt .deps/python/requirements.txt && exit
     python3 -c 'import ensurepip' 2>/dev/null || install_packages Python python3-venv python3 python
@@ -127,7 +132,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|python" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|python" >&2
     exit 2
     ;;
 esac

@@ -1,0 +1,91 @@
+//! A client with a connection and a lease of its own, whose writes leave nothing in the ledger.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use allot_client::{Client, ErrorKind, QuotaChange, ScanOptions};
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::allot::Allot;
+
+const LARGE_BYTES: usize = 64 << 10;
+/// More would be an overload of its own.
+const JOINING_AT_ONCE: usize = 1000;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Size {
+    /// A change of a quota
+    Small,
+    /// The start of a scan with a spec of 64 KiB
+    Large,
+}
+
+impl Size {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Small => "small",
+            Self::Large => "64 KiB",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Writer {
+    client: Client,
+    size: Size,
+}
+
+pub struct Write {
+    pub span: Range<Instant>,
+    /// Whether its caller was told of a success, which is all that counts as useful.
+    pub served: bool,
+}
+
+impl Write {
+    pub fn time(&self) -> Duration {
+        self.span.end - self.span.start
+    }
+}
+
+impl Writer {
+    /// Returns once it is connected and has its lease.
+    pub async fn join(allot: &Allot, size: Size) -> Result<Self> {
+        let client = allot.connect().await.context("a client could not connect")?;
+        client.set_quotas(small_change()).await.context("a client got no lease")?;
+        Ok(Self { client, size })
+    }
+
+    pub async fn join_many(allot: &Allot, size: Size, count: usize) -> Result<Vec<Self>> {
+        let joins = stream::iter(0..count).map(|_| Self::join(allot, size));
+        joins.buffer_unordered(JOINING_AT_ONCE).try_collect().await
+    }
+
+    /// Fails only with an error that load does not explain.
+    pub async fn write(&self) -> Result<Write> {
+        let began = Instant::now();
+        let written = match self.size {
+            Size::Small => self.client.set_quotas(small_change()).await,
+            Size::Large => {
+                // Outputs would soon fill the ledger. This scan stalls and is dropped at once.
+                let moment = Duration::from_millis(1);
+                let options = ScanOptions::new(1).stall_timeout(moment).retention(moment);
+                let mut spec = vec![0; LARGE_BYTES];
+                fastrand::fill(&mut spec);
+                let id = fastrand::u64(..).to_string();
+                self.client.start_scan(&id, options.spec(spec)).await.map(drop)
+            }
+        };
+        use ErrorKind::{LeaseExpired, OutcomeUnknown, Unavailable};
+        match written {
+            Err(error) if !matches!(error.kind(), Unavailable | OutcomeUnknown | LeaseExpired) => {
+                Err(error.into())
+            }
+            written => Ok(Write { span: began..Instant::now(), served: written.is_ok() }),
+        }
+    }
+}
+
+fn small_change() -> QuotaChange {
+    QuotaChange::of_storage("probe").ref_quota(1)
+}
