@@ -3,7 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
+
+/// A percentile needs this many samples on either side: 20 in all for p50, and 1,000 for p99.
+const SAMPLES_BEYOND: f64 = 10.0;
 
 pub struct Latencies(Histogram<u64>);
 
@@ -22,8 +26,44 @@ impl Latencies {
         self.0.len()
     }
 
-    pub fn ms_at(&self, percentile: f64) -> f64 {
-        self.0.value_at_percentile(percentile) as f64 / 1e6
+    pub fn ms_at(&self, percentile: f64) -> Percentile {
+        let beyond = self.count() as f64 * percentile.min(100.0 - percentile) / 100.0;
+        // 100 - 99.9 falls a little short of 0.1.
+        let is_supported = beyond + 1e-6 >= SAMPLES_BEYOND;
+        Percentile(is_supported.then(|| self.0.value_at_percentile(percentile) as f64 / 1e6))
+    }
+
+    pub fn shortest_ms(&self) -> f64 {
+        self.0.min() as f64 / 1e6
+    }
+
+    pub fn longest_ms(&self) -> f64 {
+        self.0.max() as f64 / 1e6
+    }
+
+    pub fn pooled<'a>(runs: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        runs.into_iter().for_each(|run| all.0.add(&run.0).expect("the histogram grows as needed"));
+        all
+    }
+}
+
+/// It has no value, and prints as "too few", unless the samples support it.
+#[derive(Clone, Copy)]
+pub struct Percentile(Option<f64>);
+
+impl Percentile {
+    pub fn value(self) -> Result<f64> {
+        self.0.context("there are too few samples for a percentile. Measure for longer")
+    }
+}
+
+impl fmt::Display for Percentile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(ms) => ms.fmt(f),
+            None => f.write_str("too few"),
+        }
     }
 }
 
@@ -40,7 +80,7 @@ pub struct Spread(Vec<f64>);
 
 impl Spread {
     pub fn median(&self) -> f64 {
-        self.0[self.0.len() / 2]
+        self.0[(self.0.len() - 1) / 2].midpoint(self.0[self.0.len() / 2])
     }
 
     pub fn least(&self) -> f64 {

@@ -50,7 +50,7 @@ pub async fn run(Args { ledger_only }: Args) -> Result<()> {
         "Until all have a task",
         "Claim; commit, ms",
         "Idle; peak, MiB",
-        "Short scans until all have a task: p50; p99, ms",
+        "Short scans until all have a task: p50; longest, ms",
         "In a snapshot",
         "Elections",
     ]);
@@ -82,7 +82,7 @@ async fn measure(shape: Shape) -> Result<()> {
 
     let Shape { parts, replicas } = shape;
     let [while_planning, while_saving] = [while_planning, while_saving].map(|times| {
-        format!("{:.0}; {:.0} of {}", times.ms_at(50.0), times.ms_at(99.0), times.count())
+        format!("{:.0}; {:.0} of {}", times.ms_at(50.0), times.longest_ms(), times.count())
     });
     println!(
         "| {parts} | {} | {replicas} | {:.2} s | {:.2} s | {claim_ms:.2}; {commit_ms:.2} | \

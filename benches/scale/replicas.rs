@@ -107,7 +107,7 @@ async fn time_lone_claims(replica: &Replica) -> Result<(f64, f64)> {
         claims.record(claimed - began);
         commits.record(claimed.elapsed());
     }
-    Ok((claims.ms_at(50.0), commits.ms_at(50.0)))
+    Ok((claims.ms_at(50.0).value()?, commits.ms_at(50.0).value()?))
 }
 
 async fn drain(replica: &Replica) -> Result<()> {

@@ -21,11 +21,11 @@ enum Held {
 }
 
 pub async fn run() -> Result<()> {
-    print_header(&["Storages", "Waiters", "From a release to the next grant, p50", "p99"]);
+    print_header(&["Storages", "Waiters", "From a release to the next grant: p50, ms", "p99, ms"]);
     for (storages, waiters) in [(1, 10), (1000, 10_000)] {
         let times = measure(storages, waiters).await?;
         let [p50, p99] = [50.0, 99.0].map(|percentile| times.ms_at(percentile));
-        println!("| {storages} | {waiters} | {p50:.2} ms | {p99:.2} ms |");
+        println!("| {storages} | {waiters} | {p50:.2} | {p99:.2} |");
     }
     Ok(())
 }

@@ -99,7 +99,7 @@ pub async fn run(Args { runs, time, only }: Args) -> Result<()> {
     bar.finish_and_clear();
 
     let results = report::Results { version, floor, pairs, short_scans, parquet_scans };
-    results.print();
+    results.print()?;
     if only.is_empty() { results.save() } else { Ok(()) }
 }
 

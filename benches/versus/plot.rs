@@ -31,8 +31,8 @@ pub fn rates(path: &Path, rows: &[(&str, [f64; 2])]) -> Result<()> {
 pub fn latencies(path: &Path, sides: [&Latencies; 2]) -> Result<()> {
     let page = SVGBackend::new(path, SIZE).into_drawing_area();
     page.fill(&WHITE)?;
-    let least = sides.iter().map(|side| side.ms_at(0.0)).fold(f64::MAX, f64::min);
-    let most = sides.iter().map(|side| side.ms_at(100.0)).fold(0.0, f64::max);
+    let least = sides.iter().map(|side| side.shortest_ms()).fold(f64::MAX, f64::min);
+    let most = sides.iter().map(|side| side.longest_ms()).fold(0.0, f64::max);
     let mut chart = ChartBuilder::on(&page)
         .caption("Claims answered within a time, 512 callers", FONT)
         .margin(12)
@@ -50,7 +50,8 @@ pub fn latencies(path: &Path, sides: [&Latencies; 2]) -> Result<()> {
         .y_desc("%")
         .draw()?;
     for (side, (name, colour)) in sides.into_iter().zip(SIDES) {
-        let points = (0..=200).map(|half| f64::from(half) / 2.0).map(|at| (side.ms_at(at), at));
+        let points = (0..=200).map(|half| f64::from(half) / 2.0);
+        let points = points.filter_map(|at| Some((side.ms_at(at).value().ok()?, at)));
         let line = chart.draw_series(LineSeries::new(points, colour.stroke_width(2)))?;
         line.label(name).legend(move |(x, y)| Circle::new((x + 10, y), 5, colour.filled()));
     }

@@ -7,7 +7,7 @@ use super::claims::Run;
 use super::floor::Floor;
 use super::parquet::Times;
 use super::{Pair, Row, plot};
-use crate::measure::{Latencies, Spread, print_header};
+use crate::measure::{Latencies, Percentile, Spread, print_header};
 use crate::servers::output_dir;
 
 pub struct Results {
@@ -21,43 +21,47 @@ pub struct Results {
 type Figure = fn(&Run) -> f64;
 
 const RATE: Figure = Run::tasks_per_second;
-const P50: Figure = |run| run.latencies.ms_at(50.0);
-const P99: Figure = |run| run.latencies.ms_at(99.0);
 
 impl Results {
-    pub fn print(&self) {
+    pub fn print(&self) -> Result<()> {
         println!("Beside etcd {}. Each figure is the median of the runs.", self.version);
+        println!("The percentiles of claims are over all runs together.");
         print_header(&["Tasks per second", "Allot", "etcd", "Allot ÷ etcd"]);
         for pair in &self.pairs {
             let [allot, etcd] = pair.spreads(RATE);
             println!("| {} | {allot} | {etcd} | {:.1} |", pair.name, pair.ratio(RATE));
         }
-        let details: [(&str, Figure); 6] = [
-            ("p50, ms", P50),
-            ("p99, ms", P99),
-            ("p99.9, ms", |run| run.latencies.ms_at(99.9)),
+        let percentiles = [("p50, ms", 50.0), ("p99, ms", 99.0), ("p99.9, ms", 99.9)];
+        let costs: [(&str, Figure); 3] = [
             ("Servers' CPU, µs a task", Run::server_us_per_task),
             ("Client's CPU, µs a task", Run::client_us_per_task),
             ("A server's peak, MiB", |run| run.peak_memory_mib),
         ];
-        print_header(&[&["Allot / etcd"], &details.map(|(name, _)| name)[..]].concat());
+        let names = [percentiles.map(|(name, _)| name), costs.map(|(name, _)| name)];
+        print_header(&[&["Allot / etcd"], names.as_flattened()].concat());
         for pair in &self.pairs {
-            let cells = details.map(|(_, figure)| {
-                pair.spreads(figure).map(|spread| three_digits(spread.median())).join(" / ")
+            let times = percentiles.map(|(_, percentile)| {
+                pair.ms_at(percentile).map(|ms| ms.value().map_or(ms.to_string(), three_digits))
             });
+            let costs =
+                costs.map(|(_, cost)| pair.spreads(cost).map(|it| three_digits(it.median())));
+            let cells = Vec::from_iter(times.iter().chain(&costs).map(|sides| sides.join(" / ")));
             println!("| {} | {} |", pair.name, cells.join(" | "));
         }
-        self.print_times();
+        self.print_times()
     }
 
-    fn print_times(&self) {
+    fn print_times(&self) -> Result<()> {
         print_header(&["Time", "Median", "Beside", "Ratio"]);
         let print = |name, own: &Spread, other_name, other: &Spread| {
             let ratio = own.median() / other.median();
             println!("| {name} | {own:.2} | {other_name}: {other:.2} | {ratio:.2} |");
         };
-        let short = Spread::from_iter(self.short_scans.iter().map(|run| run.ms_at(50.0)));
-        if let Some([allot, etcd]) = self.pair(Row::Lone).map(|pair| pair.spreads(P50)) {
+        let short = medians(&self.short_scans)?;
+        if let Some(lone) = self.pair(Row::Lone) {
+            let [allot, etcd] =
+                lone.sides().map(|runs| medians(runs.iter().map(|run| &run.latencies)));
+            let (allot, etcd) = (allot?, etcd?);
             print("A lone claim, ms", &allot, "etcd", &etcd);
             if !self.short_scans.is_empty() {
                 print("A short scan, ms", &short, "a lone claim", &allot);
@@ -78,25 +82,30 @@ impl Results {
         ] {
             println!("| {name} | {:.3} | {:.3} |", times.ms_at(50.0), times.ms_at(99.0));
         }
+        Ok(())
     }
 
     pub fn save(&self) -> Result<()> {
         let ratio = |row, figure| self.pair(row).map(|pair| pair.ratio(figure));
+        let time_ratio = |row, percentile| {
+            let [allot, etcd] = self.pair(row)?.ms_at(percentile);
+            Some(allot.value().ok()? / etcd.value().ok()?)
+        };
         let summary = json!({
             "etcd_version": self.version,
             "throughput_vs_etcd": ratio(Row::Single, RATE),
-            "p99_vs_etcd": ratio(Row::Single, P99),
+            "p99_vs_etcd": time_ratio(Row::Single, 99.0),
             "batched_throughput_vs_etcd": ratio(Row::Batched, RATE),
             "connections_throughput_vs_etcd": ratio(Row::Connections, RATE),
-            "p50_vs_etcd": ratio(Row::Lone, P50),
+            "p50_vs_etcd": time_ratio(Row::Lone, 50.0),
         });
         let dir = output_dir()?;
         std::fs::write(dir.join("summary.json"), format!("{summary:#}\n"))?;
         let busy = self.pairs.iter().filter(|pair| pair.row != Row::Lone);
         let rates = busy.map(|pair| (pair.name, pair.spreads(RATE).map(|rate| rate.median())));
         plot::rates(&dir.join("throughput.svg"), &Vec::from_iter(rates))?;
-        if let Some(Pair { allot, etcd, .. }) = self.pair(Row::Single) {
-            plot::latencies(&dir.join("latency.svg"), [&allot[0].latencies, &etcd[0].latencies])?;
+        if let Some(single) = self.pair(Row::Single) {
+            plot::latencies(&dir.join("latency.svg"), single.latencies().each_ref())?;
         }
         println!("\nsummary.json and the plots are in {}", dir.display());
         Ok(())
@@ -108,14 +117,31 @@ impl Results {
 }
 
 impl Pair {
+    fn sides(&self) -> [&[Run]; 2] {
+        [&self.allot, &self.etcd]
+    }
+
     fn spreads(&self, figure: Figure) -> [Spread; 2] {
-        [&self.allot, &self.etcd].map(|runs| runs.iter().map(figure).collect())
+        self.sides().map(|runs| runs.iter().map(figure).collect())
+    }
+
+    /// One run may have too few samples for the tail.
+    fn latencies(&self) -> [Latencies; 2] {
+        self.sides().map(|runs| Latencies::pooled(runs.iter().map(|run| &run.latencies)))
+    }
+
+    fn ms_at(&self, percentile: f64) -> [Percentile; 2] {
+        self.latencies().map(|side| side.ms_at(percentile))
     }
 
     fn ratio(&self, figure: Figure) -> f64 {
         let [allot, etcd] = self.spreads(figure);
         allot.median() / etcd.median()
     }
+}
+
+fn medians<'a>(runs: impl IntoIterator<Item = &'a Latencies>) -> Result<Spread> {
+    runs.into_iter().map(|run| run.ms_at(50.0).value()).collect()
 }
 
 fn three_digits(figure: f64) -> String {
