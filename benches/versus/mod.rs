@@ -36,10 +36,10 @@ enum Row {
 
 const BUSY: Load = Load { callers: 512, connections: 16, tasks_per_claim: 1, commits: false };
 const LOADS: [(Row, &str, Load); 5] = [
-    (Row::Single, "One task to a claim", BUSY),
-    (Row::Batched, "32 to a claim", Load { tasks_per_claim: 32, ..BUSY }),
-    (Row::Connections, "512 connections", Load { connections: 512, ..BUSY }),
-    (Row::Commits, "Claim and commit", Load { commits: true, ..BUSY }),
+    (Row::Single, "Packed, 1 to a claim", BUSY),
+    (Row::Batched, "Packed, 32 to a claim", Load { tasks_per_claim: 32, ..BUSY }),
+    (Row::Commits, "Packed, with commits", Load { commits: true, ..BUSY }),
+    (Row::Connections, "A connection each", Load { connections: 512, ..BUSY }),
     (Row::Lone, "A lone caller", Load { callers: 1, connections: 1, ..BUSY }),
 ];
 
@@ -62,6 +62,8 @@ struct Pair {
     name: &'static str,
     allot: Vec<Run>,
     etcd: Vec<Run>,
+    /// On each connection. Allot has one.
+    etcd_requests_in_flight: usize,
 }
 
 pub async fn run(Args { runs, time, only }: Args) -> Result<()> {
@@ -74,10 +76,12 @@ pub async fn run(Args { runs, time, only }: Args) -> Result<()> {
     let mut pairs = Vec::new();
     for (row, name, load) in LOADS.into_iter().filter(|&(row, ..)| wants(row)) {
         bar.set_message(name);
-        let mut pair = Pair { row, name, allot: Vec::new(), etcd: Vec::new() };
+        let etcd_requests_in_flight = etcd::best_requests_in_flight(load).await?;
+        let mut pair =
+            Pair { row, name, allot: Vec::new(), etcd: Vec::new(), etcd_requests_in_flight };
         for _ in 0..runs {
             pair.allot.push(claims::run(Allot::start(Hosts::Loopback).await?, load, *time).await?);
-            pair.etcd.push(claims::run(Etcd::start(Hosts::Loopback).await?, load, *time).await?);
+            pair.etcd.push(etcd::run(load, etcd_requests_in_flight, *time).await?);
             bar.inc(1);
         }
         pairs.push(pair);

@@ -20,8 +20,8 @@ pub fn rates(path: &Path, rows: &[(&str, [f64; 2])]) -> Result<()> {
     for (area, (name, rates)) in areas.iter().zip(rows) {
         area.draw(&Text::new(*name, (10, 26), FONT))?;
         for (top, (rate, (side, colour))) in [10, 34].into_iter().zip(rates.iter().zip(SIDES)) {
-            let end = 170 + (420.0 * rate / rates[0].max(rates[1])) as i32;
-            area.draw(&Rectangle::new([(170, top), (end, top + 20)], colour.filled()))?;
+            let end = 190 + (400.0 * rate / rates[0].max(rates[1])) as i32;
+            area.draw(&Rectangle::new([(190, top), (end, top + 20)], colour.filled()))?;
             area.draw(&Text::new(format!("{side} {rate:.0}"), (end + 6, top + 4), FONT))?;
         }
     }
@@ -34,7 +34,7 @@ pub fn latencies(path: &Path, sides: [&Latencies; 2]) -> Result<()> {
     let least = sides.iter().map(|side| side.shortest_ms()).fold(f64::MAX, f64::min);
     let most = sides.iter().map(|side| side.longest_ms()).fold(0.0, f64::max);
     let mut chart = ChartBuilder::on(&page)
-        .caption("Claims answered within a time, 512 callers", FONT)
+        .caption("Claims answered within a time, 512 callers, packed", FONT)
         .margin(12)
         .set_left_and_bottom_label_area_size(44)
         .build_cartesian_2d((least..most).log_scale(), 0.0..100.0)?;

@@ -26,10 +26,17 @@ impl Results {
     pub fn print(&self) -> Result<()> {
         println!("Beside etcd {}. Each figure is the median of the runs.", self.version);
         println!("The percentiles of claims are over all runs together.");
-        print_header(&["Tasks per second", "Allot", "etcd", "Allot ÷ etcd"]);
+        print_header(&[
+            "Tasks per second",
+            "Allot",
+            "etcd",
+            "Allot ÷ etcd",
+            "etcd's requests in flight",
+        ]);
         for pair in &self.pairs {
             let [allot, etcd] = pair.spreads(RATE);
-            println!("| {} | {allot} | {etcd} | {:.1} |", pair.name, pair.ratio(RATE));
+            let Pair { name, etcd_requests_in_flight: requests, .. } = pair;
+            println!("| {name} | {allot} | {etcd} | {:.1} | {requests} |", pair.ratio(RATE));
         }
         let percentiles = [("p50, ms", 50.0), ("p99, ms", 99.0), ("p99.9, ms", 99.9)];
         let costs: [(&str, Figure); 3] = [
@@ -96,6 +103,7 @@ impl Results {
             "throughput_vs_etcd": ratio(Row::Single, RATE),
             "p99_vs_etcd": time_ratio(Row::Single, 99.0),
             "batched_throughput_vs_etcd": ratio(Row::Batched, RATE),
+            "commits_throughput_vs_etcd": ratio(Row::Commits, RATE),
             "connections_throughput_vs_etcd": ratio(Row::Connections, RATE),
             "p50_vs_etcd": time_ratio(Row::Lone, 50.0),
         });

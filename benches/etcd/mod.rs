@@ -1,5 +1,8 @@
 //! Three members of etcd with its defaults, and the few calls of its v3 API that are needed.
 
+mod messages;
+mod packer;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,6 +12,9 @@ use tonic::transport::Channel;
 
 use crate::hosts::{HOSTS, Hosts};
 use crate::servers::{START_TIMEOUT, Servers};
+use messages::{Lease, LeaseGrant, Range, RangeReply, Status, TxnReply};
+pub use messages::{Put, Txn};
+pub use packer::Packer;
 
 pub struct Etcd {
     pub servers: Servers,
@@ -76,20 +82,19 @@ impl Connection {
         Ok(self.call::<Lease>("Lease/LeaseGrant", LeaseGrant { seconds }).await?.id)
     }
 
-    /// Makes the puts if each key was created at that revision, where 0 means that it is absent.
-    /// Returns their revision if so.
-    pub async fn put_if_created(
-        &self,
-        keys: impl Iterator<Item = String>,
-        revision: i64,
-        puts: impl Iterator<Item = Put>,
-    ) -> Result<Option<i64>> {
-        const CREATE: i32 = 1;
-        let compare = |key| Compare { target: CREATE, key, create_revision: Some(revision) };
-        let success = puts.map(|put| Operation { put: Some(put) }).collect();
-        let txn = Txn { compare: keys.map(compare).collect(), success };
-        let reply: TxnReply = self.call("KV/Txn", txn).await?;
-        Ok(reply.header.filter(|_| reply.succeeded).map(|header| header.revision))
+    /// Runs independent transactions in one request. Returns the revision of each that succeeded.
+    pub async fn run_each(&self, mut txns: Vec<Txn>) -> Result<Vec<Option<i64>>> {
+        // Nesting a lone one would only cost time.
+        let is_nested = txns.len() != 1;
+        let request = if is_nested { Txn::nesting(txns) } else { txns.remove(0) };
+        let reply: TxnReply = self.call("KV/Txn", request).await?;
+        let revision = reply.header.context("etcd gave no revision")?.revision;
+        let outcome = |reply: &TxnReply| reply.succeeded.then_some(revision);
+        if !is_nested {
+            return Ok(vec![outcome(&reply)]);
+        }
+        let nested = reply.responses.iter().map(|response| response.txn.as_ref().map(outcome));
+        nested.collect::<Option<_>>().context("etcd did not answer a nested transaction")
     }
 
     /// The keys in `folder/`.
@@ -109,90 +114,4 @@ impl Connection {
         let (path, codec) = (format!("/etcdserverpb.{method}"), tonic_prost::ProstCodec::default());
         Ok(grpc.unary(tonic::Request::new(request), path.try_into()?, codec).await?.into_inner())
     }
-}
-
-#[derive(Message)]
-pub struct Put {
-    #[prost(string, tag = 1)]
-    pub key: String,
-    #[prost(bytes, tag = 2)]
-    pub value: Vec<u8>,
-    #[prost(int64, tag = 3)]
-    pub lease: i64,
-}
-
-#[derive(Message)]
-struct Txn {
-    #[prost(message, repeated, tag = 1)]
-    compare: Vec<Compare>,
-    #[prost(message, repeated, tag = 2)]
-    success: Vec<Operation>,
-}
-
-#[derive(Message)]
-struct Compare {
-    #[prost(int32, tag = 2)]
-    target: i32,
-    #[prost(string, tag = 3)]
-    key: String,
-    #[prost(int64, optional, tag = 5)]
-    create_revision: Option<i64>,
-}
-
-#[derive(Message)]
-struct Operation {
-    #[prost(message, tag = 2)]
-    put: Option<Put>,
-}
-
-#[derive(Message)]
-struct TxnReply {
-    #[prost(message, tag = 1)]
-    header: Option<Header>,
-    #[prost(bool, tag = 2)]
-    succeeded: bool,
-}
-
-#[derive(Message)]
-struct Range {
-    #[prost(string, tag = 1)]
-    key: String,
-    #[prost(string, tag = 2)]
-    end: String,
-    #[prost(bool, tag = 9)]
-    count_only: bool,
-}
-
-#[derive(Message)]
-struct RangeReply {
-    #[prost(uint64, tag = 4)]
-    count: u64,
-}
-
-#[derive(Message)]
-struct LeaseGrant {
-    #[prost(int64, tag = 1)]
-    seconds: i64,
-}
-
-#[derive(Message)]
-struct Lease {
-    #[prost(int64, tag = 2)]
-    id: i64,
-}
-
-#[derive(Message)]
-struct Status {
-    #[prost(message, tag = 1)]
-    header: Option<Header>,
-    #[prost(uint64, tag = 4)]
-    leader: u64,
-}
-
-#[derive(Clone, Copy, Message)]
-struct Header {
-    #[prost(uint64, tag = 2)]
-    member_id: u64,
-    #[prost(int64, tag = 3)]
-    revision: i64,
 }
