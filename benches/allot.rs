@@ -21,6 +21,7 @@ pub struct Allot {
 pub struct Setup {
     /// Added to every sync of every node.
     pub sync_delay: Option<Duration>,
+    pub election_timeout: Option<Duration>,
 }
 
 impl Allot {
@@ -31,11 +32,15 @@ impl Allot {
     pub async fn start_with(hosts: Hosts, setup: Setup) -> Result<Self> {
         let (strace, program) = (setup.sync_delay.map(delay_syncs).unwrap_or_default(), program()?);
         let launcher = Vec::from_iter(strace.split_whitespace().chain([&*program]));
+        let timeout =
+            setup.election_timeout.map(|it| format!("--election-timeout {}ms", it.as_millis()));
+        let timeout = timeout.unwrap_or_default();
         let endpoints = Vec::from(HOSTS.map(|host| format!("{}:7400", hosts.ip(host))));
         let servers = Servers::start(hosts, &launcher, |host| {
             let listen = &endpoints[host];
             format!(
-                "--exit-with-stdin serve --insecure --id {host} --data-dir {host} --listen {listen}"
+                "--exit-with-stdin serve --insecure --id {host} --data-dir {host} --listen {listen} \
+                 {timeout}"
             )
         })?;
         let admin = Admin::new(&endpoints, ClientOptions::default().insecure(true))?;
@@ -56,6 +61,11 @@ impl Allot {
     /// In the order of the hosts.
     pub async fn nodes(&self) -> Vec<Node> {
         self.admin.status().await.nodes
+    }
+
+    pub async fn leader(&self) -> Result<usize> {
+        let leader = self.nodes().await.iter().position(|node| node.role == Role::Leader);
+        leader.context("Allot has no leader")
     }
 
     pub async fn term(&self) -> Result<u64> {

@@ -1,21 +1,27 @@
 //! The longest wait that a client sees when the leader goes, in Allot and in etcd.
+//!
+//! Both run at Allot's default election timeout and at etcd's. A follower of Allot stands after 1.5
+//! to 2 timeouts of silence, and one of etcd after 1 to 2, so an equal setting favours etcd.
 
 use std::time::{Duration, Instant};
 
 use allot_client::QuotaChange;
-use allot_client::cluster::Role;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
-use crate::allot::Allot;
+use crate::allot::{Allot, Setup};
 use crate::etcd::Etcd;
 use crate::hosts::{HOSTS, Hosts};
 use crate::measure::{Spread, print_header};
 use crate::servers::Servers;
 
-/// Longer than either takes to notice, so that a late gap counts too.
-const AFTERMATH: Duration = Duration::from_secs(2);
+const ALLOT_DEFAULT: Duration = Duration::from_millis(400);
+const ETCD_DEFAULT: Duration = Duration::from_secs(1);
+const TIMEOUTS: [Duration; 2] = [ALLOT_DEFAULT, ETCD_DEFAULT];
+const ETCD_DEFAULT_HEARTBEAT: Duration = Duration::from_millis(100);
+/// Writes go on for this much longer than either takes to notice, so that a late gap counts too.
+const AFTERMATH: Duration = Duration::from_millis(200);
 /// etcd holds a write that a dead leader has swallowed for 7 s, so a short deadline is in its favour.
 const ETCD_ATTEMPT: Duration = Duration::from_millis(50);
 /// With no signal, the leader is cut off.
@@ -28,41 +34,67 @@ const FAULTS: [(&str, Option<Signal>); 4] = [
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Of each fault, on each side
-    #[arg(long, default_value = "10")]
+    /// Of each fault, on each side, at each timeout
+    #[arg(long, default_value = "7")]
     trials: std::num::NonZeroUsize,
 }
 
 pub async fn run(Args { trials }: Args) -> Result<()> {
     let hosts = Hosts::enter_sandbox()?;
-    let etcd = format!("etcd {}, s", Etcd::version()?);
-    print_header(&["The leader is", "Allot, s", &etcd]);
+    println!("The longest wait in seconds, by election timeout, beside etcd {}.", Etcd::version()?);
+    let columns = TIMEOUTS.map(|timeout| {
+        [("Allot", ALLOT_DEFAULT), ("etcd", ETCD_DEFAULT)].map(|(side, default)| {
+            let note = if timeout == default { " (default)" } else { "" };
+            format!("{side}, {} ms{note}", timeout.as_millis())
+        })
+    });
+    let columns = columns.as_flattened().iter().map(String::as_str);
+    print_header(&Vec::from_iter(["The leader is"].into_iter().chain(columns)));
     for (name, signal) in FAULTS {
         let fault = |servers: &Servers, leader| match signal {
             Some(signal) => servers.signal(leader, signal),
             None => hosts.cut_off(leader),
         };
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for _ in 0..trials.get() {
-            ours.push(in_allot(hosts, fault).await?);
-            theirs.push(in_etcd(hosts, fault).await?);
+        let mut cells = Vec::new();
+        for timeout in TIMEOUTS {
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            for _ in 0..trials.get() {
+                ours.push(in_allot(hosts, timeout, fault).await?);
+                theirs.push(in_etcd(hosts, timeout, fault).await?);
+            }
+            cells.extend([ours, theirs].map(|waits| format!("{:.2}", Spread::from_iter(waits))));
         }
-        println!("| {name} | {:.2} | {:.2} |", Spread::from_iter(ours), Spread::from_iter(theirs));
+        println!("| {name} | {} |", cells.join(" | "));
     }
     Ok(())
 }
 
-async fn in_allot(hosts: Hosts, fault: impl Fn(&Servers, usize) -> Result<()>) -> Result<f64> {
-    let allot = Allot::start(hosts).await?;
-    let leader = allot.nodes().await.iter().position(|node| node.role == Role::Leader);
-    let (leader, client) = (leader.context("Allot has no leader")?, allot.connect().await?);
+async fn in_allot(
+    hosts: Hosts,
+    election_timeout: Duration,
+    fault: impl Fn(&Servers, usize) -> Result<()>,
+) -> Result<f64> {
+    let setup = Setup { election_timeout: Some(election_timeout), ..Setup::default() };
+    let allot = Allot::start_with(hosts, setup).await?;
+    let (leader, client) = (allot.leader().await?, allot.connect().await?);
     let write =
         async || Ok(client.set_quotas(QuotaChange::of_storage("probe").ref_quota(1)).await?);
-    longest_wait(write, || fault(&allot.servers, leader)).await
+    longest_wait(election_timeout, write, || fault(&allot.servers, leader)).await
 }
 
-async fn in_etcd(hosts: Hosts, fault: impl Fn(&Servers, usize) -> Result<()>) -> Result<f64> {
-    let etcd = Etcd::start(hosts).await?;
+async fn in_etcd(
+    hosts: Hosts,
+    election_timeout: Duration,
+    fault: impl Fn(&Servers, usize) -> Result<()>,
+) -> Result<f64> {
+    // Allot's heartbeats come at an eighth of its timeout.
+    let heartbeat = ETCD_DEFAULT_HEARTBEAT.min(election_timeout / 8);
+    let flags = format!(
+        "--election-timeout {} --heartbeat-interval {}",
+        election_timeout.as_millis(),
+        heartbeat.as_millis()
+    );
+    let etcd = Etcd::start(hosts, &flags).await?;
     let connections = HOSTS.into_iter().map(|host| etcd.connect(host));
     let (mut connections, leader) =
         (connections.collect::<Result<Vec<_>>>()?, etcd.leader().await?);
@@ -72,11 +104,12 @@ async fn in_etcd(hosts: Hosts, fault: impl Fn(&Servers, usize) -> Result<()>) ->
         }
         Ok(())
     };
-    longest_wait(write, || fault(&etcd.servers, leader)).await
+    longest_wait(election_timeout, write, || fault(&etcd.servers, leader)).await
 }
 
 /// In seconds. `write` returns once a durable write is acknowledged.
 async fn longest_wait(
+    election_timeout: Duration,
     mut write: impl AsyncFnMut() -> Result<()>,
     fault: impl Fn() -> Result<()>,
 ) -> Result<f64> {
@@ -92,5 +125,5 @@ async fn longest_wait(
     // The fault falls anywhere between two heartbeats.
     write_for(Duration::from_millis(fastrand::u64(500..700))).await?;
     fault()?;
-    write_for(AFTERMATH).await
+    write_for(2 * election_timeout + AFTERMATH).await
 }

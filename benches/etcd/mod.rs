@@ -1,4 +1,4 @@
-//! Three members of etcd with its defaults, and the few calls of its v3 API that are needed.
+//! Three members of etcd, and the few calls of its v3 API that are needed.
 
 mod messages;
 mod packer;
@@ -29,7 +29,7 @@ impl Etcd {
         Ok(output.split_whitespace().nth(2).context("etcd gave no version")?.into())
     }
 
-    pub async fn start(hosts: Hosts) -> Result<Self> {
+    pub async fn start(hosts: Hosts, flags: &str) -> Result<Self> {
         let url = |host, port| format!("http://{}:{port}", hosts.ip(host));
         let peers = HOSTS.map(|host| format!("n{host}={}", url(host, 2380))).join(",");
         let servers = Servers::start(hosts, &["etcd"], |host| {
@@ -37,7 +37,7 @@ impl Etcd {
             format!(
                 "--name n{host} --initial-cluster {peers} --listen-client-urls {client} \
                  --advertise-client-urls {client} --listen-peer-urls {peer} \
-                 --initial-advertise-peer-urls {peer}"
+                 --initial-advertise-peer-urls {peer} {flags}"
             )
         })?;
         let this = Self { servers, hosts };

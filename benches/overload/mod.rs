@@ -85,7 +85,7 @@ async fn measure(disk: Disk, size: Size, args: &Args) -> Result<String> {
     let case =
         format!("{} | {}", if disk == Disk::Slow { "slow" } else { "ordinary" }, size.name());
     eprintln!("{case}");
-    let setup = Setup { sync_delay: (disk == Disk::Slow).then_some(SLOW_SYNC) };
+    let setup = Setup { sync_delay: (disk == Disk::Slow).then_some(SLOW_SYNC), ..Setup::default() };
     // The search ends past capacity, and what that leaves behind must not count against the surge.
     let start = || Allot::start_with(Hosts::Loopback, setup);
     let capacity = capacity::find(start().await?, size, args.most_clients).await?;

@@ -41,7 +41,7 @@ struct Claimer {
 }
 
 pub async fn run(load: Load, requests_in_flight: usize, time: Duration) -> Result<Run> {
-    let etcd = Etcd::start(Hosts::Loopback).await?;
+    let etcd = Etcd::start(Hosts::Loopback, "").await?;
     claims::run(Packed { etcd, requests_in_flight }, load, time).await
 }
 
