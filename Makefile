@@ -17,7 +17,7 @@ RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
 PYTHON := .deps/python/bin/python
 
-BENCHES := $(addprefix bench-,scale soak failover saturation overload stragglers executor starvation)
+BENCHES := $(addprefix bench-,scale soak failover saturation overload footprint stragglers executor starvation)
 
 .PHONY: build demo clickhouse test chaos mutants lint check-install bench soak $(BENCHES)
 .PHONY: setup setup-chaos setup-etcd setup-overload setup-python

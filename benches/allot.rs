@@ -13,7 +13,7 @@ use crate::servers::{START_TIMEOUT, Servers};
 pub struct Allot {
     pub servers: Servers,
     pub endpoints: Vec<String>,
-    admin: Admin,
+    pub admin: Admin,
 }
 
 /// What differs from the defaults.

@@ -6,6 +6,8 @@ mod allot;
 mod etcd;
 mod executor;
 mod failover;
+mod filler;
+mod footprint;
 mod hosts;
 mod measure;
 mod overload;
@@ -40,6 +42,8 @@ enum Benchmark {
     Saturation(saturation::Args),
     /// Three times the load that the cluster can serve, also on a slow disk
     Overload(overload::Args),
+    /// The memory and disk that a node needs for a large ledger
+    Footprint(footprint::Args),
     /// Scans with a slow, frozen or dead replica
     Stragglers,
     /// The executor's two levels of threads
@@ -63,6 +67,7 @@ fn main() -> Result<()> {
         Benchmark::Failover(args) => runtime.block_on(failover::run(args)),
         Benchmark::Saturation(args) => runtime.block_on(saturation::run(args)),
         Benchmark::Overload(args) => runtime.block_on(overload::run(args)),
+        Benchmark::Footprint(args) => runtime.block_on(footprint::run(args)),
         Benchmark::Stragglers => runtime.block_on(stragglers::run()),
         Benchmark::Executor => executor::run(),
         Benchmark::Starvation => runtime.block_on(starvation::run()),

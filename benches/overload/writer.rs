@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use allot_client::{Client, ErrorKind, QuotaChange, ScanOptions};
+use allot_client::{Client, ErrorKind, QuotaChange};
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::allot::Allot;
+use crate::filler;
 
-const LARGE_BYTES: usize = 64 << 10;
 /// More would be an overload of its own.
 const JOINING_AT_ONCE: usize = 1000;
 
@@ -66,15 +66,7 @@ impl Writer {
         let began = Instant::now();
         let written = match self.size {
             Size::Small => self.client.set_quotas(small_change()).await,
-            Size::Large => {
-                // Outputs would soon fill the ledger. This scan stalls and is dropped at once.
-                let moment = Duration::from_millis(1);
-                let options = ScanOptions::new(1).stall_timeout(moment).retention(moment);
-                let mut spec = vec![0; LARGE_BYTES];
-                fastrand::fill(&mut spec);
-                let id = fastrand::u64(..).to_string();
-                self.client.start_scan(&id, options.spec(spec)).await.map(drop)
-            }
+            Size::Large => filler::write(&self.client).await,
         };
         use ErrorKind::{LeaseExpired, OutcomeUnknown, Unavailable};
         match written {
