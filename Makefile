@@ -19,16 +19,20 @@ PYTHON := .deps/python/bin/python
 
 BENCHES := $(addprefix bench-,scale soak failover saturation overload footprint stragglers executor starvation)
 
-.PHONY: build demo clickhouse test chaos mutants lint check-install bench soak $(BENCHES)
+.PHONY: build build-allot demo clickhouse test chaos mutants lint check-install bench soak $(BENCHES)
 .PHONY: setup setup-chaos setup-etcd setup-overload setup-python
 
 build: setup
 	cargo build --release --workspace --locked
 
-demo: build
+# --workspace picks the same features as `build` does, which then compiles nothing a second time.
+build-allot: setup
+	cargo build --release --workspace --bin allot --locked
+
+demo: build-allot
 	"$(RELEASE)/allot" demo
 
-clickhouse: build setup-python
+clickhouse: build-allot setup-python
 	PATH="$$(realpath "$(RELEASE)"):$$PATH" $(PYTHON) -B examples/clickhouse/demo.py
 
 test: setup setup-chaos setup-python

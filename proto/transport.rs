@@ -19,6 +19,8 @@ use tonic::transport::{Channel, Endpoint, Uri};
 pub const CA_FILE: &str = "ca.crt";
 pub const CERTIFICATE_FILE: &str = "tls.crt";
 pub const KEY_FILE: &str = "tls.key";
+/// What rustls can sign and verify with.
+pub const SUPPORTED_KEYS: &str = "ECDSA P-256 or P-384, Ed25519, or RSA of 2048 to 4096 bits";
 
 /// The contents of a TLS folder.
 pub struct Credentials {
@@ -34,6 +36,9 @@ impl Credentials {
     pub fn read(dir: &Path) -> io::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(read_pem(&dir.join(CA_FILE))?);
+        if roots.is_empty() {
+            return Err(io::Error::other(format!("{CA_FILE} has no well-formed certificate")));
+        }
         Ok(Self {
             roots: Arc::new(roots),
             chain: read_pem(&dir.join(CERTIFICATE_FILE))?,
@@ -49,7 +54,15 @@ impl Credentials {
             .with_root_certificates(self.roots.clone())
             .with_client_auth_cert(self.chain.clone(), self.key.clone_key());
         let mut config = config.map_err(|error| {
-            io::Error::other(format!("{KEY_FILE} does not go with {CERTIFICATE_FILE}: {error}"))
+            io::Error::other(match error {
+                rustls::Error::InconsistentKeys(_) => {
+                    format!("{KEY_FILE} does not go with {CERTIFICATE_FILE}: {error}")
+                }
+                rustls::Error::InvalidCertificate(_) => {
+                    format!("{CERTIFICATE_FILE} will not do: {}", certificate_fault(&error))
+                }
+                _ => format!("{KEY_FILE} is damaged or of an unsupported kind, such as P-521. Use a key that is {SUPPORTED_KEYS}"),
+            })
         })?;
         config.alpn_protocols = vec![b"h2".into()];
         // A resumed session would outlive its certificates.
@@ -130,15 +143,34 @@ impl Security {
 }
 
 pub fn certificate_fault(error: &rustls::Error) -> String {
-    use CertificateError::{BadSignature, ExpiredContext, UnknownIssuer};
+    use CertificateError::*;
     match error {
         rustls::Error::InvalidCertificate(UnknownIssuer | BadSignature) => {
             format!("it is from another CA than those in our {CA_FILE}")
         }
         rustls::Error::InvalidCertificate(ExpiredContext { .. }) => "it has expired".into(),
+        rustls::Error::InvalidCertificate(
+            UnsupportedSignatureAlgorithmContext { .. }
+            | UnsupportedSignatureAlgorithmForPublicKeyContext { .. },
+        ) => format!("it is signed with {}", unsupported_signature()),
+        // rustls has no variant for this fault, and passes on webpki's name for it.
+        rustls::Error::InvalidCertificate(Other(fault))
+            if fault.to_string() == "UnsupportedCertVersion" =>
+        {
+            "it is X.509 version 1, or comes with an intermediate that is. Have that issued again as \
+             version 3, which OpenSSL does once it is given an extension with -extfile"
+                .into()
+        }
         rustls::Error::InvalidCertificate(fault) => fault.to_string(),
         other => other.to_string(),
     }
+}
+
+fn unsupported_signature() -> String {
+    format!(
+        "an unsupported key or hash, such as P-521 or SHA-1. Use a CA whose key is {SUPPORTED_KEYS}, \
+         with SHA-256 or SHA-384"
+    )
 }
 
 fn explain(error: io::Error) -> io::Error {
@@ -148,9 +180,17 @@ fn explain(error: io::Error) -> io::Error {
         Some(AlertReceived(AlertDescription::CertificateExpired)) => {
             "our certificate has expired, or is not valid yet. Renew it with `allot certs`".into()
         }
-        Some(AlertReceived(AlertDescription::UnknownCA | AlertDescription::DecryptError)) => {
+        Some(AlertReceived(AlertDescription::UnknownCA)) => {
             "our certificate is from another CA than those that it trusts".into()
         }
+        // The alert is the same for both causes.
+        Some(AlertReceived(AlertDescription::DecryptError)) => format!(
+            "our certificate is from another CA than those that it trusts, or is signed with {}",
+            unsupported_signature()
+        ),
+        Some(AlertReceived(AlertDescription::HandshakeFailure)) => format!(
+            "it shares no TLS algorithm with us, as when its key is P-521. Its key must be {SUPPORTED_KEYS}"
+        ),
         Some(error @ InvalidCertificate(_)) => {
             format!("its certificate is refused: {}", certificate_fault(error))
         }

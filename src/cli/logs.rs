@@ -1,11 +1,19 @@
 //! Logs, on standard error.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, IsTerminal};
-use std::sync::OnceLock;
+use std::panic::PanicHookInfo;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, SystemTime};
 
 use tracing_subscriber::EnvFilter;
 
 use crate::output::{clean, note};
+use crate::stderr;
+
+/// An abort may follow a panic, and would lose what is still queued.
+const PANIC_PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -16,27 +24,67 @@ pub enum Format {
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
+/// Nothing reaches standard error before this.
+pub fn open() {
+    stderr::start(|lines| {
+        let message = format!("dropped {lines} lines here, since standard error did not take them");
+        unfiltered("WARN", "warning", &message)
+    });
+    std::panic::set_hook(Box::new(report_panic));
+}
+
 pub fn start(format: Format) {
     // openraft logs each missed heartbeat. The server reports what matters of that itself.
     let filter =
         EnvFilter::try_from_env("ALLOT_LOG").unwrap_or_else(|_| "info,openraft=off".into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    let logs = logs.with_writer(|| Queued);
     match FORMAT.get_or_init(|| format) {
-        Format::Text => logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).init(),
-        Format::Json => logs.with_writer(io::stderr).json().flatten_event(true).init(),
+        Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
+        Format::Json => logs.json().flatten_event(true).init(),
     }
 }
 
-/// Reports the error that ends the process, whatever the filter.
+/// Counts the lines that standard error did not take.
+#[expect(dead_code, reason = "no metric reads it")]
+pub fn dropped_lines() -> Arc<AtomicU64> {
+    stderr::DROPPED_LINES.clone()
+}
+
+/// Reports the error that ends the process.
 pub fn fatal(error: &anyhow::Error) {
-    let message = format!("{error:#}");
-    if FORMAT.get() == Some(&Format::Json) {
-        let timestamp = humantime::format_rfc3339_micros(std::time::SystemTime::now()).to_string();
-        note!(
-            "{}",
-            serde_json::json!({"timestamp": timestamp, "level": "ERROR", "message": message})
-        );
-    } else {
-        note!("error: {}", clean(&message));
+    let line = unfiltered("ERROR", "error", &format!("{error:#}")) + "\n";
+    stderr::write_last(line.as_bytes());
+}
+
+/// Makes a line in the log's format, for what no filter may hide.
+fn unfiltered(json_level: &str, text_level: &str, message: &str) -> String {
+    if FORMAT.get() != Some(&Format::Json) {
+        return format!("{text_level}: {}", clean(message));
+    }
+    let timestamp = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+    serde_json::json!({"timestamp": timestamp, "level": json_level, "message": message}).to_string()
+}
+
+fn report_panic(panic: &PanicHookInfo) {
+    let (thread, backtrace) = (std::thread::current(), Backtrace::capture());
+    note!("thread '{}' {panic}", thread.name().unwrap_or("<unnamed>"));
+    if backtrace.status() == BacktraceStatus::Captured {
+        note!("{backtrace}");
+    }
+    stderr::flush(PANIC_PATIENCE);
+}
+
+/// tracing writes each event in one call.
+struct Queued;
+
+impl io::Write for Queued {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        stderr::write(event);
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

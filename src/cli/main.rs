@@ -13,11 +13,13 @@ mod processes;
 mod scan;
 mod serve;
 mod signals;
+mod stderr;
 mod storage;
 mod text;
 mod work;
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -108,10 +110,11 @@ enum Command {
 
 fn main() {
     let cli = Cli::parse();
+    logs::open();
     if cli.exit_with_stdin {
         std::thread::spawn(|| {
             _ = io::copy(&mut io::stdin(), &mut io::sink());
-            Exit::FAILURE.finish()
+            Exit::FAILURE.hurry()
         });
     }
 
@@ -120,10 +123,10 @@ fn main() {
         runtime.worker_threads(serve::threads());
     }
     let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run(cli));
+        let result = catch_unwind(AssertUnwindSafe(|| runtime.block_on(run(cli))));
         // A long read on a blocking thread must not hold up the exit.
         runtime.shutdown_background();
-        result
+        result.unwrap_or_else(|_| Err(Exit::PANIC.into()))
     });
     let Err(error) = result else { Exit::SUCCESS.finish() };
     if let Some(exit) = error.downcast_ref::<Exit>() {

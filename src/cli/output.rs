@@ -2,13 +2,21 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use rustix::process::Signal;
+use same_file::Handle;
 use serde::Serialize;
 
 use crate::signals::Exit;
+use crate::stderr;
+
+/// As on a terminal, or after `2>&1`.
+static STREAMS_ARE_ONE: LazyLock<bool> =
+    LazyLock::new(|| Handle::stdout().ok() == Handle::stderr().ok());
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
@@ -17,16 +25,20 @@ pub struct Format {
     pub json: bool,
 }
 
-/// Like `eprintln!`, but a closed standard error is no reason to panic.
+/// Like `eprintln!`, but it neither waits for standard error nor panics if that is closed.
 macro_rules! note {
     ($($arguments:tt)*) => {
-        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($arguments)*)))
+        $crate::stderr::write(format!("{}\n", format_args!($($arguments)*)).as_bytes())
     };
 }
 pub(crate) use note;
 
 /// Prints a line of the result, and flushes it.
 pub fn line(text: impl Display) -> Result<()> {
+    if *STREAMS_ARE_ONE {
+        // Earlier notes come first. Whatever holds them up would hold up this line too.
+        stderr::flush(Duration::MAX);
+    }
     let mut stdout = io::stdout().lock();
     match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {

@@ -5,10 +5,16 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
+
+use crate::stderr;
+
+/// How long a process that was told to stop waits for a reader that takes nothing.
+const HURRIED_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Ends a command quietly, with this status.
 #[derive(Debug)]
@@ -17,14 +23,29 @@ pub struct Exit(u8);
 impl Exit {
     pub const SUCCESS: Self = Self(0);
     pub const FAILURE: Self = Self(1);
+    /// The status that Rust gives to a panic.
+    pub const PANIC: Self = Self(101);
 
     /// The status that a shell gives to death by the signal.
     pub fn by(signal: Signal) -> Self {
         Self(128 + signal.as_raw() as u8)
     }
 
-    /// Ends the process. It runs no exit handlers: RocksDB's would free what its threads still use.
+    /// Ends the process, once standard error is written or its reader has stalled.
     pub fn finish(&self) -> ! {
+        let is_hurried = WAS_TOLD_TO_STOP.load(Ordering::Relaxed);
+        self.finish_with(if is_hurried { HURRIED_PATIENCE } else { stderr::PATIENCE })
+    }
+
+    /// Ends the process as if it had been told to stop.
+    pub fn hurry(&self) -> ! {
+        self.finish_with(HURRIED_PATIENCE)
+    }
+
+    /// It runs no exit handlers: RocksDB's would free what its threads still use.
+    fn finish_with(&self, patience: Duration) -> ! {
+        IS_FINISHING.store(true, Ordering::Relaxed);
+        stderr::flush(patience);
         // A shell leaves its loop only if the signal was the cause of death.
         if INTERRUPTED.load(Ordering::Relaxed) && self.0 == Self::by(Signal::INT).0 {
             _ = signal_hook::low_level::emulate_default_handler(Signal::INT.as_raw());
@@ -51,6 +72,8 @@ impl std::error::Error for Exit {}
 
 /// Set within the signal handler, and so before any task hears of the signal.
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static WAS_TOLD_TO_STOP: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static IS_FINISHING: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Ctrl-C and SIGTERM.
 pub struct StopRequests {
@@ -59,9 +82,13 @@ pub struct StopRequests {
 }
 
 impl StopRequests {
-    /// From now on neither ends the process.
+    /// From now on neither ends the process, until it only waits for standard error to be read.
     pub fn catch() -> Result<Self> {
         signal_hook::flag::register(Signal::INT.as_raw(), INTERRUPTED.clone())?;
+        for signal in [Signal::INT, Signal::TERM].map(Signal::as_raw) {
+            signal_hook::flag::register(signal, WAS_TOLD_TO_STOP.clone())?;
+            signal_hook::flag::register_conditional_default(signal, IS_FINISHING.clone())?;
+        }
         let [interrupt, terminate] =
             [SignalKind::interrupt(), SignalKind::terminate()].map(unix::signal);
         Ok(Self { interrupt: interrupt?, terminate: terminate? })

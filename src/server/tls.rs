@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_proto::internal::Caller;
-use allot_proto::transport::{self, CERTIFICATE_FILE, Credentials, Security};
+use allot_proto::transport::{self, CERTIFICATE_FILE, Credentials, SUPPORTED_KEYS, Security};
 use rustls::ServerConfig;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
@@ -69,6 +69,20 @@ impl Tls {
             expires: UNIX_EPOCH + expires,
             renew_from: UNIX_EPOCH + expires - (expires - begins) / 10,
         })
+    }
+}
+
+/// Why a client's handshake failed, for the log.
+pub(crate) fn refusal(error: &io::Error) -> String {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(fault @ rustls::Error::InvalidCertificate(_)) => {
+            format!("its certificate is refused: {}", transport::certificate_fault(fault))
+        }
+        // A client holds back a certificate whose kind of key was not asked for.
+        Some(rustls::Error::NoCertificatesPresented) => {
+            format!("it has no certificate, or none whose key is {SUPPORTED_KEYS}")
+        }
+        _ => error.to_string(),
     }
 }
 

@@ -12,6 +12,7 @@ mod executor;
 mod failover;
 mod holds;
 mod limits;
+mod logs;
 mod members;
 mod monitoring;
 mod protocol;

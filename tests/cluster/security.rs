@@ -2,11 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use allot_client::{ErrorKind, HoldOptions, HoldState};
 use allot_proto::internal::{VoteRequest, peer_client::PeerClient};
 use allot_proto::v1::{self, ErrorCode, operation};
 use rustix::process::Signal;
+use tempfile::TempDir;
 
 use crate::support::raw::{self, Lease};
 use crate::support::*;
@@ -164,6 +166,95 @@ async fn a_node_refuses_to_start_with_a_certificate_that_others_would_refuse() {
         let serve = format!("serve --config 0.toml --tls-dir certs/{holder}");
         assert_has(&cluster.run(&serve).fails().await, cause);
     }
+}
+
+/// Each kind in `tests/certificates` that cannot be used, and what is said of it.
+const UNSUPPORTED: [(&str, &str); 3] = [
+    ("version-1", "X.509 version 1"),
+    ("p521-key", "P-256 or P-384"),
+    ("from-p521-ca", "signed with an unsupported key or hash, such as P-521"),
+];
+
+/// Has a TLS folder for each kind, and one that is "sound". All trust both CAs.
+fn folders_of_each_kind() -> TempDir {
+    let dir = TempDir::new().unwrap();
+    let read = |name| fs::read(format!("tests/certificates/{name}.pem")).unwrap();
+    for kind in UNSUPPORTED.map(|(kind, _)| kind).into_iter().chain(["sound"]) {
+        let folder = dir.path().join(kind);
+        fs::create_dir(&folder).unwrap();
+        fs::write(folder.join("ca.crt"), [read("version-1-ca"), read("p521-ca")].concat()).unwrap();
+        for file in ["tls.crt", "tls.key"] {
+            fs::write(folder.join(file), read(kind)).unwrap();
+        }
+    }
+    dir
+}
+
+#[tokio::test]
+async fn an_unsupported_kind_of_certificate_is_named_to_its_holder_and_in_the_log() {
+    let dir = folders_of_each_kind();
+    let run = |arguments: &str| {
+        Process::spawn(allot(arguments).current_dir(&dir).env("ALLOT_LOG", "allot_server=debug"))
+    };
+    let serve = "serve --id 1 --data-dir data --listen 127.0.0.1:0 --tls-dir";
+    for (kind, cause) in UNSUPPORTED {
+        assert_has(&run(&format!("{serve} {kind} --check")).fails().await, cause);
+
+        let node = run(&format!("{serve} sound"));
+        node.says("status page").await;
+        let address = node.stdout().split([' ', ',']).nth(2).unwrap().to_owned();
+        let mut curl = raw::curl(&format!("https://{address}/livez"));
+        curl.current_dir(dir.path().join(kind));
+        curl.args(["--cacert", "ca.crt", "--cert", "tls.crt", "--key", "tls.key"]);
+        assert!(!Process::spawn(&mut curl).exits().await.success());
+        node.says(cause).await;
+
+        let status = format!("status --endpoints {address} --tls-dir {kind}");
+        assert_has(&run(&status).fails().await, cause);
+    }
+}
+
+#[tokio::test]
+async fn an_unsupported_kind_of_certificate_is_named_to_a_client_that_meets_it() {
+    // Python's TLS can serve what a coordinator refuses to.
+    const SERVER: &str = "
+import contextlib, socket, ssl
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain('tls.crt', 'tls.key')
+server = socket.create_server(('127.0.0.1', 0))
+print(server.getsockname()[1], 'is open', flush=True)
+while True:
+    with contextlib.suppress(OSError):
+        context.wrap_socket(server.accept()[0], server_side=True)";
+    let dir = folders_of_each_kind();
+    for (kind, cause) in UNSUPPORTED {
+        let mut python = Command::new("python3");
+        let server = Process::spawn(python.args(["-c", SERVER]).current_dir(dir.path().join(kind)));
+        server.says("is open").await;
+        let port = server.stdout().split(' ').next().unwrap().to_owned();
+        let mut status = allot(&format!("status --endpoints 127.0.0.1:{port} --tls-dir sound"));
+        assert_has(&Process::spawn(status.current_dir(&dir)).fails().await, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_ca_may_be_version_1_but_neither_p521_nor_malformed() {
+    let dir = TempDir::new().unwrap();
+    let run = |arguments| Process::spawn(allot(arguments).current_dir(&dir));
+    let sign_with = |ca| {
+        for file in ["ca.crt", "ca.key"] {
+            fs::copy(format!("tests/certificates/{ca}.pem"), dir.path().join(file)).unwrap();
+        }
+        run("certs --dir . --coordinator 127.0.0.1")
+    };
+    assert_has(&sign_with("p521-ca").fails().await, "ca.key is of an unsupported kind");
+    sign_with("version-1-ca").succeeds().await;
+    let check = "serve --check --id 1 --data-dir unused --listen 127.0.0.1:0 --tls-dir 127.0.0.1";
+    run(check).succeeds().await;
+
+    let malformed = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
+    fs::write(dir.path().join("127.0.0.1/ca.crt"), malformed).unwrap();
+    assert_has(&run(check).fails().await, "ca.crt has no well-formed certificate");
 }
 
 #[tokio::test]

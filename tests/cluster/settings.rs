@@ -1,7 +1,8 @@
 //! Where a coordinator's settings come from, and the addresses that it takes.
 
 use std::fs;
-use std::os::unix::net::UnixDatagram;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use allot_client::cluster::Admin;
 use allot_client::{Client, ClientOptions};
@@ -83,13 +84,19 @@ async fn host_names_and_ipv6_work_with_tls() {
 #[tokio::test]
 async fn systemd_is_told_once_the_node_listens() {
     let mut cluster = Cluster::uninitialized("").await;
-    cluster.nodes[0].kill();
-    let systemd = UnixDatagram::bind(cluster.path("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
-    let mut serve = cluster.command("serve --config 0.toml");
-    let _node = Process::spawn(serve.env("NOTIFY_SOCKET", cluster.path("notify")));
-    let mut message = [0; 100];
-    let length = systemd.recv(&mut message).unwrap();
-    assert_eq!(message[..length].trim_ascii(), b"READY=1");
-    std::net::TcpStream::connect(&cluster.addresses[0]).unwrap();
+    let path = cluster.path("notify").display().to_string();
+    for (socket, address) in [
+        (path.clone(), SocketAddr::from_pathname(&path)),
+        (format!("@{path}"), SocketAddr::from_abstract_name(&path)),
+    ] {
+        cluster.nodes[0].kill();
+        let systemd = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut serve = cluster.command("serve --config 0.toml");
+        cluster.nodes[0] = Process::spawn(serve.env("NOTIFY_SOCKET", socket));
+        let mut message = [0; 100];
+        let length = systemd.recv(&mut message).unwrap();
+        assert_eq!(message[..length].trim_ascii(), b"READY=1");
+        std::net::TcpStream::connect(&cluster.addresses[0]).unwrap();
+    }
 }

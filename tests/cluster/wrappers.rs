@@ -137,6 +137,36 @@ async fn a_frozen_wrapper_loses_its_command_before_its_hold_and_fails_on_waking(
 }
 
 #[tokio::test]
+async fn a_frozen_wrapper_that_leads_a_session_also_says_that_its_hold_is_in_doubt() {
+    let cluster = Cluster::start().await;
+    let client = cluster.client().await;
+    for (kind, holds_left) in [("ref", &[][..]), ("move", &[Abandoned])] {
+        let script = "echo $PPID > watchdog; set -- $(cat /proc/$PPID/stat); echo $4 > wrapper; exec sleep 600";
+        let mut setsid = Command::new("setsid");
+        setsid.args(["--wait", env!("CARGO_BIN_EXE_allot"), "--exit-with-stdin", kind]);
+        setsid.args(["s", "--lease", "3s", "--", "sh", "-c", script]);
+        setsid.env("ALLOT_ENDPOINTS", &cluster.addresses[0]).current_dir(&cluster.dir);
+        let mut session = Process::spawn(&mut setsid);
+        let wrapper = Pid::from_raw(take_pid(&cluster.path("wrapper")).await as i32).unwrap();
+        kill_process(wrapper, Signal::STOP).unwrap();
+        dies(take_pid(&cluster.path("watchdog")).await).await;
+        holds_become(&client, "s", holds_left).await;
+        _ = kill_process(wrapper, Signal::CONT);
+        assert_has(&session.fails().await, "the hold is in doubt");
+    }
+}
+
+#[tokio::test]
+async fn only_commas_separate_storages_within_one_argument() {
+    let cluster = Cluster::start().await;
+    let mut start = cluster.command("scan start q --replicas 1 --ref");
+    Process::spawn(start.arg("a b,c")).succeeds().await;
+    let client = cluster.client().await;
+    let storages = client.storages().await.unwrap().storages;
+    assert_eq!(Vec::from_iter(storages.iter().map(|storage| &storage.name)), ["a b", "c"]);
+}
+
+#[tokio::test]
 async fn a_wrapper_fails_if_its_release_does() {
     let mut cluster = Cluster::start().await;
     let mut reader =

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use allot_proto::transport::{CA_FILE, CERTIFICATE_FILE, KEY_FILE};
+use allot_proto::transport::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SUPPORTED_KEYS};
 use anyhow::{Context, Result, bail, ensure};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
@@ -173,7 +173,12 @@ fn authority(dir: &Path) -> Result<(String, Issuer<'static, KeyPair>)> {
     }
     let open = || -> Result<_> {
         let trusted = fs::read_to_string(&certificate_path)?;
-        let key = KeyPair::from_pem(&fs::read_to_string(&key_path)?)?;
+        let key = KeyPair::from_pem(&fs::read_to_string(&key_path)?).ok().with_context(|| {
+            format!(
+                "{CA_KEY_FILE} is of an unsupported kind, such as P-521, or is not plain PKCS #8 as \
+                 `openssl pkey` writes it. Use a CA whose key is {SUPPORTED_KEYS}, or another --dir for a new CA"
+            )
+        })?;
         let has_key = |pem: &Pem| {
             pem.parse_x509()
                 .is_ok_and(|ca| *ca.public_key().subject_public_key.data == *key.public_key_raw())

@@ -3,7 +3,7 @@
 //! The wrapper keeps telling it, through a pipe, until when the hold is certain. If the wrapper dies
 //! the pipe closes, and if it is frozen the time runs out. The COMMAND joins the wrapper's process
 //! group, so it uses the terminal as it would without Allot. The watchdog has a group of its own,
-//! so that what stops or kills that job does not reach it.
+//! so that what stops or kills that job does not reach it, and once the COMMAND runs also a session.
 
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, setpgid, setsid, wait};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -70,6 +70,7 @@ async fn watch(Args { orders, process_group, command }: Args) -> Result<()> {
     let program = &command[0];
     let child = Command::new(program).args(&command[1..]).process_group(process_group).spawn();
     let child = Pid::from_child(&child.with_context(|| format!("cannot run {program:?}"))?);
+    leave_session(process_group);
     let child_has_exited = Arc::new(AtomicBool::new(false));
     let mut exit = tokio::task::spawn_blocking({
         let child_has_exited = child_has_exited.clone();
@@ -95,6 +96,13 @@ async fn watch(Args { orders, process_group, command }: Args) -> Result<()> {
             }
         }
     }
+}
+
+/// While the COMMAND's parent is in another group of its session, the COMMAND's death can orphan the
+/// wrapper's group. If the wrapper is stopped then, the kernel hangs up on all of that group.
+fn leave_session(wrappers_group: i32) {
+    // A group's leader cannot start a session. This fails only if the group is gone or out of sight.
+    _ = setpgid(None, Pid::from_raw(wrappers_group)).and_then(|()| setsid());
 }
 
 /// What a successful COMMAND left running may be part of its work, so that must succeed too.

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
+use half::f16;
 use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
-use parquet::data_type::DataType;
+use parquet::data_type::{DataType, FixedLenByteArray};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
@@ -71,6 +72,7 @@ fn kind_of(column: &ColumnDescriptor) -> Option<Kind> {
         UINT_8 | UINT_16 | UINT_32 | UINT_64 => Some(Kind::Unsigned),
         INT_8 | INT_16 | INT_32 | INT_64 => Some(Kind::Signed),
         NONE if plain && integer => Some(Kind::Signed),
+        NONE if column.logical_type_ref() == Some(&LogicalType::Float16) => Some(Kind::Float),
         NONE if matches!(column.physical_type(), Type::FLOAT | Type::DOUBLE) => Some(Kind::Float),
         _ => None,
     }
@@ -113,6 +115,9 @@ pub fn of_chunk(
             (ColumnReader::ByteArrayColumnReader(reader), _) => {
                 add_up(reader, rows, must_stop, |value| BigInt::from_signed_bytes_be(value.data()))?
             }
+            (ColumnReader::FixedLenByteArrayColumnReader(reader), Kind::Float) => {
+                return finite(add_up(reader, rows, must_stop, widen_float16)?);
+            }
             (ColumnReader::FixedLenByteArrayColumnReader(reader), _) => {
                 add_up(reader, rows, must_stop, |value| BigInt::from_signed_bytes_be(value.data()))?
             }
@@ -145,6 +150,11 @@ fn add_up<T: DataType, S: Default + AddAssign>(
     }
     ensure!(rows_read == rows, "the column has {rows_read} rows, and the footer says {rows}");
     Ok(sum)
+}
+
+/// Only a damaged page has values of another length than the schema's two bytes.
+fn widen_float16(value: &FixedLenByteArray) -> f64 {
+    value.data().try_into().map_or(f64::NAN, |bytes| f16::from_le_bytes(bytes).into())
 }
 
 fn finite(sum: f64) -> Result<BigDecimal> {

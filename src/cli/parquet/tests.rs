@@ -77,6 +77,18 @@ fn sums_are_exact_past_the_type_of_the_column() {
 }
 
 #[test]
+fn sums_half_precision_floats() {
+    let sum = |bits: [u16; 2]| {
+        let values = bits.map(|bits| bits.to_le_bytes().to_vec().into());
+        let column = "fixed_len_byte_array(2) x (FLOAT16)";
+        total::<FixedLenByteArrayType>(column, Compression::UNCOMPRESSED, &values)
+    };
+    let (largest, minus_a_quarter, infinity) = (0x7bff, 0xb400, 0x7c00);
+    assert_eq!(sum([largest, minus_a_quarter]), r#"{"rows": 6, "sum": 131007.50}"#);
+    assert_eq!(sum([largest, infinity]), "the column adds up to inf, which is no JSON number");
+}
+
+#[test]
 fn what_has_no_sum_is_an_error() {
     let plain = Compression::UNCOMPRESSED;
     let no_column = r#"it has no numeric column "x", only "#;

@@ -1,6 +1,7 @@
 //! `allot serve`: one coordinator.
 
 mod settings;
+mod systemd;
 
 use std::path::PathBuf;
 
@@ -57,7 +58,17 @@ pub async fn run(access: Access, args: Args) -> Result<()> {
     let mut stop_requests = signals::StopRequests::catch()?;
     let node = Node::start(config).await?;
     let page = node.page_address().map(|page| format!("{PAGE}http://{page}/"));
-    output::line(format_args!("{READY}{}{}", node.address(), page.unwrap_or_default()))?;
-    sd_notify::notify(&[sd_notify::NotifyState::Ready]).context("cannot notify systemd")?;
-    Ok(node.run(async { _ = stop_requests.next().await }).await?)
+    let line = format!("{READY}{}{}", node.address(), page.unwrap_or_default());
+    // Standard output may be the log's pipe, and full.
+    let printed = tokio::task::spawn_blocking(|| output::line(line));
+    systemd::notify_ready()?;
+    let mut outcome = Ok(());
+    let stop = async {
+        tokio::select! {
+            _ = stop_requests.next() => {}
+            Ok(Err(error)) = printed => outcome = Err(error),
+        }
+    };
+    node.run(stop).await?;
+    outcome
 }

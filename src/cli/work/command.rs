@@ -4,22 +4,19 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Stdio;
-use std::time::Duration;
 
 use allot_client::Task;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
 
 use super::reaper::Reaper;
+use super::relay::Relay;
 
 /// Far above any output that can be committed. It stops a command that prints without end.
 const MOST_OUTPUT_BYTES: usize = 1 << 20;
-const ERROR_TAIL_BYTES: usize = 512;
-const LAST_ERRORS_WAIT: Duration = Duration::from_millis(500);
 
 /// Returns its standard output, if it succeeds. Dropping the future kills it.
 pub async fn run(
@@ -47,22 +44,22 @@ pub async fn run(
     let mut child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
     let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).context("no process")?;
     let watched = reaper.watch(leader);
-    let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("no pipes")?;
-    let (tail, error_tail) = watch::channel(Vec::new());
-    let relay = tokio::spawn(relay_errors(stderr, tail));
-    // Children that it leaves may keep standard output open, which only a success waits for.
-    let output = tokio::select! {
-        output = read_output(stdout) => output?,
-        Ok(true) = fails(leader) => Vec::new(),
+    let stdout = child.stdout.take().context("no pipe")?;
+    let mut errors = Relay::of(&mut child);
+    let exit = async {
+        // Children that it leaves may keep standard output open, which only a success waits for.
+        let output = tokio::select! {
+            output = read_output(stdout) => output?,
+            Ok(true) = fails(leader) => Vec::new(),
+        };
+        if fails(leader).await? {
+            _ = kill_process_group(leader, Signal::KILL);
+        }
+        watched.forget();
+        anyhow::Ok((output, child.wait().await?))
     };
-    if fails(leader).await? {
-        _ = kill_process_group(leader, Signal::KILL);
-    }
-    watched.forget();
-    let status = child.wait().await?;
-    // A daemon that the command started may keep standard error open for good.
-    _ = tokio::time::timeout(LAST_ERRORS_WAIT, relay).await;
-    let error_tail = String::from_utf8_lossy(&error_tail.borrow()).trim().to_owned();
+    let (output, status) = errors.until(exit).await?;
+    let error_tail = errors.tail();
     let separator = if error_tail.is_empty() { "" } else { ": " };
     ensure!(status.success(), "{program:?} ended with {status}{separator}{error_tail}");
     Ok(output)
@@ -88,17 +85,4 @@ async fn read_output(stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
         "its output is too large: over {MOST_OUTPUT_BYTES} bytes"
     );
     Ok(output)
-}
-
-/// Passes standard error on, and keeps the end of it, which tells the initiator why a task failed.
-async fn relay_errors(mut stderr: impl AsyncRead + Unpin, tail: watch::Sender<Vec<u8>>) {
-    let (mut own, mut buffer) = (tokio::io::stderr(), [0; 8192]);
-    while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
-        tail.send_modify(|tail| {
-            tail.extend(&buffer[..count]);
-            tail.drain(..tail.len().saturating_sub(ERROR_TAIL_BYTES));
-        });
-        _ = own.write_all(&buffer[..count]).await;
-    }
-    _ = own.flush().await;
 }

@@ -3,6 +3,7 @@
 mod command;
 mod parts_file;
 mod reaper;
+mod relay;
 mod source;
 mod tuning;
 

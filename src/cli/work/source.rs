@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::task::spawn_blocking;
 
 use super::parts_file;
+use super::relay::Relay;
 use crate::output::note;
 use crate::parquet::{self, ParquetFile};
 
@@ -161,8 +162,9 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
 async fn run(script: &str, spec: &[u8]) -> Result<Vec<u8>> {
     let mut command = tokio::process::Command::new("sh");
     command.args(["-c", script]).env("ALLOT_SPEC", OsStr::from_bytes(spec));
-    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn();
-    let output = child.context("cannot run --parts-command")?.wait_with_output().await?;
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().context("cannot run --parts-command")?;
+    let output = Relay::of(&mut child).until(child.wait_with_output()).await?;
     ensure!(output.status.success(), "--parts-command ended with {}", output.status);
     Ok(output.stdout)
 }

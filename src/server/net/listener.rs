@@ -121,7 +121,8 @@ async fn greet(acceptor: &TlsAcceptor, stream: TcpStream) -> io::Result<(Socket,
     let stream = match acceptor.accept(stream).into_fallible().await {
         Ok(stream) => stream,
         Err((error, mut stream)) => {
-            tracing::debug!(%error, from = ?stream.peer_addr().ok(), "refused a handshake");
+            let why = crate::tls::refusal(&error);
+            tracing::debug!(error = %why, from = ?stream.peer_addr().ok(), "refused a handshake");
             // Closing with data unread would reset the connection, and lose the alert.
             _ = timeout(PARTING_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
             return Err(error);

@@ -56,12 +56,23 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_with(command, |command| command)
+    }
+
+    /// `redirect` may send either stream elsewhere.
+    pub fn spawn_with(
+        command: &mut Command,
+        redirect: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         command
             .stdin(Stdio::piped())
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap());
-        Self { child: command.process_group(0).spawn().unwrap(), stdout, stderr }
+        let child = redirect(command).process_group(0).spawn().unwrap();
+        // A pipe ends only once the command has let go of it too.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        Self { child, stdout, stderr }
     }
 
     pub fn stdout(&self) -> String {
