@@ -1,33 +1,87 @@
 #!/usr/bin/env bash
-# Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness on it with
-# the faults that the patch names, until the checker that it names objects. Fails if one never does.
+# Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness on it.
 #
-#   mutants.sh ALLOT_CHAOS [NAME...]
+#   mutants.sh ALLOT_CHAOS [--every-fault] [--seeds N] [--jobs N] [--time TIME] [NAME...]
+#
+# By default it makes the faults that the patch names, seed after seed, until the checker that the
+# patch names objects. With --every-fault it runs all the seeds with all faults, and prints a table
+# of how many caught each bug. It fails if a bug is never caught.
 set -euo pipefail
+
+usage() {
+    sed -n 's/^#   /usage: /p' "$0" >&2
+    exit 2
+}
+
+[ $# -gt 0 ] || usage
 chaos=$(realpath "$1")
 shift
-cd "$(dirname "$0")/.."
+mode=hunt seeds='' time='' jobs=3 names=()
+while [ $# -gt 0 ]; do
+    case $1 in
+    --every-fault) mode=tally ;;
+    --seeds) seeds=${2:-} && shift ;;
+    --jobs) jobs=${2:-} && shift ;;
+    --time) time=${2:-} && shift ;;
+    -*) usage ;;
+    *) names+=("$1") ;;
+    esac
+    shift || usage
+done
+case $mode in
+hunt) : "${seeds:=10}" "${time:=20s}" ;;
+tally) : "${seeds:=6}" "${time:=1m}" ;;
+esac
+[[ $seeds =~ ^[1-9][0-9]*$ && $jobs =~ ^[1-9][0-9]*$ ]] || usage
 
-seeds=10
+cd "$(dirname "$0")/.."
 work=$(realpath -m "${CARGO_TARGET_DIR:-target}/mutants")
 mutants=$PWD/jepsen-like/mutants
+[ ${#names[@]} -gt 0 ] || mapfile -t names < <(basename -a -s .patch "$mutants"/*.patch)
+
+list_files() { git -C "$1" ls-files -z --cached --others --exclude-standard; }
+
+# Only files that differ are written, so that cargo rebuilds no more than it must.
+refresh_copy() {
+    local file
+    git init --quiet "$work/source"
+    while IFS= read -r -d '' file; do
+        [ -e "$file" ] || rm "$work/source/$file"
+    done < <(list_files "$work/source")
+    while IFS= read -r -d '' file; do
+        if [ -f "$file" ] && ! cmp -s "$file" "$work/source/$file"; then
+            install -D "$file" "$work/source/$file"
+        fi
+    done < <(list_files .)
+}
 
 # The copy has a target folder of its own, so that no planted bug can end up in a real build.
-rm -rf "$work/source"
-mkdir -p "$work/source"
-git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -xm -C "$work/source"
-cd "$work/source"
-git init --quiet
+build() {
+    echo "$1: building" >&2
+    git apply "$mutants/$1.patch"
+    # With assertions off, as in a release, it is the harness that must find the bug.
+    CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false cargo build --quiet --locked --target-dir "$work/target"
+    git apply --reverse "$mutants/$1.patch"
+}
+
+header_of() { sed -n "s/^$2: //p" "$mutants/$1.patch"; }
+
+# Leaves the harness's verdicts in $work/output. With none at all, the harness could not run.
+play() {
+    local name=$1
+    shift
+    "$chaos" run --time "$time" --allot "$work/target/debug/allot" --out "$work/runs/$name" "$@" \
+        >"$work/output" || grep -q '^seed ' "$work/output" || exit 2
+}
+
+count() { grep -c "$1" "$work/output" || true; }
 
 # Prints the seed that shows a violation, and what the checkers say of it.
 hunt() {
-    local name=$1 seed checker faults
-    checker=$(sed -n 's/^Checker: //p' "$mutants/$name.patch")
-    faults=$(sed -n 's/^Faults: //p' "$mutants/$name.patch")
+    local name=$1 seed
     for seed in $(seq "$seeds"); do
-        "$chaos" run --seed "$seed" --time 20s --faults "$faults" --allot "$work/target/debug/allot" \
-            --out "$work/runs/$name" >"$work/output" || true
-        if grep -q "^  $checker at " "$work/output"; then
+        play "$name" --seed "$seed" --faults "$(header_of "$name" Faults)"
+        if grep -q "^  $(header_of "$name" Checker) at " "$work/output"; then
             echo "$name: caught by seed $seed"
             grep '^  [a-z]* at ' "$work/output"
             return
@@ -37,14 +91,27 @@ hunt() {
     return 1
 }
 
-[ $# -gt 0 ] || mapfile -t all < <(basename -a -s .patch "$mutants"/*.patch)
+# Prints one row of the table.
+tally() {
+    local name=$1 checker caught judged
+    checker=$(header_of "$name" Checker)
+    play "$name" --runs "$seeds" --jobs "$jobs"
+    caught=$(count "^  $checker at ") judged=$(count '^seed ')
+    echo "| \`$name\` | \`$checker\` | $caught of $judged | $(count '^seed .*: violated') of $judged |"
+    [ "$caught" -gt 0 ]
+}
+
+refresh_copy
+cd "$work/source"
+if [ $mode = tally ]; then
+    printf '%s\n' '| Bug | Checker | Seeds caught by it | By any checker |' '|---|---|---|---|'
+fi
 missed=0
-for name in "$@" "${all[@]}"; do
-    echo "$name: building" >&2
-    git apply "$mutants/$name.patch"
-    # With assertions off, as in a release, it is the harness that must find the bug.
-    CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false cargo build --quiet --locked --target-dir "$work/target"
-    git apply --reverse "$mutants/$name.patch"
-    hunt "$name" || missed=1
+for name in "${names[@]}"; do
+    build "$name"
+    case $mode in
+    hunt) hunt "$name" || missed=1 ;;
+    tally) tally "$name" || missed=1 ;;
+    esac
 done
 exit "$missed"

@@ -3,6 +3,7 @@
 
 mod actors;
 mod checkers;
+mod delay_line;
 mod disk;
 mod faults;
 mod history;
@@ -74,8 +75,8 @@ struct RunArgs {
     #[arg(long, value_name = "TIME", default_value = "1m")]
     time: humantime::Duration,
 
-    /// Faults by name, or by the first word of their names: partition, loss, kill, pause, power,
-    /// disk [default: all]
+    /// Faults by name, or by the first word of their names: partition, loss, delay, kill, pause,
+    /// power, disk, damage, handover, member [default: all]
     #[arg(long, value_name = "FAULT,...", value_delimiter = ',', value_parser = Kind::select)]
     faults: Vec<Vec<Kind>>,
 

@@ -4,6 +4,7 @@
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
+use crate::delay_line::DEVICE_PREFIX;
 use crate::sandbox::tool;
 
 pub const PORT: u16 = 7400;
@@ -79,6 +80,8 @@ impl Cut {
             "add table {table}; add counter {table} dropped; \
              add chain {table} cut {{ type filter hook forward priority 0; }};"
         );
+        // A delayed packet is routed twice, and must be judged only once.
+        script += &format!(" add rule {table} cut iifname \"{DEVICE_PREFIX}*\" accept;");
         for packets in dropped {
             script += &format!(" add rule {table} cut {packets} counter name dropped drop;");
         }

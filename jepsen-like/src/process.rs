@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use crate::history::{Event, Recorder, SECOND};
+use crate::history::{Event, Micros, Recorder, SECOND};
 
 pub struct Process {
     pub name: String,
@@ -21,6 +21,7 @@ pub struct Process {
     recorder: Arc<Recorder>,
     log: Arc<File>,
     starts: u32,
+    spawned_at: Micros,
     /// With the task that follows its output, and returns its error or else its last line.
     running: Option<(Child, JoinHandle<String>)>,
 }
@@ -33,12 +34,14 @@ impl Process {
     ) -> Result<Self> {
         let (log, recorder) = (Arc::new(recorder.create_log(&name)?), recorder.clone());
         let command = Box::new(command);
-        let mut process = Self { name, command, recorder, log, starts: 0, running: None };
+        let mut process =
+            Self { name, command, recorder, log, starts: 0, spawned_at: 0, running: None };
         process.start().map(|()| process)
     }
 
     pub fn start(&mut self) -> Result<()> {
         self.starts += 1;
+        self.spawned_at = self.recorder.clock.now();
         let mut command = (self.command)(self.starts);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot start {}", self.name))?;
@@ -67,6 +70,16 @@ impl Process {
     pub fn signal(&self, signal: Signal) {
         let pid = self.running.as_ref().and_then(|(child, _)| Pid::from_raw(child.id()? as i32));
         pid.into_iter().for_each(|pid| _ = kill_process(pid, signal));
+    }
+
+    /// Whether a node has said that it started, since it was last spawned.
+    pub fn is_up(&self) -> bool {
+        self.recorder.facts.lock().started_at.get(&self.name) > Some(&self.spawned_at)
+    }
+
+    pub async fn kill(&mut self) -> Result<()> {
+        self.signal(Signal::KILL);
+        self.reap().await
     }
 
     fn has_exited(&mut self) -> bool {
@@ -118,7 +131,11 @@ fn read_log_line(line: &str) -> Option<Event> {
     Some(match line {
         // Also one in a task whose process lives on.
         _ if line.contains("panicked at") => Event::Crashed { how: line.into() },
+        _ if line.contains(" its data is damaged") => Event::FoundDamage,
+        _ if line.contains(" repaired") => Event::Repaired,
+        _ if line.contains(" started id=") => Event::Started,
         _ if line.contains(" leading ") => Event::Leading { term: field("term=")? },
+        _ if line.contains(" lost the quorum") => Event::LostQuorum,
         _ if line.contains(" the ledger's state ") => {
             Event::State { index: field("index=")?, digest: field("digest=")? }
         }

@@ -51,6 +51,11 @@ pub async fn check_machine(faults: &[Kind]) -> Result<()> {
              or leave them out of --faults",
         )?;
     }
+    if faults.iter().any(|kind| kind.needs_tun()) {
+        File::options().read(true).write(true).open("/dev/net/tun").context(
+            "delays need /dev/net/tun. Run `modprobe tun`, or leave them out of --faults",
+        )?;
+    }
     Ok(())
 }
 

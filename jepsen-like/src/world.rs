@@ -29,6 +29,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Well below the silence that starts an election.
 const STALL: Duration = Duration::from_millis(200);
 const SNAPSHOT_ENTRIES: u32 = 100;
+/// Words of a problem in the status that the faults cause on purpose, and that outlasts them.
+const FREQUENT_ELECTIONS: &str = "elections within";
 
 /// A fault locks the process that it strikes, so two on one process take turns.
 pub struct Node {
@@ -44,7 +46,7 @@ pub struct World {
     pub recorder: Arc<Recorder>,
     pub nodes: Vec<Node>,
     pub clients: Vec<(Role, Mutex<Process>)>,
-    /// Held while a member is replaced. The loss of a second one then would be for good.
+    /// Held while a member is replaced or repaired. The loss of a second one then would be for good.
     pub changing: Mutex<()>,
 }
 
@@ -147,7 +149,10 @@ impl World {
             }
         }
         let applied = async || {
-            let status = Self::status().await.filter(|status| status.problems.is_empty())?;
+            let is_well = |status: &cluster::Status| {
+                status.problems.iter().all(|problem| problem.contains(FREQUENT_ELECTIONS))
+            };
+            let status = Self::status().await.filter(is_well)?;
             status.nodes.iter().map(|node| node.applied_index).collect::<Option<Vec<_>>>()
         };
         let mut goal = None;
@@ -217,13 +222,19 @@ impl Node {
         let process = Process::spawn(host.name(), recorder, move |_| {
             let (mut command, id) = (host.command(), own_id.get());
             command.arg(&allot).args(["serve", "--listen", &host.endpoint(), "--insecure"]);
-            command.arg(format!("--id={id}")).arg("--data-dir").arg(dir.join(format!("data{id}")));
+            command.arg(format!("--id={id}")).arg("--data-dir").arg(dir.join(data_dir(id)));
             command.arg(format!("--snapshot-entries={SNAPSHOT_ENTRIES}"));
             command.env("ALLOT_LOG", "info,openraft=off,allot_server::state_machine=debug");
+            command.env("ALLOT_LOG_DIGESTS", "true");
             command
         })?;
         Ok(Self { host, id, process: Mutex::new(process), disk })
     }
+}
+
+/// Its name on the node's disk.
+pub fn data_dir(member: u64) -> String {
+    format!("data{member}")
 }
 
 fn client_name(role: &Role, position: usize) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::service;
+use super::{service, steady};
 use crate::history::{Call, Event, History, HoldKind, NEVER, Op, Workload};
 
 /// Fewer successes than this show too little, and this many faults that all miss are no chance.
@@ -27,7 +27,8 @@ pub fn is_exercised(checker: &str, history: &History) -> bool {
         "totals" => history.workload.has(Workload::Moving),
         "exclusion" => history.workload != Workload::Scans,
         "quotas" => history.workload.has(Workload::Holds),
-        "service" => service::partitions(history).next().is_some(),
+        "service" => service::judged(history).next().is_some(),
+        "steady" => steady::judged(history).next().is_some(),
         _ => true,
     }
 }

@@ -2,7 +2,7 @@
 //! behind a partition causes no election.
 
 use super::Violation;
-use crate::history::{Event, History, Micros, SECOND};
+use crate::history::{Event, Fault, History, Micros, Record, SECOND};
 
 /// When these end, the majority has a leader that is not in doubt.
 const STABLE: [&str; 3] = ["partition-leader", "partition-follower", "partition-bridge"];
@@ -23,23 +23,33 @@ pub fn check(history: &History) -> Vec<Violation> {
     }
     for fault in history.faults.iter().filter(|fault| fault.alone && STABLE.contains(&&*fault.kind))
     {
-        let before = leaders.iter().filter(|(note, _)| note.at <= fault.end);
-        let Some(&(sitting, term)) = before.max_by_key(|(_, term)| term) else { continue };
-        let calm =
-            fault.end..history.next_fault_after(fault).min(fault.end.saturating_add(AFTERMATH));
-        let has_other_cause = |election: Micros| {
-            let mut stalls =
-                history.notes.iter().filter(|note| matches!(note.event, Event::MachineStalled));
-            stalls.any(|stall| stall.at.abs_diff(election) < AFTERMATH)
-        };
-        let usurper = leaders.iter().find(|&&(note, new)| {
-            calm.contains(&note.at) && new > term && !has_other_cause(note.at)
-        });
         let claim = format!("the leader was unseated when {} healed", fault.kind);
-        violations
-            .extend(usurper.map(|&(usurper, _)| Violation::of_notes(claim, [sitting, usurper])));
+        let change = needless_election(history, fault, fault.end);
+        violations.extend(change.map(|leaders| Violation::of_notes(claim, leaders)));
     }
     violations
+}
+
+/// The leader at the time `from`, and one elected between then and the end of the fault's
+/// aftermath, unless the whole machine stalled around that election.
+pub fn needless_election<'a>(
+    history: &'a History,
+    fault: &Fault,
+    from: Micros,
+) -> Option<[&'a Record; 2]> {
+    let before = history.leaders().filter(|(note, _)| note.at <= from);
+    let (sitting, term) = before.max_by_key(|&(_, term)| term)?;
+    let calm = from..history.next_fault_after(fault).min(fault.end.saturating_add(AFTERMATH));
+    let (usurper, _) = history.leaders().find(|&(note, new)| {
+        calm.contains(&note.at) && new > term && !has_stalled_around(history, note.at)
+    })?;
+    Some([sitting, usurper])
+}
+
+pub fn has_stalled_around(history: &History, time: Micros) -> bool {
+    let mut stalls =
+        history.notes.iter().filter(|note| matches!(note.event, Event::MachineStalled));
+    stalls.any(|stall| stall.at.abs_diff(time) < AFTERMATH)
 }
 
 #[test]

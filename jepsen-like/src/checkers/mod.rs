@@ -10,9 +10,11 @@ mod fresh;
 mod leaders;
 mod once;
 pub mod quotas;
+mod repairs;
 mod retries;
 pub mod service;
 mod states;
+mod steady;
 #[cfg(test)]
 mod story;
 mod tokens;
@@ -24,7 +26,7 @@ use crate::history::{History, Micros, NEVER, Op, Record};
 
 type Checker = fn(&History) -> Vec<Violation>;
 
-const CHECKERS: [(&str, &str, Checker); 13] = [
+const CHECKERS: [(&str, &str, Checker); 15] = [
     ("once", "Every mark of a done scan has exactly one commit", once::check),
     ("complete", "A done scan has every block that was announced", complete::check),
     ("totals", "A scan with a ref gets the known total while data moves", totals::check),
@@ -36,7 +38,9 @@ const CHECKERS: [(&str, &str, Checker); 13] = [
     ("quotas", "While one kind waits, the other gets at most its quota in a row", quotas::check),
     ("states", "The nodes' states are equal at the same log index", states::check),
     ("leaders", "A term has one leader, and a healed node does not unseat it", leaders::check),
-    ("service", "The majority keeps serving during a partition", service::check),
+    ("steady", "Slow links or slow disks do not unseat the leader", steady::check),
+    ("service", "The majority serves during a partition, a delay or slow syncs", service::check),
+    ("repairs", "A node finds damage only where some was done", repairs::check),
     ("finishes", "Nothing crashes or hangs, and after healing all work finishes", finishes::check),
 ];
 

@@ -1,9 +1,8 @@
-//! The calls that RocksDB makes of a file system. The kernel may cache nothing, so that a power cut
+//! The calls that a node makes of a file system. The kernel may cache nothing, so that a power cut
 //! leaves it nothing to remember.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -11,8 +10,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use fuser::*;
 use parking_lot::Mutex;
 
-use super::tree::{Content, Entries, FileData, Inode};
-use super::{Gate, SYNC_TIME};
+use super::tree::{Content, Entries, FileData, Inode, Purpose};
+use super::{Gate, Prey};
 
 const NO_CACHING: Duration = Duration::ZERO;
 
@@ -70,17 +69,39 @@ impl Files {
 
     fn make(&self, dir: INodeNo, name: &OsStr, content: Content) -> Result<FileAttr> {
         let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-        let is_log = Path::new(name).extension().is_some_and(|extension| extension == "log");
-        self.link(dir, name, Arc::new(Inode { number, is_log, content: content.into() }))?;
+        let inode = Inode { number, purpose: Purpose::of(name), content: content.into() };
+        self.link(dir, name, Arc::new(inode))?;
         self.look_up(dir, name)
+    }
+
+    /// Only a file or an empty folder may lose its name to a removal or a rename.
+    fn check_removable(&self, dir: INodeNo, name: &OsStr) -> Result<()> {
+        let inode = self.in_dir(dir, |entries| Some(entries.get(name).cloned()))?;
+        match inode.as_ref().map(|inode| inode.content.lock()).as_deref() {
+            Some(Content::Dir { now, .. }) if !now.is_empty() => Err(Errno::ENOTEMPTY),
+            _ => Ok(()),
+        }
+    }
+
+    fn remove(&self, dir: INodeNo, name: &OsStr) -> Result<Arc<Inode>> {
+        self.in_dir(dir, |entries| entries.remove(name))
     }
 
     fn sync(&self, number: INodeNo) -> Result<()> {
         let inode = self.inode(number)?;
-        std::thread::sleep(SYNC_TIME);
-        self.gate.pass(0, !inode.is_log)?;
+        std::thread::sleep(self.gate.sync_time());
+        self.gate.pass(0, prey(&inode))?;
         inode.content.lock().sync();
         Ok(())
+    }
+}
+
+/// Which ambush a sync of it falls into.
+fn prey(inode: &Inode) -> Option<Prey> {
+    match (&*inode.content.lock(), inode.purpose) {
+        (Content::Dir { .. }, _) | (_, Purpose::Table | Purpose::Manifest) => Some(Prey::Save),
+        (Content::File(file), Purpose::Log) if file.can_tear() => Some(Prey::Append),
+        _ => None,
     }
 }
 
@@ -156,14 +177,18 @@ impl Filesystem for Files {
     }
 
     fn unlink(&self, _: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        answer!(reply, self.in_dir(dir, |entries| entries.remove(name)), _ => reply.ok());
+        answer!(reply, self.remove(dir, name), _ => reply.ok());
+    }
+
+    fn rmdir(&self, request: &Request, dir: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        answer!(reply, self.check_removable(dir, name), () => self.unlink(request, dir, name, reply));
     }
 
     fn rename(
         &self, _: &Request, dir: INodeNo, name: &OsStr, new_dir: INodeNo, new_name: &OsStr,
         _: RenameFlags, _: Option<Owner>, reply: ReplyEmpty,
     ) {
-        let inode = self.in_dir(dir, |entries| entries.remove(name));
+        let inode = self.check_removable(new_dir, new_name).and_then(|()| self.remove(dir, name));
         answer!(reply, inode.and_then(|inode| self.link(new_dir, new_name, inode)), () => reply.ok());
     }
 
@@ -186,7 +211,7 @@ impl Filesystem for Files {
         &self, _: &Request, file: INodeNo, _: FileHandle, offset: u64, data: &[u8], _: WriteFlags,
         _: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
     ) {
-        let written = self.gate.pass(data.len(), false).and_then(|bytes| {
+        let written = self.gate.pass(data.len(), None).and_then(|bytes| {
             self.in_file(file, |file| file.write(offset as usize, &data[..bytes])).map(|()| bytes)
         });
         answer!(reply, written, bytes => reply.written(bytes as u32));
@@ -211,5 +236,66 @@ impl Filesystem for Files {
             Some(rest.into_iter().any(is_full))
         });
         answer!(reply, listed, _ => reply.ok());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::{Disk, Mode, SLOW_SYNC_TIME, SYNC_TIME};
+
+    const ROOT: INodeNo = INodeNo(1);
+
+    fn unmounted() -> (Disk, Files) {
+        let disk = Disk::empty();
+        let files = Files::new(disk.root.clone(), disk.gate.clone());
+        (disk, files)
+    }
+
+    fn make_file(files: &Files, dir: INodeNo, name: &str, length: usize) -> INodeNo {
+        let file = files.make(dir, name.as_ref(), Content::File(FileData::default())).unwrap().ino;
+        files.in_file(file, |file| file.resize(length)).unwrap();
+        file
+    }
+
+    #[test]
+    fn an_ambush_counts_only_the_syncs_of_its_prey() {
+        let (disk, files) = unmounted();
+        let counts = |prey, inode| {
+            disk.set(Mode::Ambush(prey, 1));
+            files.sync(inode).unwrap();
+            disk.gate.mode.lock().0 == Mode::Ambush(prey, 0)
+        };
+        let counted = |prey| {
+            let names = ["7.log", "8.sst", "MANIFEST-000005", "RECEIPT", "FORMAT"].into_iter();
+            Vec::from_iter(names.filter(|name| counts(prey, make_file(&files, ROOT, name, 600))))
+        };
+        assert_eq!(counted(Prey::Save), ["8.sst", "MANIFEST-000005"]);
+        assert_eq!(counted(Prey::Append), ["7.log"]);
+        assert!(counts(Prey::Save, ROOT));
+        assert!(!counts(Prey::Append, make_file(&files, ROOT, "9.log", 100)));
+    }
+
+    #[test]
+    fn a_folder_can_be_removed_only_once_it_is_empty() {
+        let (_, files) = unmounted();
+        let dir = files.make(ROOT, "db".as_ref(), Content::empty_dir()).unwrap().ino;
+        make_file(&files, dir, "CURRENT", 1);
+        assert_eq!(files.check_removable(ROOT, "db".as_ref()), Err(Errno::ENOTEMPTY));
+        files.remove(dir, "CURRENT".as_ref()).unwrap();
+        assert_eq!(files.check_removable(ROOT, "db".as_ref()), Ok(()));
+    }
+
+    #[tokio::test]
+    async fn syncs_are_slow_until_the_last_fault_that_slows_them_ends() {
+        let (disk, files) = unmounted();
+        let sync_after_another_fault = async {
+            assert_eq!(disk.slow_down(async {}).await, 0);
+            let start = std::time::Instant::now();
+            files.sync(ROOT).unwrap();
+            assert!(start.elapsed() >= SLOW_SYNC_TIME);
+        };
+        assert_eq!(disk.slow_down(sync_after_another_fault).await, 1);
+        assert_eq!(disk.gate.sync_time(), SYNC_TIME);
     }
 }

@@ -1,20 +1,37 @@
-//! A node's disk: a FUSE file system in memory, which can lose power, fill up and stall.
+//! A node's disk: a FUSE file system in memory, which can lose power, fill up, stall, slow
+//! down and corrupt its files.
 
+mod damage;
 mod fuse;
 mod tree;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fuser::Errno;
 use parking_lot::{Condvar, Mutex};
 
-use tree::{Content, Inode};
+pub use damage::Aim;
+pub use tree::Purpose;
+use tree::{Content, Inode, Survivors};
 
 /// A real sync takes time, in which a power cut finds data that is written and not yet safe.
 const SYNC_TIME: Duration = Duration::from_millis(1);
+pub const SLOW_SYNC_TIME: Duration = Duration::from_millis(300);
+/// More than a node has syncs under way, so that no call waits behind another file's sync.
+const THREADS: usize = 8;
+
+/// The syncs that an ambush can wait for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Prey {
+    /// One of those that save a snapshot.
+    Save,
+    /// That of an append to the log which a power cut can tear.
+    Append,
+}
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Mode {
@@ -24,8 +41,8 @@ pub enum Mode {
     Full(usize),
     /// Writes and syncs wait.
     Stalled,
-    /// Stalls in a snapshot's save, after this many of its syncs.
-    Ambush(u32),
+    /// Stalls in a sync of this kind, once so many of them have passed.
+    Ambush(Prey, u32),
     Off,
 }
 
@@ -35,11 +52,22 @@ struct Gate {
     /// With the number of calls that it has stalled or refused.
     mode: Mutex<(Mode, u64)>,
     changed: Condvar,
+    /// How many faults slow it down. That is no mode, so that a power cut can meet a slow sync.
+    brakes: AtomicU32,
+    slow_syncs: AtomicU64,
 }
 
 impl Gate {
+    fn sync_time(&self) -> Duration {
+        if self.brakes.load(Relaxed) == 0 {
+            return SYNC_TIME;
+        }
+        self.slow_syncs.fetch_add(1, Relaxed);
+        SLOW_SYNC_TIME
+    }
+
     /// Returns how many of the bytes may be written.
-    fn pass(&self, bytes: usize, is_snapshots_sync: bool) -> Result<usize, Errno> {
+    fn pass(&self, bytes: usize, sync: Option<Prey>) -> Result<usize, Errno> {
         let mut guard = self.mode.lock();
         loop {
             let (mode, hits) = &mut *guard;
@@ -58,9 +86,9 @@ impl Gate {
                     *hits += 1;
                     self.changed.wait(&mut guard);
                 }
-                Mode::Ambush(0) if is_snapshots_sync => *mode = Mode::Stalled,
-                Mode::Ambush(syncs) => {
-                    *syncs -= u32::from(is_snapshots_sync);
+                Mode::Ambush(prey, 0) if sync == Some(*prey) => *mode = Mode::Stalled,
+                Mode::Ambush(prey, syncs) => {
+                    *syncs -= u32::from(sync == Some(*prey));
                     return Ok(bytes);
                 }
                 Mode::Normal => return Ok(bytes),
@@ -75,13 +103,19 @@ pub struct Disk {
 }
 
 impl Disk {
+    fn empty() -> Self {
+        let content = Content::empty_dir().into();
+        let root = Arc::new(Inode { number: 1, purpose: Purpose::Other, content });
+        Self { gate: Arc::default(), root }
+    }
+
     /// It stays mounted until the sandbox ends.
     pub fn mount(path: &Path) -> Result<Self> {
-        let root =
-            Arc::new(Inode { number: 1, is_log: false, content: Content::empty_dir().into() });
-        let disk = Self { gate: Arc::default(), root };
+        let disk = Self::empty();
         let files = fuse::Files::new(disk.root.clone(), disk.gate.clone());
-        let session = fuser::spawn_mount(files, path, &fuser::Config::default());
+        let mut config = fuser::Config::default();
+        config.n_threads = Some(THREADS);
+        let session = fuser::spawn_mount(files, path, &config);
         std::mem::forget(session.context("cannot mount a FUSE file system")?);
         Ok(disk)
     }
@@ -97,12 +131,28 @@ impl Disk {
         self.gate.mode.lock().1 > 0
     }
 
+    /// Each sync is slow until the future ends. Returns how many were.
+    pub async fn slow_down(&self, until: impl Future<Output = ()>) -> u64 {
+        let before = self.gate.slow_syncs.load(Relaxed);
+        self.gate.brakes.fetch_add(1, Relaxed);
+        until.await;
+        self.gate.brakes.fetch_sub(1, Relaxed);
+        self.gate.slow_syncs.load(Relaxed) - before
+    }
+
     /// For a disk that is off, and whose node is dead. Returns the bytes that were lost.
     pub fn restore_power(&self, dice: &mut fastrand::Rng) -> usize {
-        let is_lucky = dice.bool();
-        let mut luck = |most| if is_lucky { dice.usize(..=most) } else { 0 };
-        let lost = self.root.content.lock().lose_power(&mut luck);
+        use Survivors::*;
+        let survivors = [Nothing, Starts, Sectors, Sectors][dice.usize(..4)];
+        let lost = self.root.content.lock().lose_power(survivors, dice);
         self.set(Mode::Normal);
         lost
+    }
+
+    /// For a disk whose node is dead. Harms one file of this data directory and says how, unless
+    /// none fits the aim. If the disk is off, the end of the log is spared.
+    pub fn damage(&self, data_dir: &str, aim: Aim, dice: &mut fastrand::Rng) -> Option<String> {
+        let spares_log_end = self.gate.mode.lock().0 == Mode::Off;
+        damage::inflict(&self.root.child(data_dir)?, aim, spares_log_end, dice)
     }
 }

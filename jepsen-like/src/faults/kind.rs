@@ -2,13 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::disk::{Aim, Purpose};
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     Partition(Shape),
     Loss,
+    Delay,
+    /// The leader is killed during a delay.
+    DelayedElection,
     Strike(Blow, Victims),
     DiskFull,
     DiskStall,
+    DiskSlow,
+    Damage(Aim),
+    /// The damaged node comes back with only a node that lags.
+    DamageQuorum(Aim),
     Handover,
     Terminate,
     Members(Change),
@@ -50,6 +59,8 @@ pub enum Victims {
     All,
     /// A node in the middle of saving a snapshot.
     Saving,
+    /// One node or all, between an append to the log and its sync.
+    Appending,
     /// The sender or the receiver of a snapshot that is on its way.
     Transfer,
     /// All nodes, while a client host waits for replies.
@@ -59,7 +70,7 @@ pub enum Victims {
     Mover,
 }
 
-pub const KINDS: [(&str, Kind); 35] = {
+pub const KINDS: [(&str, Kind); 45] = {
     use {Blow::*, Change::*, Kind::*, Shape::*, Victims::*};
     [
         ("partition-leader", Partition(Leader)),
@@ -72,6 +83,8 @@ pub const KINDS: [(&str, Kind); 35] = {
         ("partition-replies", Partition(Replies)),
         ("partition-host", Partition(Host)),
         ("loss", Loss),
+        ("delay-peers", Delay),
+        ("delay-election", DelayedElection),
         ("kill-one", Strike(Kill, One)),
         ("kill-two", Strike(Kill, Two)),
         ("kill-all", Strike(Kill, All)),
@@ -90,8 +103,16 @@ pub const KINDS: [(&str, Kind); 35] = {
         ("power-one", Strike(Power, One)),
         ("power-all", Strike(Power, All)),
         ("power-saving", Strike(Power, Saving)),
+        ("power-appending", Strike(Power, Appending)),
         ("disk-full", DiskFull),
         ("disk-stall", DiskStall),
+        ("disk-slow", DiskSlow),
+        ("damage-log", Damage(Aim::File(Purpose::Log))),
+        ("damage-table", Damage(Aim::File(Purpose::Table))),
+        ("damage-manifest", Damage(Aim::File(Purpose::Manifest))),
+        ("damage-receipt", Damage(Aim::File(Purpose::Receipt))),
+        ("damage-quorum-record", DamageQuorum(Aim::Record)),
+        ("damage-quorum-any", DamageQuorum(Aim::Database)),
         ("handover-asked", Handover),
         ("handover-sigterm", Terminate),
         ("member-replace", Members(Replace)),
@@ -122,8 +143,13 @@ impl Kind {
             self,
             Self::Partition(_)
                 | Self::Loss
+                | Self::DelayedElection
                 | Self::Strike(_, Victims::Transfer | Victims::Unanswered)
         )
+    }
+
+    pub fn needs_tun(self) -> bool {
+        matches!(self, Self::Delay | Self::DelayedElection)
     }
 
     pub fn needs_movers(self) -> bool {
@@ -135,6 +161,9 @@ impl Kind {
             self,
             Self::DiskFull
                 | Self::DiskStall
+                | Self::DiskSlow
+                | Self::Damage(_)
+                | Self::DamageQuorum(_)
                 | Self::Strike(Blow::Power, _)
                 | Self::Strike(_, Victims::Saving)
         )

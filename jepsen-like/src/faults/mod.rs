@@ -1,16 +1,20 @@
 //! Breaks things and mends them again. Each fault reports the evidence that it bit.
 
+mod damage;
 mod disks;
 mod kind;
 mod operations;
 mod partitions;
 mod schedule;
+mod slowness;
 mod strikes;
 
 use anyhow::Result;
+use futures::future::join_all;
 use tokio::time::sleep;
 
-use crate::actors::LEASE;
+use crate::actors::{LEASE, Role};
+use crate::checkers::service::SETTLING_TIME;
 use crate::history::Event;
 use crate::world::{Node, World};
 pub use kind::{KINDS, Kind};
@@ -32,9 +36,14 @@ pub async fn inflict(world: &World, fault: Fault) -> Result<()> {
     let bite = match scene.fault.kind {
         Kind::Partition(shape) => scene.partition(shape).await,
         Kind::Loss => scene.lose_packets().await,
+        Kind::Delay => scene.delay_peers().await,
+        Kind::DelayedElection => scene.delay_an_election().await,
         Kind::Strike(blow, victims) => scene.strike(blow, victims).await,
         Kind::DiskFull => scene.fill_disk().await,
         Kind::DiskStall => scene.stall_disk().await,
+        Kind::DiskSlow => scene.slow_disks().await,
+        Kind::Damage(aim) => scene.damage_one(aim).await,
+        Kind::DamageQuorum(aim) => scene.damage_a_quorum(aim).await,
         Kind::Handover => scene.hand_over().await,
         Kind::Terminate => scene.terminate().await,
         Kind::Members(change) => scene.change_members(change).await,
@@ -52,6 +61,18 @@ impl<'a> Scene<'a> {
 
     fn outlast_a_lease(&mut self) {
         self.fault.length += LEASE;
+    }
+
+    /// The fault's length. One that comes alone also lasts until these clients have been served.
+    fn until_served(&self, roles: &'static [Role]) -> impl Future<Output = ()> + use<'a> {
+        let (world, alone, length) = (self.world, self.fault.alone, self.fault.length);
+        let settled = world.recorder.clock.now() + SETTLING_TIME;
+        async move {
+            sleep(length).await;
+            if alone {
+                join_all(roles.iter().map(|role| world.served_after(role, settled))).await;
+            }
+        }
     }
 
     /// The node that led last, and then the others in either order.

@@ -10,10 +10,9 @@ use tokio::time::sleep;
 use super::kind::Shape;
 use super::{Bite, Scene, counted};
 use crate::actors::Role;
-use crate::checkers::service::SETTLING_TIME;
 use crate::network::{CLIENTS, Cut, NODES, PORT, both_ways, data, packets};
 
-impl<'a> Scene<'a> {
+impl Scene<'_> {
     pub(super) async fn partition(&mut self, shape: Shape) -> Result<Bite> {
         let [leader, first, second] = self.by_role().map(|node| node.host);
         let [one, two, three] = self.mostly_leader_first().map(|node| node.host);
@@ -40,7 +39,7 @@ impl<'a> Scene<'a> {
         };
         let mut cut = Cut::make(self.fault.number, &dropped).await?;
         self.begin(format!("{} {how}", node.name()));
-        let (mut over, mut packets) = (pin!(self.until_over().fuse()), 0);
+        let (mut over, mut packets) = (pin!(self.until_served(&[Role::Prober]).fuse()), 0);
         loop {
             let [down, up] = [(); 2].map(|()| Duration::from_millis(self.fault.dice.u64(100..900)));
             tokio::select! {
@@ -60,17 +59,5 @@ impl<'a> Scene<'a> {
         self.begin(format!("{percent}% of all packets"));
         sleep(self.fault.length).await;
         Ok(counted(cut.heal().await?, "packets dropped"))
-    }
-
-    /// A partition that comes alone lasts until the majority has shown that it serves.
-    fn until_over(&self) -> impl Future<Output = ()> + use<'a> {
-        let (world, alone, length) = (self.world, self.fault.alone, self.fault.length);
-        let settled = world.recorder.clock.now() + SETTLING_TIME;
-        async move {
-            sleep(length).await;
-            if alone {
-                world.served_after(&Role::Prober, settled).await;
-            }
-        }
     }
 }

@@ -9,13 +9,15 @@ use tokio::time::sleep;
 
 use super::kind::{Blow, Victims};
 use super::{Bite, Scene};
-use crate::disk::{Disk, Mode};
+use crate::disk::{Disk, Mode, Prey};
 use crate::network::{CLIENTS, Cut, NODES, data, packets};
 use crate::process::Process;
 use crate::world::{Node, World, poll};
 
 /// Another fault may keep a snapshot or a move from coming.
 const LONGEST_AMBUSH: Duration = Duration::from_secs(5);
+/// Once one node is held in an append, the others may get nothing more to append.
+const LAST_APPENDS: Duration = Duration::from_millis(200);
 /// Those of the new table file, its folder and the manifest, and again for the compaction.
 const SYNCS_IN_A_SAVE: u32 = 6;
 
@@ -38,8 +40,7 @@ impl<'a> Victim<'a> {
     }
 
     pub async fn restart(&mut self) -> Result<()> {
-        self.process.signal(Signal::KILL);
-        self.process.reap().await?;
+        self.process.kill().await?;
         self.process.start()
     }
 
@@ -55,6 +56,7 @@ impl Scene<'_> {
             Victims::Two => 2,
             Victims::All => 3,
             Victims::Saving => return self.strike_in_a_save(blow).await,
+            Victims::Appending => return self.strike_in_an_append(blow).await,
             Victims::Transfer => return self.strike_in_a_transfer(blow).await,
             Victims::Unanswered => return self.strike_before_the_replies(blow).await,
             Victims::Client => return self.strike_a_client(blow).await,
@@ -102,11 +104,26 @@ impl Scene<'_> {
     async fn strike_in_a_save(&mut self, blow: Blow) -> Result<Bite> {
         let mut victims = Victim::seize(&self.mostly_leader_first()[..1]).await?;
         let (disk, syncs) = (victims[0].disk()?, self.fault.dice.u32(..SYNCS_IN_A_SAVE));
-        disk.set(Mode::Ambush(syncs));
+        disk.set(Mode::Ambush(Prey::Save, syncs));
         let caught = poll(LONGEST_AMBUSH, async || disk.has_hit().then_some(())).await;
         self.begin(names(&victims));
         let bite = self.hit(blow, &mut victims).await?;
         Ok(caught.map(|()| format!("{bite}, in sync {} of a save", syncs + 1)))
+    }
+
+    /// Each disk holds its node in the sync of an append that spans sectors.
+    async fn strike_in_an_append(&mut self, blow: Blow) -> Result<Bite> {
+        let count = if self.fault.dice.bool() { 1 } else { NODES.len() };
+        let mut victims = Victim::seize(&self.mostly_leader_first()[..count]).await?;
+        let disks = victims.iter().map(Victim::disk).collect::<Result<Vec<_>>>()?;
+        disks.iter().for_each(|disk| _ = disk.set(Mode::Ambush(Prey::Append, 0)));
+        let held = || disks.iter().filter(|disk| disk.has_hit()).count();
+        poll(LONGEST_AMBUSH, async || (held() > 0).then_some(())).await;
+        self.begin(names(&victims));
+        poll(LAST_APPENDS, async || (held() == count).then_some(())).await;
+        let caught = held();
+        let bite = self.hit(blow, &mut victims).await?;
+        Ok((caught > 0).then(|| format!("{bite}, with {caught} in an append")))
     }
 
     /// A follower is kept down until it needs a snapshot, and then gets no packet that is large
@@ -117,8 +134,7 @@ impl Scene<'_> {
         let position = usize::from(receiver.0 - 1);
         self.begin(format!("a snapshot for {}", receiver.name()));
         let nodes = async || Some(World::status().await?.nodes);
-        victims[position].process.signal(Signal::KILL);
-        victims[position].process.reap().await?;
+        victims[position].process.kill().await?;
         let end_of_log =
             nodes().await.into_iter().flatten().filter_map(|node| node.last_log_index).max();
         let is_purged = async || {

@@ -57,9 +57,15 @@ pub enum Event {
         fault: u64,
         bite: Option<String>,
     },
+    /// The node has opened its data, and listens.
+    Started,
+    FoundDamage,
+    Repaired,
     Leading {
         term: u64,
     },
+    /// A leader has stopped serving, because it hears from no majority.
+    LostQuorum,
     /// A hash of the node's whole ledger, just after it applied this entry.
     State {
         index: u64,

@@ -22,6 +22,12 @@ pub struct Facts {
     pub served_from: HashMap<String, Micros>,
     /// The clients whose last call has begun a move.
     pub moving: HashSet<String>,
+    /// When each node last said that it had started.
+    pub started_at: HashMap<String, Micros>,
+    /// When each node last said that its data is damaged.
+    pub damaged_at: HashMap<String, Micros>,
+    /// The nodes that have said so, and not yet that they are repaired.
+    pub unrepaired: HashSet<String>,
     /// Whether something has crashed or hung.
     pub is_broken: bool,
     last_calls: HashMap<String, (Micros, Call)>,
@@ -66,6 +72,12 @@ impl Facts {
             &Event::Leading { term } if term >= self.term => {
                 (self.term, self.leader) = (term, process.clone());
             }
+            Event::Started => _ = self.started_at.insert(process.clone(), *at),
+            Event::FoundDamage => {
+                self.damaged_at.insert(process.clone(), *at);
+                self.unrepaired.insert(process.clone());
+            }
+            Event::Repaired => _ = self.unrepaired.remove(process),
             Event::SavedSnapshot => self.snapshots_saved += 1,
             Event::SendingSnapshot => self.snapshots_sent += 1,
             Event::Crashed { .. } | Event::Hung { .. } => self.is_broken = true,
