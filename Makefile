@@ -15,11 +15,13 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/d
 
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
+LAST_RELEASE := 6100e53
+
 PYTHON := .deps/python/bin/python
 
 BENCHES := $(addprefix bench-,scale soak failover saturation overload footprint stragglers executor starvation)
 
-.PHONY: build build-allot demo clickhouse test chaos mutants lint check-install bench soak $(BENCHES)
+.PHONY: build build-allot demo clickhouse test upgrade-test chaos mutants lint check-install bench soak $(BENCHES)
 .PHONY: setup setup-chaos setup-etcd setup-overload setup-python
 
 build: setup
@@ -38,6 +40,10 @@ clickhouse: build-allot setup-python
 test: setup setup-chaos setup-python
 	@scripts/setup.sh tests
 	cargo test --workspace --locked $(ARGS)
+
+upgrade-test: setup
+	release=$$(scripts/build-release.sh $(LAST_RELEASE)) && \
+	ALLOT_RELEASE="$$release" cargo test --workspace --locked --test cluster -- --ignored release::
 
 chaos: build setup-chaos
 	"$(RELEASE)/allot-chaos" run $(ARGS)

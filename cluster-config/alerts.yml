@@ -55,14 +55,33 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Over 80% of the limit {{ $labels.name }} is used. Run `allot limit list`."
+          summary: "Over 80% of the limit {{ $labels.name }} is used. `allot status` says what to do."
+
+      - alert: AllotAtLimit
+        expr: max by (name) (allot_limit_used{job="allot"} / allot_limit) >= 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The limit {{ $labels.name }} is reached, so work is refused. `allot status` says what to do."
 
       - alert: AllotSheddingLoad
         expr: rate(allot_shed_requests_total{job="allot"}[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A client floods {{ $labels.instance }}, or does not read its replies."
+          summary: "{{ $labels.instance }} is overloaded, or a client floods it or does not read its replies."
+
+      - alert: AllotDamagedData
+        expr: allot_repairing{job="allot"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost data to damage. Run `allot status`, and check its disk."
+
+      - alert: AllotDroppedLogLines
+        expr: increase(allot_dropped_log_lines_total{job="allot"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops lines of its log. Check what reads its standard error."
 
       - alert: AllotCertificateExpiring
         expr: allot_certificate_expiry_timestamp_seconds{job="allot"} - time() < 14 * 86400

@@ -37,6 +37,13 @@ pub const MAX_OPERATIONS: usize = 1024;
 /// The most table data in a range, a task, a byte budget or a scan.
 pub const MAX_DATA_BYTES: u64 = 1 << 60;
 
+/// How a cluster refuses what it does not know, or its rules do not allow yet. Replies are part of the
+/// replicated state, so this text can never change.
+pub const UNKNOWN_KIND: &str = "the request is empty, or of a kind newer than this cluster";
+
+/// The metadata key of a call that may take a reserved connection.
+pub const RESERVED_HEADER: &str = "allot-reserved";
+
 /// The first items, up to and with the one that reaches the limit. So a page is never empty.
 pub fn up_to_bytes<T>(
     items: impl Iterator<Item = T>,
@@ -54,7 +61,31 @@ pub fn up_to_bytes<T>(
 impl v1::ErrorCode {
     /// An error of this kind.
     pub fn because(self, message: impl Into<String>) -> v1::Error {
-        v1::Error { code: self.into(), message: message.into() }
+        v1::Error { code: self.into(), message: message.into(), is_overload: false }
+    }
+}
+
+impl v1::operation::Kind {
+    /// Whether it may be sent with no lease.
+    pub fn frees_room(&self) -> bool {
+        use v1::operation::Kind::*;
+        matches!(
+            self,
+            CancelScan(_) | CloseScan(_) | ReleaseScanRef(_) | ForceRelease(_) | EndLease(_)
+        )
+    }
+
+    /// The first version of the rules that has it.
+    pub fn least_rules(&self) -> u32 {
+        use v1::operation::Kind::*;
+        if matches!(self, StartScanWith(_) | AnnounceOnTerms(_) | EndLease(_)) { 2 } else { 1 }
+    }
+}
+
+impl internal::Limits {
+    /// The version of the rules in force.
+    pub fn rules(&self) -> u32 {
+        self.later_rules.max(1)
     }
 }
 

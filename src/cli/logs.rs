@@ -46,7 +46,6 @@ pub fn start(format: Format) {
 }
 
 /// Counts the lines that standard error did not take.
-#[expect(dead_code, reason = "no metric reads it")]
 pub fn dropped_lines() -> Arc<AtomicU64> {
     stderr::DROPPED_LINES.clone()
 }

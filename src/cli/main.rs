@@ -4,6 +4,7 @@ mod admin;
 mod demo;
 mod dev;
 mod hold;
+mod lease;
 mod local;
 mod logs;
 mod options;
@@ -99,6 +100,9 @@ enum Command {
     /// Shows storages' queues, sets their quotas, and releases abandoned moves
     #[command(subcommand, after_help = "Example:\n  allot storage list")]
     Storage(storage::Command),
+    /// Shows the clients' leases, and ends that of a client that is dead
+    #[command(subcommand, after_help = "Example:\n  allot lease list")]
+    Lease(lease::Command),
     /// Prints a script that completes commands and flags in a shell
     #[command(after_help = "Example:\n  allot completions bash > /etc/bash_completion.d/allot")]
     Completions { shell: clap_complete::Shell },
@@ -152,14 +156,19 @@ async fn run(Cli { access, command, .. }: Cli) -> Result<()> {
         Command::Limit(command) => admin::limit::run(&access.admin()?, command).await,
         Command::Status(args) => admin::status::run(&access.admin()?, args).await,
         Command::Scan(command) => {
-            closing(access.connect().await?, async |client| scan::run(client, command).await).await
+            let client = access.connect(!matches!(command, scan::Command::Wait(_))).await?;
+            closing(client, async |client| scan::run(client, command).await).await
         }
         Command::Work(args) => work::run(&access, args).await,
         Command::Ref(args) => hold::run_ref(&access, args).await,
         Command::Move(args) => hold::run_move(&access, args).await,
         Command::Storage(command) => {
-            closing(access.connect().await?, async |client| storage::run(client, command).await)
-                .await
+            let client = access.connect(true).await?;
+            closing(client, async |client| storage::run(client, command).await).await
+        }
+        Command::Lease(command) => {
+            let client = access.connect(true).await?;
+            closing(client, async |client| lease::run(client, command).await).await
         }
         Command::Completions { shell } => print_completions(shell),
         Command::Watchdog(args) => hold::watchdog::run(args).await,

@@ -41,8 +41,10 @@ pub struct Access {
 }
 
 impl Access {
-    pub async fn connect(&self) -> Result<Client> {
-        Ok(Client::connect_with(&self.endpoints, self.options()).await?)
+    /// A command that ends soon also gets in when the coordinators have their limit of connections.
+    pub async fn connect(&self, ends_soon: bool) -> Result<Client> {
+        let options = self.options().reserved_connection(ends_soon);
+        Ok(Client::connect_with(&self.endpoints, options).await?)
     }
 
     pub fn admin(&self) -> Result<Admin> {

@@ -63,6 +63,11 @@ pub fn table<const N: usize>(
     line(table.trim_fmt())
 }
 
+/// A time in words, to the whole second.
+pub fn seconds(ms: u64) -> String {
+    humantime::format_duration(Duration::from_secs(ms / 1000)).to_string()
+}
+
 /// Escapes control characters, so that users' text stays on its line and cannot drive the terminal.
 pub fn clean(text: &str) -> String {
     let mut cleaned = String::with_capacity(text.len());

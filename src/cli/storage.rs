@@ -1,10 +1,9 @@
 //! `allot storage`: an operator's view of the queues.
 
-use std::time::Duration;
-
 use allot_client::{Client, HoldReport, Queue, QuotaChange, StorageSummary};
 use anyhow::Result;
 
+use crate::lease;
 use crate::options::with;
 use crate::output::{self, Format, note};
 
@@ -78,7 +77,7 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
             }
             output::line("")?;
             output::table(
-                ["HOLD", "STATE", "FOR", "TOKEN", "STORAGES", "WHO", "WHY"],
+                ["HOLD", "STATE", "FOR", "TOKEN", "LEASE", "STORAGES", "WHO", "WHY"],
                 report.holds.iter().map(hold_row),
             )
         }
@@ -139,13 +138,14 @@ fn summaries(storages: &[StorageSummary]) -> Result<()> {
     )
 }
 
-fn hold_row(hold: &HoldReport) -> [String; 7] {
+fn hold_row(hold: &HoldReport) -> [String; 8] {
     let waiting = hold.waiting_for.as_ref().map(|what| format!("waits for {what}"));
     [
         format!("{} {}", hold.kind, hold.number),
         hold.state.to_string(),
-        humantime::format_duration(Duration::from_secs(hold.for_ms / 1000)).to_string(),
+        output::seconds(hold.for_ms),
         hold.token.map_or("-".into(), |token| token.to_string()),
+        lease::cell(hold.lease, hold.lease_ends_in_ms),
         hold.storages.join(", "),
         hold.label.clone(),
         waiting.or(hold.note.clone()).unwrap_or_default(),

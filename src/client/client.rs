@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_proto::v1::{self, operation, outcome, read, read_reply};
+use tokio::time::timeout;
 
 use crate::dialer::{self, Dialer};
 use crate::error::extract;
 use crate::link::Link;
-use crate::session::Session;
+use crate::session::{Session, unknown};
 use crate::{ErrorKind, Result, Scan, ScanOptions, ScanSummary};
 
 /// How a [`Client`] connects and how long it waits.
@@ -59,6 +60,13 @@ impl ClientOptions {
         self.dialer.insecure = insecure;
         self
     }
+
+    /// Lets this client take one of the few connections that each coordinator keeps beyond its
+    /// limit. It is for an operator's short commands, and never for a client that stays.
+    pub fn reserved_connection(mut self, may_use: bool) -> Self {
+        self.dialer.may_use_reserve = may_use;
+        self
+    }
 }
 
 /// A connection to a cluster, with one lease. Clones share both, and one serves a whole process.
@@ -90,9 +98,15 @@ impl Client {
 
     /// Starts a scan under an id that is not in use. The scan outlives this client.
     pub async fn start_scan(&self, id: &str, options: ScanOptions) -> Result<Scan> {
-        let start = options.into_request(id);
+        let (start, options) = options.into_request(id);
         let (spec, has_ref) = (start.spec.clone(), start.r#ref.is_some());
-        let started = self.write(operation::Kind::StartScan(start)).await?;
+        let started = if options.is_empty() {
+            self.write(operation::Kind::StartScan(start)).await?
+        } else {
+            let kind =
+                operation::Kind::StartScanWith(v1::StartScanWith { start: Some(start), options });
+            self.with_rules(2, "naming a scan's replicas", || self.write(kind.clone())).await?
+        };
         let scan = extract!(outcome::Kind::Started, started)?.scan;
         Ok(Scan::new(
             self,
@@ -153,7 +167,17 @@ impl Client {
     }
 
     pub(crate) async fn write(&self, kind: operation::Kind) -> Result<outcome::Kind> {
-        self.session.submit_within(self.request_timeout, None, kind).await
+        let spare = kind.frees_room().then(|| kind.clone());
+        match (self.session.submit_within(self.request_timeout, None, kind).await, spare) {
+            (Err(full), Some(kind)) if full.kind() == ErrorKind::LimitReached => {
+                let written = timeout(self.request_timeout, self.session.write_without_lease(kind));
+                written
+                    .await
+                    .map_err(|_| unknown(&self.link.describe_outage()))?
+                    .unwrap_or(Err(full))
+            }
+            (written, _) => written,
+        }
     }
 }
 

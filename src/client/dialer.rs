@@ -19,6 +19,7 @@ pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) struct Dialer {
     pub tls_dir: Option<PathBuf>,
     pub insecure: bool,
+    pub may_use_reserve: bool,
 }
 
 impl Dialer {

@@ -8,6 +8,8 @@ use allot_proto::v1::{self, ErrorCode};
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The cluster renews a lease before it refuses a write for this.
+    pub(crate) is_stale_sequence: bool,
 }
 
 /// Unless a kind says otherwise, the call changed nothing.
@@ -51,6 +53,8 @@ pub enum ErrorKind {
     Denied,
     /// The cluster said something that this version does not understand.
     Protocol,
+    /// The call needs a newer version on every coordinator. The message names those that lack it.
+    NeedsUpgrade,
 }
 
 impl Error {
@@ -60,7 +64,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_stale_sequence: false }
     }
 
     pub(crate) fn unexpected_reply() -> Self {
@@ -87,7 +91,13 @@ impl Error {
             ErrorCode::Denied => ErrorKind::Denied,
             ErrorCode::StaleSequence | ErrorCode::Unspecified => ErrorKind::Protocol,
         };
-        Self::new(kind, error.message)
+        let is_stale_sequence = error.code() == ErrorCode::StaleSequence;
+        Self { kind, message: error.message, is_stale_sequence }
+    }
+
+    /// Whether the cluster does not know the request, or its rules do not allow it yet.
+    pub(crate) fn is_unknown_kind(&self) -> bool {
+        self.kind == ErrorKind::InvalidArgument && self.message == allot_proto::UNKNOWN_KIND
     }
 }
 

@@ -74,6 +74,7 @@ mod dialer;
 mod error;
 mod executor;
 mod hold;
+mod lease;
 mod link;
 mod part;
 mod replica;
@@ -81,12 +82,12 @@ mod report;
 mod scan;
 mod session;
 mod storage;
-mod wire;
 
 pub use client::{Client, ClientOptions, ScanWatch};
 pub use error::{Error, ErrorKind};
 pub use executor::{Executor, ExecutorOptions, Job, Stop, TaskOutcome, TaskReport};
 pub use hold::{GrantedMove, Hold, HoldOptions, Move, Ref};
+pub use lease::LeaseReport;
 pub use part::{Names, Part};
 pub use replica::{Replica, ReplicaOptions, ReplicaStats, Task};
 pub use report::{

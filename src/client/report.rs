@@ -40,6 +40,8 @@ pub struct ScanSummary {
     pub error: Option<String>,
     /// How many replicas it was started for.
     pub expected_replicas: u32,
+    /// What it counts against the cluster's limits on memory.
+    pub memory_bytes: u64,
     /// How far it has come.
     #[cfg_attr(feature = "serde", serde(flatten))]
     pub progress: Progress,
@@ -62,6 +64,7 @@ impl ScanSummary {
             state,
             error: non_empty(summary.error),
             expected_replicas: summary.expected_replicas,
+            memory_bytes: summary.memory_bytes,
             progress: Progress::new(summary.progress),
         }
     }
@@ -104,7 +107,7 @@ pub struct ScanReport {
     pub waiting_for: Option<String>,
     /// What its ref holds or waits for now.
     pub storages: Vec<String>,
-    /// In the order in which they first announced.
+    /// In the order in which they first announced. Past 4,000, some that have left are left out.
     pub replicas: Vec<ReplicaReport>,
     /// The grants that are held now, oldest first. A task with backups has several.
     pub grants: Vec<Grant>,
@@ -136,6 +139,10 @@ pub struct ReplicaReport {
     pub name: String,
     /// Whether it takes part now.
     pub live: bool,
+    /// The number of its lease, while it is live.
+    pub lease: Option<u64>,
+    /// How many milliseconds that has left, unless it is renewed.
+    pub lease_ends_in_ms: Option<u64>,
     /// Whether it announced before the scan was planned.
     pub gathered: bool,
     /// How many of its parts came too late, and hold data that the scan does not read.
@@ -159,6 +166,8 @@ impl ReplicaReport {
         Self {
             name: report.name,
             live: report.live,
+            lease: report.lease,
+            lease_ends_in_ms: report.lease_ends_in_ms,
             gathered: report.gathered,
             extra_parts: report.extra_parts,
             differing_parts: report.differing_parts,

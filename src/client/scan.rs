@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_proto::v1::start_scan::{Ref, TaskSize};
-use allot_proto::v1::{self, operation, read, read_reply};
+use allot_proto::v1::{self, operation, read, read_reply, scan_option};
 
 use crate::error::extract;
 use crate::{
@@ -15,66 +15,75 @@ use crate::{
 
 /// How a scan gathers its replicas and cuts its tasks.
 #[derive(Clone, Debug)]
-pub struct ScanOptions(v1::StartScan);
+pub struct ScanOptions(v1::StartScan, Vec<v1::ScanOption>);
 
 impl ScanOptions {
     /// The scan is planned when this many replicas have announced their parts.
     pub fn new(replicas: u32) -> Self {
-        Self(v1::StartScan { replicas, ..Default::default() })
+        Self(v1::StartScan { replicas, ..Default::default() }, Vec::new())
+    }
+
+    /// The scan is planned when a replica of each of these names has announced its parts. Others
+    /// may join too, but none stands in for one that is missing, as it would in a count.
+    pub fn named(replicas: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let names = Vec::from_iter(replicas.into_iter().map(Into::into));
+        let start = Self::new(names.len().try_into().unwrap_or(u32::MAX)).0;
+        let kind = Some(scan_option::Kind::ReplicaNames(v1::ReplicaNames { names }));
+        Self(start, vec![v1::ScanOption { kind }])
     }
 
     /// Also plans the scan a [grace](Self::grace) time after this many have announced. What only
     /// the others hold is then not read.
     pub fn min_replicas(self, replicas: u32) -> Self {
-        Self(v1::StartScan { min_replicas: Some(replicas), ..self.0 })
+        Self(v1::StartScan { min_replicas: Some(replicas), ..self.0 }, self.1)
     }
 
     /// See [`min_replicas`](Self::min_replicas). 300 ms by default.
     pub fn grace(self, grace: Duration) -> Self {
-        Self(v1::StartScan { grace_ms: Some(millis(grace)), ..self.0 })
+        Self(v1::StartScan { grace_ms: Some(millis(grace)), ..self.0 }, self.1)
     }
 
     /// The query, which every replica is given. At most 64 KiB.
     pub fn spec(self, spec: impl Into<Vec<u8>>) -> Self {
-        Self(v1::StartScan { spec: spec.into().into(), ..self.0 })
+        Self(v1::StartScan { spec: spec.into().into(), ..self.0 }, self.1)
     }
 
     /// Holds a ref on these storages from before any replica lists its parts until the scan ends,
     /// whatever becomes of this client. The scan is queued until the ref is granted.
     pub fn hold_ref(self, storages: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let names = storages.into_iter().map(Into::into).collect();
-        Self(v1::StartScan { r#ref: Some(Ref::Storages(v1::Storages { names })), ..self.0 })
+        Self(v1::StartScan { r#ref: Some(Ref::Storages(v1::Storages { names })), ..self.0 }, self.1)
     }
 
     /// Shares another scan's ref instead. The second read of a join must: a ref of its own could
     /// queue behind a move that is waiting for the first.
     pub fn share_ref(self, scan: &Scan) -> Self {
-        Self(v1::StartScan { r#ref: Some(Ref::ShareWith(scan.number())), ..self.0 })
+        Self(v1::StartScan { r#ref: Some(Ref::ShareWith(scan.number())), ..self.0 }, self.1)
     }
 
     /// Cuts tasks of about this size. By default it is 32 MiB, and more for a huge scan.
     pub fn task_bytes(self, bytes: u64) -> Self {
-        Self(v1::StartScan { task_size: Some(TaskSize::TaskBytes(bytes)), ..self.0 })
+        Self(v1::StartScan { task_size: Some(TaskSize::TaskBytes(bytes)), ..self.0 }, self.1)
     }
 
     /// Cuts tasks at every multiple of this many marks instead.
     pub fn task_marks(self, marks: u64) -> Self {
-        Self(v1::StartScan { task_size: Some(TaskSize::TaskMarks(marks)), ..self.0 })
+        Self(v1::StartScan { task_size: Some(TaskSize::TaskMarks(marks)), ..self.0 }, self.1)
     }
 
     /// Fails the scan after this long with no commit and no new replica, or in the queue for its
     /// ref. 10 min by default.
     pub fn stall_timeout(self, stall: Duration) -> Self {
-        Self(v1::StartScan { stall_ms: Some(millis(stall)), ..self.0 })
+        Self(v1::StartScan { stall_ms: Some(millis(stall)), ..self.0 }, self.1)
     }
 
     /// How long the scan and its commits stay after its end, unless it is closed. 1 h by default.
     pub fn retention(self, retention: Duration) -> Self {
-        Self(v1::StartScan { retention_ms: Some(millis(retention)), ..self.0 })
+        Self(v1::StartScan { retention_ms: Some(millis(retention)), ..self.0 }, self.1)
     }
 
-    pub(crate) fn into_request(self, id: &str) -> v1::StartScan {
-        v1::StartScan { id: id.into(), ..self.0 }
+    pub(crate) fn into_request(self, id: &str) -> (v1::StartScan, Vec<v1::ScanOption>) {
+        (v1::StartScan { id: id.into(), ..self.0 }, self.1)
     }
 }
 

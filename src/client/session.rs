@@ -2,7 +2,7 @@
 //!
 //! Operations are sent in the order in which they were submitted, packed with whatever else is
 //! waiting. Each write is sent until it is answered, whether or not its callers still wait. The
-//! lease is opened on first need, renewed while idle, and replaced after it is lost.
+//! lease is opened on first need, renewed while idle or while a write waits, and replaced after it is lost.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,13 +17,15 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::error::extract;
-use crate::link::Link;
+use crate::link::{Answer, Link};
 use crate::{Error, ErrorKind, Result, millis};
 
 /// Leaves room for the request's own fields, and each operation's framing.
 const PAYLOAD_BYTES: usize = MAX_REQUEST_BYTES - 16 * MAX_OPERATIONS;
 /// How long a dropped client goes on trying to finish its writes and close its lease.
 const LINGER: Duration = Duration::from_secs(10);
+/// No write with operations has this number, so an empty one can take it at any time.
+const RENEWAL_SEQUENCE: u64 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct LeaseId(pub u64);
@@ -115,6 +117,22 @@ impl Session {
         }
     }
 
+    /// For what frees room when the cluster has no lease left. None if its rules do not allow that.
+    pub async fn write_without_lease(
+        &self,
+        kind: operation::Kind,
+    ) -> Option<Result<outcome::Kind>> {
+        let operations = vec![v1::Operation { kind: Some(kind) }];
+        let write = v1::Write { lease: 0, sequence: 1, operations };
+        let Answer { reply, resent } = self.link.call(request::Kind::Write(write)).await;
+        let outcome = extract!(response::Kind::Write, reply.ok()?).ok()?.outcomes.pop()?.kind?;
+        Some(match outcome {
+            outcome::Kind::Error(error) if resent => Err(unknown(&error.message)),
+            outcome::Kind::Error(error) => Err(Error::refusal(error)),
+            outcome => Ok(outcome),
+        })
+    }
+
     fn enqueue(
         &self,
         lease: Option<LeaseId>,
@@ -145,7 +163,7 @@ pub(crate) fn check_size(payload: &impl Message) -> Result<()> {
     }
 }
 
-fn unknown(why: &str) -> Error {
+pub(crate) fn unknown(why: &str) -> Error {
     Error::new(ErrorKind::OutcomeUnknown, format!("the request may or may not have acted: {why}"))
 }
 
@@ -153,7 +171,7 @@ struct Lease {
     id: LeaseId,
     sequence: u64,
     ttl: Duration,
-    /// When the last write was first sent.
+    /// When the last write was first sent, or a renewal that has passed it.
     sent_at: Instant,
     trusted_until: watch::Sender<Instant>,
 }
@@ -167,6 +185,21 @@ impl Lease {
     fn confirm(&self) -> Trust {
         self.trusted_until.send_replace(self.sent_at + self.ttl * 4 / 5);
         Trust(self.trusted_until.subscribe())
+    }
+
+    /// Never returns. In an overloaded cluster a large write can wait for longer than the lease lasts,
+    /// while an empty one passes it.
+    async fn renew_meanwhile(&mut self, link: &Arc<Link>) -> Answer {
+        loop {
+            tokio::time::sleep_until(self.renew_at()).await;
+            let (lease, sent_at) = (self.id.0, Instant::now());
+            let write = v1::Write { lease, sequence: RENEWAL_SEQUENCE, operations: Vec::new() };
+            match link.call(request::Kind::Write(write)).await.reply {
+                Err(error) if !error.is_stale_sequence => return std::future::pending().await,
+                _ => self.sent_at = sent_at,
+            }
+            self.confirm();
+        }
     }
 }
 
@@ -235,7 +268,13 @@ impl Sender {
         let sent_at = Instant::now();
         let lease = extract!(response::Kind::Lease, self.link.call(open).await.reply?)?;
         let (id, ttl) = (LeaseId(lease.id), Duration::from_millis(lease.ttl_ms));
-        Ok(Lease { id, sequence: 0, ttl, sent_at, trusted_until: watch::Sender::new(sent_at) })
+        Ok(Lease {
+            id,
+            sequence: RENEWAL_SEQUENCE,
+            ttl,
+            sent_at,
+            trusted_until: watch::Sender::new(sent_at),
+        })
     }
 
     fn next_batch(&mut self) -> Vec<Submission> {
@@ -264,7 +303,11 @@ impl Sender {
         let operations: Vec<_> = batch.iter().map(|next| next.operation.clone()).collect();
         let closing = operations.iter().any(closes_lease);
         let write = v1::Write { lease: id.0, sequence: lease.sequence, operations };
-        let answer = self.link.call(request::Kind::Write(write)).await;
+        let answer = tokio::select! {
+            biased;
+            answer = self.link.call(request::Kind::Write(write)) => answer,
+            never = lease.renew_meanwhile(&self.link) => never,
+        };
         let reply = answer.reply.and_then(|reply| extract!(response::Kind::Write, reply));
         let reply = reply.map(|reply| (reply, lease.confirm()));
         if closing || reply.is_err() {

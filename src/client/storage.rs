@@ -166,6 +166,10 @@ pub struct HoldReport {
     pub token: Option<u64>,
     /// How many milliseconds it has waited, been held or been abandoned.
     pub for_ms: u64,
+    /// The number of its lease. A scan's ref and an abandoned move have none.
+    pub lease: Option<u64>,
+    /// How many milliseconds that has left, unless it is renewed.
+    pub lease_ends_in_ms: Option<u64>,
     /// Why it waits, in words.
     pub waiting_for: Option<String>,
     /// What a move was begun with.
@@ -194,6 +198,8 @@ impl HoldReport {
             storages: report.storages,
             token: report.token,
             for_ms: report.for_ms,
+            lease: report.lease,
+            lease_ends_in_ms: report.lease_ends_in_ms,
             waiting_for: non_empty(report.waiting_for),
             note: non_empty(report.note),
         }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use allot_proto::internal::Limits;
 use allot_proto::v1::{ErrorCode, MarkRange, Names, Part};
 
-use crate::limits::{check_name, check_range, check_size};
+use crate::limits::{check_name, check_range, check_size, limit};
 use crate::{MergeTreeName, Result};
 
 /// A part that has passed the checks. Its name is in canonical form, so equal parts have equal names.
@@ -75,7 +75,7 @@ pub(crate) fn check_page(parts: Vec<Part>, names: Names, limits: &Limits) -> Res
 
 fn check_part(part: &mut Part, names: Names, limits: &Limits) -> Result<Option<MergeTreeName>> {
     let invalid = |message: String| ErrorCode::InvalidArgument.because(message);
-    check_size("the checksum", part.checksum.len(), limits.name_bytes)?;
+    check_size("the checksum", part.checksum.len(), limit!(limits, name_bytes))?;
     check_range("the number of marks", part.marks, 0..=limits.marks_per_part)?;
     if part.marks == 0 && !part.ranges.is_empty() {
         return Err(invalid("it has data to read, but 0 marks".into()));

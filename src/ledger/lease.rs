@@ -1,6 +1,7 @@
 //! Leases: a client's proof of life, and the stored reply that makes its retries act once.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use allot_proto::internal::{Caller, LeaseRecord, Limits};
 use allot_proto::v1::{self, ErrorCode};
@@ -9,7 +10,7 @@ use bytes::Bytes;
 use crate::Result;
 use crate::clock::Timers;
 use crate::ids::LeaseId;
-use crate::limits::check_range;
+use crate::limits::{check_range, limit};
 
 const NONCE_BYTES: usize = 16;
 
@@ -40,7 +41,7 @@ impl Leases {
             return Ok(v1::Lease { id: id.0, ttl_ms: self.renew(id, &owner, now_ms)?.ttl_ms });
         }
         if self.live.len() as u64 >= limits.leases {
-            return Err(ErrorCode::LimitReached.because(format!(
+            return Err(limit!(limits, leases).reached(format!(
                 "the cluster has its limit of {} leases; share one client within each process",
                 limits.leases
             )));
@@ -84,6 +85,15 @@ impl Leases {
 
     pub fn ids(&self) -> impl ExactSizeIterator<Item = LeaseId> {
         self.live.keys().copied()
+    }
+
+    pub fn after(&self, id: LeaseId) -> impl Iterator<Item = &LeaseRecord> {
+        self.live.range((Bound::Excluded(id), Bound::Unbounded)).map(|(_, lease)| lease)
+    }
+
+    /// How long a live lease has, unless it is renewed.
+    pub fn left_ms(&self, id: LeaseId, now_ms: u64) -> Option<u64> {
+        Some(self.live.get(&id)?.expires_ms.saturating_sub(now_ms))
     }
 
     pub fn check_live(&self, id: LeaseId) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
-use allot_proto::v1::{self, ErrorCode, outcome};
+use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
 use crate::clock::Clock;
 use crate::holds::Holds;
@@ -14,9 +14,15 @@ use crate::scan::{Context, Scan};
 use crate::scans::Scans;
 use crate::{Result, Topic};
 
-/// The version of the rules in this crate. It rises whenever an older binary would apply an entry
-/// differently, and so with any new operation, field or limit.
-pub const RULES: u32 = 1;
+/// The newest version of the rules that this crate knows. It knows all earlier ones too.
+///
+/// Once a version is released, every entry under it must give the same replies and state for ever,
+/// down to the text of an error. Any change to those belongs to the next version, behind a test of
+/// `Limits::rules`. Reads are no part of the state, and are free to change.
+pub const RULES: u32 = 2;
+
+/// The lease of a write that has none.
+const NO_LEASE: u64 = 0;
 
 /// Each lease keeps its last reply, so the text in that must be bounded.
 const WORDY_ERRORS_PER_WRITE: u64 = 64;
@@ -59,11 +65,12 @@ pub struct Ledger {
 impl Ledger {
     /// Applies the entry that the leader of `term` wrote.
     pub fn apply(&mut self, term: u64, batch: Batch) -> std::result::Result<Effects, UnknownRules> {
-        if batch.rules != RULES {
-            return Err(UnknownRules(batch.rules));
-        }
+        check_known(batch.rules)?;
         if !self.has_limits() {
             self.limits = batch.first_limits.unwrap_or_default();
+        }
+        if batch.rules > self.rules() {
+            self.limits.later_rules = batch.rules;
         }
         self.clock.advance(term, batch.stamp_ms, self.limits.clock_step_ms);
         let expired_leases = self.expire();
@@ -71,6 +78,11 @@ impl Ledger {
         let replies =
             commands.map(|command| self.run(command).unwrap_or_else(Reply::Error)).collect();
         Ok(Effects { replies, changed: std::mem::take(&mut self.changed), expired_leases })
+    }
+
+    /// The version of the rules in force. It never falls.
+    pub fn rules(&self) -> u32 {
+        self.limits.rules()
     }
 
     /// Whether a coordinator of this id has been removed, or was about to be.
@@ -99,7 +111,7 @@ impl Ledger {
     /// The state, for a snapshot.
     pub fn save(&self) -> LedgerState {
         let mut state = LedgerState {
-            rules: RULES,
+            rules: self.rules(),
             limits: Some(self.limits),
             clock: Some(self.clock.0),
             last_lease: self.leases.last_id,
@@ -115,9 +127,7 @@ impl Ledger {
 
     /// The ledger that was [saved](Self::save). The caller must have checked the state's checksum.
     pub fn restore(mut state: LedgerState) -> std::result::Result<Self, UnknownRules> {
-        if state.rules != RULES {
-            return Err(UnknownRules(state.rules));
-        }
+        check_known(state.rules)?;
         let mut ledger = Self {
             scans: Scans::restore(&mut state),
             holds: Holds::restore(&mut state),
@@ -145,6 +155,7 @@ impl Ledger {
                 self.limits = changed_limits(self.limits, &set.values)?
             }
             command::Kind::RetireNode(id) => _ = self.retired_nodes.insert(id),
+            command::Kind::AdoptRules(_) => {}
         }
         Ok(Reply::Write(v1::WriteReply::default()))
     }
@@ -186,14 +197,22 @@ impl Ledger {
             return Err(ErrorCode::TooLarge
                 .because(format!("a write has {count} operations, and the limit is {most}")));
         }
-        if let Some(stored) = self.leases.admit(&write, caller, self.clock.now_ms())? {
+        let needs_lease = write.lease != NO_LEASE || self.rules() < 2;
+        if needs_lease
+            && let Some(stored) = self.leases.admit(&write, caller, self.clock.now_ms())?
+        {
             return Ok(stored);
         }
         let lease = LeaseId(write.lease);
         self.tokens.allowance = self.limits.grants_per_write;
         let mut text_left = self.limits.error_bytes * WORDY_ERRORS_PER_WRITE;
         let outcomes = write.operations.into_iter().map(|operation| {
-            let kind = self.operate(lease, caller, operation).unwrap_or_else(|mut error| {
+            let frees_room = operation.kind.as_ref().is_some_and(operation::Kind::frees_room);
+            // An earlier operation of this write may have closed the lease.
+            let allowed =
+                if frees_room && !needs_lease { Ok(()) } else { self.leases.check_live(lease) };
+            let operated = allowed.and_then(|()| self.operate(lease, caller, operation));
+            let kind = operated.unwrap_or_else(|mut error| {
                 match text_left {
                     0 => error.message = "refused, among too many to say why".into(),
                     _ => text_left = text_left.saturating_sub(error.message.len() as u64),
@@ -249,7 +268,11 @@ impl Ledger {
     }
 }
 
+fn check_known(rules: u32) -> std::result::Result<(), UnknownRules> {
+    if (1..=RULES).contains(&rules) { Ok(()) } else { Err(UnknownRules(rules)) }
+}
+
 /// The refusal of a request that this version cannot read.
 pub fn unknown_kind() -> v1::Error {
-    ErrorCode::InvalidArgument.because("the request is empty, or of a kind newer than this cluster")
+    ErrorCode::InvalidArgument.because(allot_proto::UNKNOWN_KIND)
 }

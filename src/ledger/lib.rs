@@ -31,7 +31,7 @@ mod scans;
 mod scheduler;
 
 pub use ledger::{Effects, Ledger, RULES, Reply, UnknownRules, unknown_kind};
-pub use limits::default_limits;
+pub use limits::{default_limits, way_to_raise};
 pub use merge_tree::MergeTreeName;
 pub use operations::check_admin;
 pub use overview::{Cell, ScanMap};

@@ -12,6 +12,8 @@ const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 const MINUTE_MS: u64 = 60_000;
+/// How much of a name that is too long its refusal shows.
+const SHOWN_CHARS: usize = 60;
 
 /// What the first leader of a cluster puts into the log.
 pub fn default_limits() -> Limits {
@@ -54,6 +56,7 @@ pub fn default_limits() -> Limits {
         request_bytes: MAX_REQUEST_BYTES as u64,
         connections: 10_000,
         buffer_bytes: 256 * MIB,
+        later_rules: 0,
     }
 }
 
@@ -80,7 +83,7 @@ pub(crate) const ADJUSTABLE: &[Adjustable] = adjustable! {
     output_bytes: 0..=512 * KIB,
     leases: 1..=1_000_000,
     scans: 0..=1_000_000,
-    replicas_per_scan: 1..=2_000,
+    replicas_per_scan: 1..=MOST_LIVE_REPLICAS as u64,
     tasks_per_scan: 1..=100_000_000,
     scan_memory_bytes: 4 * KIB..=64 * GIB,
     admission_memory_bytes: 4 * KIB..=64 * GIB,
@@ -95,6 +98,51 @@ pub(crate) const ADJUSTABLE: &[Adjustable] = adjustable! {
 
 /// What is named already can still be looked up after `name_bytes` is lowered.
 const LONGEST_NAME_BYTES: u64 = 2 * KIB;
+pub(crate) const MOST_LIVE_REPLICAS: usize = 2_000;
+
+/// An adjustable limit as it stands.
+#[derive(Clone, Copy)]
+pub(crate) struct Limit {
+    pub name: &'static str,
+    pub value: u64,
+    pub rules: u32,
+}
+
+/// `limit!(limits, leases)` is the [`Limit`] of that field.
+macro_rules! limit {
+    ($limits:expr, $name:ident) => {
+        $crate::limits::Limit {
+            name: stringify!($name),
+            value: $limits.$name,
+            rules: $limits.rules(),
+        }
+    };
+}
+pub(crate) use limit;
+
+impl Limit {
+    /// Ends the text of a refusal with the way to raise the limit, which rules 1 did not.
+    pub fn advise(self, text: String) -> String {
+        if self.rules < 2 {
+            text
+        } else {
+            format!("{text}. {}", way_to_raise(self.name, self.value))
+        }
+    }
+
+    pub fn reached(self, text: String) -> v1::Error {
+        ErrorCode::LimitReached.because(self.advise(text))
+    }
+}
+
+/// A sentence, without its full stop, for an adjustable limit that has this value.
+pub fn way_to_raise(name: &str, value: u64) -> String {
+    let limit = ADJUSTABLE.iter().find(|limit| limit.name == name);
+    match limit.map(|limit| *limit.allowed.end()).filter(|&most| value < most) {
+        Some(_) => format!("To raise the limit, run `allot limit set {name}=N`"),
+        None => format!("The limit is `{name}`, and can be no higher"),
+    }
+}
 
 pub(crate) fn changed_limits(mut limits: Limits, values: &[v1::LimitValue]) -> Result<Limits> {
     for v1::LimitValue { name, value } in values {
@@ -124,17 +172,30 @@ pub(crate) fn check_range(what: &str, value: u64, allowed: RangeInclusive<u64>) 
         .because(format!("{what} must be from {least} to {most}, not {value}")))
 }
 
-pub(crate) fn check_size(what: &str, bytes: usize, limit_bytes: u64) -> Result<()> {
-    if bytes as u64 <= limit_bytes {
+/// For a number from 1 to the limit.
+pub(crate) fn check_count(what: &str, count: u64, limit: Limit) -> Result<()> {
+    check_range(what, count, 1..=limit.value).map_err(|error| match count {
+        0 => error,
+        _ => v1::Error { message: limit.advise(error.message), ..error },
+    })
+}
+
+pub(crate) fn check_size(what: &str, bytes: usize, limit: Limit) -> Result<()> {
+    if bytes as u64 <= limit.value {
         return Ok(());
     }
-    Err(ErrorCode::TooLarge
-        .because(format!("{what} has {bytes} bytes, and the limit is {limit_bytes}")))
+    let text = format!("{what} has {bytes} bytes, and the limit is {}", limit.value);
+    Err(ErrorCode::TooLarge.because(limit.advise(text)))
 }
 
 pub(crate) fn check_name(what: &str, name: &str, limits: &Limits) -> Result<()> {
     if name.is_empty() {
         return Err(ErrorCode::InvalidArgument.because(format!("{what} is empty")));
     }
-    check_size(what, name.len(), limits.name_bytes)
+    let limit = limit!(limits, name_bytes);
+    if name.len() as u64 > limit.value && limit.rules >= 2 {
+        let start = String::from_iter(name.chars().take(SHOWN_CHARS));
+        return check_size(&format!("{what}, which begins {start:?},"), name.len(), limit);
+    }
+    check_size(what, name.len(), limit)
 }

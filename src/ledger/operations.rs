@@ -28,13 +28,25 @@ impl Ledger {
         caller: &Option<Caller>,
         operation: v1::Operation,
     ) -> Result<outcome::Kind> {
-        // An earlier operation of this write may have closed it.
-        self.leases.check_live(lease)?;
         let now_ms = self.clock.now_ms();
-        match operation.kind.ok_or_else(unknown_kind)? {
+        // A member with an older binary cannot even decode it, and all must answer alike.
+        let kind = operation.kind.filter(|kind| kind.least_rules() <= self.rules());
+        match kind.ok_or_else(unknown_kind)? {
             operation::Kind::CloseLease(_) => self.end_lease(lease),
+            operation::Kind::EndLease(v1::EndLease { lease }) => {
+                check_admin(caller, "end a lease")?;
+                self.leases.check_live(LeaseId(lease)).map_err(|_| {
+                    ErrorCode::NotFound
+                        .because(format!("there is no lease {lease}: it has ended, or never was"))
+                })?;
+                self.end_lease(LeaseId(lease));
+            }
             operation::Kind::StartScan(start) => {
-                return self.start_scan(start).map(outcome::Kind::Started);
+                return self.start_scan(start, Vec::new()).map(outcome::Kind::Started);
+            }
+            operation::Kind::StartScanWith(v1::StartScanWith { start, options }) => {
+                let started = self.start_scan(start.unwrap_or_default(), options);
+                return started.map(outcome::Kind::Started);
             }
             operation::Kind::CancelScan(cancel) => {
                 self.in_open_scan(cancel.scan, |scan, context| scan.cancel(context))?;
@@ -43,7 +55,11 @@ impl Ledger {
                 self.scans.close(ScanNumber(close.scan), &self.limits)?;
             }
             operation::Kind::Announce(page) => {
-                return self.announce(lease, page).map(outcome::Kind::Announced);
+                return self.announce(lease, page, None).map(outcome::Kind::Announced);
+            }
+            operation::Kind::AnnounceOnTerms(v1::AnnounceOnTerms { page, terms }) => {
+                let announced = self.announce(lease, page.unwrap_or_default(), Some(terms));
+                return announced.map(outcome::Kind::Announced);
             }
             operation::Kind::Leave(leave) => {
                 let number = ScanNumber(leave.scan);
@@ -118,10 +134,15 @@ impl Ledger {
         Ok(outcome::Kind::Accepted(v1::Accepted {}))
     }
 
-    fn announce(&mut self, lease: LeaseId, page: v1::Announce) -> Result<v1::Announced> {
+    fn announce(
+        &mut self,
+        lease: LeaseId,
+        page: v1::Announce,
+        terms: Option<String>,
+    ) -> Result<v1::Announced> {
         let (number, is_whole) = (ScanNumber(page.scan), !page.more);
         let Some(announced) =
-            self.in_scan(number, |scan, context| scan.announce(lease, page, context))
+            self.in_scan(number, |scan, context| scan.announce(lease, page, terms, context))
         else {
             return self.scans.check_was_done(number).map(|()| v1::Announced::default());
         };
@@ -146,9 +167,13 @@ impl Ledger {
         )
     }
 
-    fn start_scan(&mut self, start: v1::StartScan) -> Result<v1::Started> {
+    fn start_scan(
+        &mut self,
+        start: v1::StartScan,
+        options: Vec<v1::ScanOption>,
+    ) -> Result<v1::Started> {
         let (now_ms, wanted_ref) = (self.clock.now_ms(), start.r#ref.clone());
-        let mut scan = self.scans.prepare(start, now_ms, &self.limits)?;
+        let mut scan = self.scans.prepare(start, options, now_ms, &self.limits)?;
         let (number, mut granted) = (scan.number, false);
         scan.hold = match wanted_ref {
             None => None,

@@ -6,6 +6,7 @@ use allot_proto::v1::{self, ScanState};
 
 use crate::Ledger;
 use crate::limits::ADJUSTABLE;
+use crate::scan::Scan;
 
 /// Where a scan's tasks stand.
 #[derive(Debug)]
@@ -40,7 +41,10 @@ pub enum Cell {
 impl Ledger {
     /// The limits that an admin may change, and how much of each is used.
     pub fn limit_list(&self) -> v1::LimitList {
+        let under_way = || self.scans.all().filter(|scan| !scan.state.has_ended());
         let used = |name| match name {
+            "scan_memory_bytes" => Some(under_way().map(Scan::memory_bytes).max().unwrap_or(0)),
+            "replicas_per_scan" => Some(under_way().map(Scan::live_replicas).max().unwrap_or(0)),
             "leases" => Some(self.leases.ids().len() as u64),
             "scans" => Some(self.scans.all().len() as u64),
             "admission_memory_bytes" | "total_memory_bytes" => Some(self.scans.memory_bytes),
@@ -53,6 +57,7 @@ impl Ledger {
             name: limit.name.into(),
             value: *(limit.field)(&mut self.limits()),
             used: used(limit.name),
+            lowered: None,
         });
         v1::LimitList { limits: limits.collect() }
     }

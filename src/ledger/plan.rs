@@ -11,6 +11,7 @@ use allot_proto::v1::{MarkRange, Part};
 
 use crate::cover::{Cover, share_of_bytes};
 use crate::ids::{PartId, TaskId};
+use crate::limits::limit;
 
 pub(crate) struct Task {
     pub part: PartId,
@@ -50,7 +51,9 @@ impl Plan {
         });
         Self::new(cover, size, limits.tasks_per_scan).ok_or_else(|| {
             let most = limits.tasks_per_scan;
-            format!("it needs more than the limit of {most} tasks. Rerun it with larger tasks")
+            limit!(limits, tasks_per_scan).advise(format!(
+                "it needs more than the limit of {most} tasks. Rerun it with larger tasks"
+            ))
         })
     }
 

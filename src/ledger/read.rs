@@ -1,5 +1,6 @@
 //! Reads, which change nothing, and what each waits for.
 
+use allot_proto::internal::LeaseRecord;
 use allot_proto::up_to_bytes;
 use allot_proto::v1::{self, ErrorCode, ScanState, read, read_reply};
 use prost::Message;
@@ -13,6 +14,7 @@ use crate::{Ledger, Result};
 /// A page ends with the item that takes it past this, which keeps it within gRPC's usual 4 MiB.
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
 const HOLDS_PER_PAGE: usize = 1000;
+const HOLDINGS_NAMED: usize = 5;
 
 /// Something that reads wait on. Claims, and commits that beat nobody, wake no replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,9 +61,11 @@ impl Ledger {
             }
             read::Kind::DescribeScan(describe) => {
                 let scan = self.scans.get(ScanNumber(describe.scan))?;
-                read_reply::Kind::Description(
-                    scan.describe(Token(describe.after_token), &self.holds),
-                )
+                let mut description = scan.describe(Token(describe.after_token), &self.holds);
+                for replica in &mut description.replicas {
+                    replica.lease_ends_in_ms = self.lease_left_ms(replica.lease);
+                }
+                read_reply::Kind::Description(description)
             }
             read::Kind::GetPlan(get) => {
                 read_reply::Kind::Plan(match self.scan_for_replica(get.scan, get.lease)? {
@@ -100,15 +104,42 @@ impl Ledger {
             }
             read::Kind::DescribeStorage(describe) => {
                 check_sought_name("the storage's name", &describe.storage)?;
-                read_reply::Kind::Storage(self.holds.describe(
+                let mut description = self.holds.describe(
                     &describe.storage,
                     HoldId(describe.after_hold),
                     HOLDS_PER_PAGE,
                     self.clock.now_ms(),
                     &self.limits(),
-                ))
+                );
+                for hold in &mut description.holds {
+                    hold.lease_ends_in_ms = self.lease_left_ms(hold.lease);
+                }
+                read_reply::Kind::Storage(description)
+            }
+            read::Kind::ListLeases(list) => {
+                let leases = self.leases.after(LeaseId(list.after)).map(|it| self.lease_report(it));
+                read_reply::Kind::Leases(v1::LeasePage { leases: fill_page(leases) })
             }
         })
+    }
+
+    fn lease_left_ms(&self, lease: Option<u64>) -> Option<u64> {
+        self.leases.left_ms(LeaseId(lease?), self.clock.now_ms())
+    }
+
+    fn lease_report(&self, lease: &LeaseRecord) -> v1::LeaseReport {
+        let id = LeaseId(lease.id);
+        let in_scans = self.scans.of_lease(id).flat_map(|scan| scan.held_by(id));
+        let mut all = self.holds.held_by(id).chain(in_scans);
+        let mut holds = Vec::from_iter(all.by_ref().take(HOLDINGS_NAMED));
+        holds.extend(all.next().map(|_| "more".into()));
+        v1::LeaseReport {
+            lease: lease.id,
+            ttl_ms: lease.ttl_ms,
+            ends_in_ms: self.lease_left_ms(Some(lease.id)).unwrap_or_default(),
+            owner: lease.owner.as_ref().map(|owner| owner.name.clone()).unwrap_or_default(),
+            holds,
+        }
     }
 
     fn find_scan(&self, id: &str) -> Result<v1::ScanSummary> {

@@ -9,6 +9,7 @@ use allot_proto::v1::{self, ErrorCode, ScanState};
 use crate::Result;
 use crate::clock::Timers;
 use crate::ids::{LeaseId, ScanNumber};
+use crate::limits::limit;
 use crate::scan::Scan;
 
 #[derive(Default)]
@@ -29,24 +30,33 @@ pub(crate) struct Scans {
 
 impl Scans {
     /// A scan that may start. Nothing changes until it is [inserted](Self::insert).
-    pub fn prepare(&self, start: v1::StartScan, now_ms: u64, limits: &Limits) -> Result<Scan> {
+    pub fn prepare(
+        &self,
+        start: v1::StartScan,
+        options: Vec<v1::ScanOption>,
+        now_ms: u64,
+        limits: &Limits,
+    ) -> Result<Scan> {
         let number = ScanNumber(self.last_number + 1);
-        let scan = Scan::start(number, start, now_ms, limits)?;
+        let scan = Scan::start(number, start, options, now_ms, limits)?;
         let id = &scan.settings.id;
         if self.by_id.contains_key(id) {
             return Err(ErrorCode::AlreadyExists
                 .because(format!("scan {id:?} already exists. Close it, or choose another id")));
         }
         let full = if self.open.len() as u64 >= limits.scans {
-            Some(format!("its limit of {} scans", limits.scans))
+            Some((limit!(limits, scans), "scans"))
         } else if self.memory_bytes + scan.memory_bytes() > limits.admission_memory_bytes {
-            Some(format!("its limit of {} bytes in scans", limits.admission_memory_bytes))
+            Some((limit!(limits, admission_memory_bytes), "bytes in scans"))
         } else {
             None
         };
-        if let Some(limit) = full {
-            return Err(ErrorCode::LimitReached.because(format!(
-                "the cluster holds {limit}. Close the scans that have been collected"
+        if let Some((limit, unit)) = full {
+            let listed = if limit.rules < 2 { "" } else { ", which `allot scan list` shows" };
+            return Err(limit.reached(format!(
+                "the cluster holds its limit of {} {unit}. Close the scans that have been \
+                 collected{listed}",
+                limit.value
             )));
         }
         Ok(scan)
@@ -95,6 +105,11 @@ impl Scans {
             self.leases_of.entry(*number).and_modify(|leases| _ = leases.remove(&lease));
         }
         numbers
+    }
+
+    /// The scans that the lease may be in.
+    pub fn of_lease(&self, lease: LeaseId) -> impl Iterator<Item = &Scan> {
+        self.scans_of.get(&lease).into_iter().flatten().filter_map(|number| self.open.get(number))
     }
 
     pub fn get(&self, number: ScanNumber) -> Result<&Scan> {

@@ -52,8 +52,16 @@ pub(crate) fn encode(backup: &BackupRecord) -> Vec<u8> {
     file
 }
 
-/// The encoded state that a new cluster begins with.
-pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
+/// What a new cluster begins with.
+#[derive(Debug)]
+pub(crate) struct Seed {
+    /// Encoded.
+    pub state: Bytes,
+    pub rules: u32,
+    pub restored: v1::Restored,
+}
+
+pub(crate) fn refound(file: &[u8]) -> io::Result<Seed> {
     let BackupRecord { saved_ms, state, .. } = decode(file)?;
     let (state, now) = (state.unwrap_or_default(), unix_time());
     let floor = now.saturating_sub(TOKEN_EPOCH).as_micros() as u64 * TOKENS_PER_MICROSECOND;
@@ -65,7 +73,7 @@ pub(crate) fn refound(file: &[u8]) -> io::Result<(Bytes, v1::Restored)> {
     }
     let mut ledger = Ledger::restore(state).map_err(io::Error::other)?;
     let restored = ledger.refound(floor);
-    Ok((ledger.save().encode_to_vec().into(), restored))
+    Ok(Seed { state: ledger.save().encode_to_vec().into(), rules: ledger.rules(), restored })
 }
 
 /// Checks that this binary can restore a backup file, and says in a line how far the file goes.
@@ -166,7 +174,7 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_behind_the_backups_tokens_is_refused() {
-        let floor = refound(&file_with(7)).unwrap().1.token_floor;
+        let floor = refound(&file_with(7)).unwrap().restored.token_floor;
         assert!((1 << 40..1 << 53).contains(&floor), "{floor}");
         let error = refound(&file_with(2 * floor)).unwrap_err();
         assert!(error.to_string().contains("from the future"), "{error}");

@@ -44,8 +44,9 @@ pub(crate) struct Coordinator {
     pub went_on_without_last_write: AtomicBool,
     pub budget: Budget,
     pub metrics: Arc<Metrics>,
-    /// Held while the cluster is founded, or its members change.
+    /// Held while the cluster is founded, or its members or its rules change.
     pub changing: Mutex<()>,
+    pub held_rules: Option<u32>,
 }
 
 impl Coordinator {
@@ -86,6 +87,8 @@ impl Coordinator {
             voters: metrics.membership_config.voter_ids().collect(),
             cluster_id: self.identity.cluster_id().unwrap_or_default().into(),
             rules: RULES,
+            rules_in_force: self.applied.limits().rules(),
+            held_rules: self.held_rules,
             is_repairing,
             members,
             ..Default::default()

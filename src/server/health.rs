@@ -12,6 +12,7 @@ use crate::coordinator::Coordinator;
 use crate::error::{REPLACE_IT, RESTORE_IT};
 use crate::leadership::ELECTIONS_REMEMBERED;
 use crate::route::Route;
+use crate::usage;
 
 /// How long a node gets to apply what the leader had applied when it was asked.
 const TOLERATED_LAG: Duration = Duration::from_millis(750);
@@ -73,6 +74,11 @@ impl Coordinator {
                 .into()
         }));
         warnings.extend(self.expiring_certificate());
+        status.limits = self.own_limits().into();
+        warnings.extend(status.limits.iter().filter_map(usage::warning));
+        if status.has_quorum {
+            warnings.extend(self.ledger_warnings().await);
+        }
         (status.problems, status.warnings) = (problems, warnings);
         status
     }

@@ -27,10 +27,12 @@ mod raft;
 mod reads;
 mod repair;
 mod route;
+mod rules;
 mod service;
 mod state_machine;
 mod storage;
 mod tls;
+mod usage;
 mod web;
 
 pub use backup::{backup_data_dir, check_backup};

@@ -1,18 +1,21 @@
 //! What `/metrics` shows. No label holds users' text, so their number is fixed.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, UNIX_EPOCH};
 
 use allot_ledger::Reply;
 use allot_proto::v1::{ScanState, outcome};
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
-use std::sync::atomic::Ordering::Relaxed;
 
 use crate::coordinator::Coordinator;
+use crate::usage;
 
 type Labelled<M> = Family<[(&'static str, String); 1], M>;
 
@@ -27,10 +30,17 @@ pub(crate) struct Metrics {
     write_seconds: Histogram,
     requests: Counter,
     refusals: Labelled<Counter>,
+    dropped_log_lines: Arc<AtomicU64>,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
+        Self::new(Arc::default())
+    }
+}
+
+impl Metrics {
+    pub fn new(dropped_log_lines: Arc<AtomicU64>) -> Self {
         let seconds = || Histogram::new(exponential_buckets(0.000_25, 2.0, 16));
         Self {
             leader_changes: Counter::default(),
@@ -42,11 +52,10 @@ impl Default for Metrics {
             write_seconds: seconds(),
             requests: Counter::default(),
             refusals: Family::default(),
+            dropped_log_lines,
         }
     }
-}
 
-impl Metrics {
     pub fn count(&self, reply: &Reply, took: Duration) {
         let refused = |error: &allot_proto::v1::Error| {
             let code = error.code().as_str_name().trim_start_matches("ERROR_CODE_").to_lowercase();
@@ -54,7 +63,10 @@ impl Metrics {
         };
         self.requests.inc();
         match reply {
-            Reply::Error(error) => refused(error),
+            Reply::Error(error) => {
+                self.shed_requests.inc_by(error.is_overload.into());
+                refused(error);
+            }
             Reply::Write(write) => {
                 self.write_seconds.observe(took.as_secs_f64());
                 for outcome in &write.outcomes {
@@ -78,6 +90,11 @@ impl Metrics {
         ] {
             registry.register(name, help, counter.clone());
         }
+        registry.register(
+            "dropped_log_lines",
+            "Lines of the log that standard error did not take",
+            ConstCounter::new(self.dropped_log_lines.load(Relaxed)),
+        );
         registry.register("refusals", "Refused requests and operations", self.refusals.clone());
         registry.register("write_seconds", "Time to answer a write", self.write_seconds.clone());
         registry.register(
@@ -97,18 +114,11 @@ pub(crate) async fn render(node: &Coordinator) -> String {
     let ledger = node.applied.ledger.read().await;
     let (limits, used, scans): (Labelled<Gauge>, Labelled<Gauge>, Labelled<Gauge>) =
         Default::default();
-    for limit in ledger.limit_list().limits {
-        let (value, in_use) = match &*limit.name {
-            "connections" => (
-                node.budget.most_connections(&ledger.limits()),
-                Some(node.budget.connections.load(Relaxed)),
-            ),
-            "buffer_bytes" => (limit.value, Some(node.budget.bytes.load(Relaxed))),
-            _ => (limit.value, limit.used),
-        };
-        let label = [("name", limit.name)];
-        limits.get_or_create(&label).set(value as i64);
-        in_use.into_iter().for_each(|in_use| _ = used.get_or_create(&label).set(in_use as i64));
+    // The node's own come last, and so take the place of the ledger's.
+    for limit in ledger.limit_list().limits.into_iter().chain(node.own_limits()) {
+        let label = [("name", limit.name.clone())];
+        limits.get_or_create(&label).set(usage::in_force(&limit) as i64);
+        limit.used.into_iter().for_each(|in_use| _ = used.get_or_create(&label).set(in_use as i64));
     }
     use ScanState::*;
     for state in [Queued, Gathering, Running, Done, Failed, Cancelled] {
@@ -127,6 +137,8 @@ pub(crate) async fn render(node: &Coordinator) -> String {
         ("leader", "Whether this node leads, with a quorum", status.has_quorum.into()),
         ("voters", "Members that vote", status.voters.len() as u64),
         ("learners", "Members that do not", (status.members.len() - status.voters.len()) as u64),
+        ("repairing", "Whether this node lacks data that damage took", status.is_repairing.into()),
+        ("rules", "The version of the rules in force", status.rules_in_force.into()),
         ("term", "The Raft term", status.term),
         ("last_log_index", "The last entry in the log", status.last_log_index),
         ("applied_index", "The last entry applied", status.applied_index),

@@ -30,7 +30,7 @@ use crate::route::Route;
 use crate::service::ClientService;
 use crate::state_machine::StateMachine;
 use crate::storage::{Disk, Log, Snapshots, blocking};
-use crate::{Config, Error, compaction, raft, repair, route, web};
+use crate::{Config, Error, compaction, raft, repair, route, rules, web};
 
 const CONNECTION_BACKLOG: u32 = 1024;
 /// Above any `request_bytes`, so that most oversized requests get a typed refusal.
@@ -57,7 +57,7 @@ impl Node {
             None => Security::Loopback,
         };
         let dir_error = |error| Error::DataDir(config.data_dir.clone(), advised(error));
-        let metrics = Arc::<Metrics>::default();
+        let metrics = Arc::new(Metrics::new(config.dropped_log_lines.clone()));
         let (dir, id, syncs) = (config.data_dir.clone(), config.id, metrics.sync_seconds.clone());
         let opened = blocking(move || {
             let disk = Disk::open(&dir)?;
@@ -99,6 +99,7 @@ impl Node {
             budget,
             metrics,
             changing,
+            held_rules: config.hold_rules,
         });
         let mut node = Self {
             coordinator: coordinator.clone(),
@@ -113,6 +114,7 @@ impl Node {
         node.spawn(coordinator.clone().watch_neighbours());
         node.parts.spawn(repair::run(coordinator.clone()));
         node.spawn(admin::finish_changes(coordinator.clone()));
+        node.spawn(rules::raise_when_possible(coordinator.clone()));
         node.parts.spawn(compaction::run(coordinator.clone(), snapshots, config.clone()));
 
         // Until now connections were refused, which sends clients on to a node that can serve them.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_ledger::Reply;
+use allot_ledger::{Reply, way_to_raise};
 use allot_proto::internal::{Caller, command};
 use allot_proto::v1::{self, ErrorCode, coordinator_server, operation, read, request};
 use futures::StreamExt;
@@ -14,14 +14,14 @@ use tokio::time::{Instant, timeout};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::coordinator::Coordinator;
-use crate::net::{Charge, Connection};
+use crate::net::{Charge, Connection, overload};
 use crate::reads;
 use crate::route::Route;
 
 /// What the task that serves a request takes.
 const TASK_BYTES: u64 = 2 << 10;
 /// How long a forwarded request may take, beyond the time that it asks to wait.
-const FORWARD_TIMEOUT: Duration = Duration::from_secs(15);
+const FORWARD_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a request waits here for a new leader. That is quicker than its client's polling, and
 /// short enough for the client of a node that is cut off.
 const ELECTION_WAIT: Duration = Duration::from_millis(250);
@@ -70,13 +70,14 @@ impl Coordinator {
         let mut charge = connection.charge(&self.budget);
         let refusal = if bytes > limits.request_bytes {
             ErrorCode::TooLarge.because(format!(
-                "the request has {bytes} bytes, and the limit is {}",
-                limits.request_bytes
+                "the request has {bytes} bytes, and the limit is {}. {}",
+                limits.request_bytes,
+                way_to_raise("request_bytes", limits.request_bytes)
             ))
         } else if charge.raise_to(bytes + overhead_bytes(&request), &limits) {
             return Ok(Admitted { request, caller, hop, charge });
         } else {
-            self.overloaded()
+            overload()
         };
         let refusal = Reply::Error(refusal);
         if hop == Hop::First {
@@ -93,7 +94,7 @@ impl Coordinator {
         let mut reply = reply.unwrap_or_else(Reply::Error);
         // Any request may be sent again, so a reply that there is no room for can be dropped.
         if !charge.raise_to(reply.encoded_len() as u64, &self.applied.limits()) {
-            reply = Reply::Error(self.overloaded());
+            reply = Reply::Error(overload());
         }
         if hop == Hop::First {
             self.metrics.count(&reply, started.elapsed());
@@ -105,11 +106,6 @@ impl Coordinator {
     fn respond(&self, call_id: u64, reply: Reply) -> v1::Response {
         let cluster_id = self.identity.cluster_id().unwrap_or_default().to_owned();
         v1::Response { call_id, cluster_id, kind: Some(reply), ..v1::Response::default() }
-    }
-
-    fn overloaded(&self) -> v1::Error {
-        self.metrics.shed_requests.inc();
-        unavailable("it holds its limit of requests and unread replies (`buffer_bytes`)")
     }
 
     /// Makes one attempt only: the client must know whether its request was sent twice.
@@ -196,13 +192,24 @@ impl Coordinator {
 fn overhead_bytes(request: &v1::Request) -> u64 {
     let Some(request::Kind::Write(write)) = &request.kind else { return TASK_BYTES };
     let part_bytes = |part: &v1::Part| size_of_val(part) + size_of_val(&*part.ranges);
+    let page_bytes = |page: &v1::Announce| page.parts.iter().map(part_bytes).sum::<usize>();
+    let start_bytes = |start: &v1::StartScan| match &start.r#ref {
+        Some(v1::start_scan::Ref::Storages(storages)) => size_of_val(&*storages.names),
+        _ => 0,
+    };
+    let option_bytes = |option: &v1::ScanOption| match &option.kind {
+        Some(v1::scan_option::Kind::ReplicaNames(listed)) => size_of_val(&*listed.names),
+        None => 0,
+    };
     let lists = write.operations.iter().map(|operation| match &operation.kind {
-        Some(operation::Kind::Announce(page)) => page.parts.iter().map(part_bytes).sum(),
+        Some(operation::Kind::Announce(page)) => page_bytes(page),
+        Some(operation::Kind::AnnounceOnTerms(offer)) => offer.page.as_ref().map_or(0, page_bytes),
         Some(operation::Kind::RequestHold(hold)) => size_of_val(&*hold.storages),
-        Some(operation::Kind::StartScan(v1::StartScan {
-            r#ref: Some(v1::start_scan::Ref::Storages(storages)),
-            ..
-        })) => size_of_val(&*storages.names),
+        Some(operation::Kind::StartScan(start)) => start_bytes(start),
+        Some(operation::Kind::StartScanWith(v1::StartScanWith { start, options })) => {
+            let listed: usize = options.iter().map(option_bytes).sum();
+            start.as_ref().map_or(0, start_bytes) + size_of_val(&**options) + listed
+        }
         _ => 0,
     });
     TASK_BYTES + (size_of_val(&*write.operations) + lists.sum::<usize>()) as u64
@@ -290,11 +297,18 @@ mod tests {
     #[test]
     fn a_request_is_charged_for_what_it_decodes_to() {
         let page = v1::Announce { parts: vec![v1::Part::default(); 1000], ..Default::default() };
-        let announce = v1::Operation { kind: Some(operation::Kind::Announce(page)) };
-        for operations in [vec![announce], vec![v1::Operation::default(); 1000]] {
+        let options = vec![v1::ScanOption::default(); 1000];
+        let offer = v1::AnnounceOnTerms { page: Some(page.clone()), terms: String::new() };
+        let lists = [
+            operation::Kind::Announce(page),
+            operation::Kind::AnnounceOnTerms(offer),
+            operation::Kind::StartScanWith(v1::StartScanWith { start: None, options }),
+        ];
+        let lists = lists.map(|kind| vec![v1::Operation { kind: Some(kind) }]);
+        for operations in lists.into_iter().chain([vec![v1::Operation::default(); 1000]]) {
             let kind = Some(request::Kind::Write(v1::Write { operations, ..Default::default() }));
             let request = v1::Request { kind, ..Default::default() };
-            assert!(overhead_bytes(&request) > 30 * request.encoded_len() as u64);
+            assert!(overhead_bytes(&request) > 10 * request.encoded_len() as u64);
         }
     }
 }

@@ -29,22 +29,24 @@ async fn at_each_limit_new_work_is_refused_and_a_running_scan_finishes() {
     let (start, long) = ("scan start new --replicas 2 --spec 12345", "x".repeat(257));
     for (limit, value, command, cause) in [
         ("leases", 2, start, "limit of 2 leases"),
-        ("scans", 2, start, "limit of 2"),
+        ("scans", 2, start, "limit of 2 scans"),
         ("spec_bytes", 4, start, "the limit is 4"),
         ("name_bytes", 256, &format!("scan start {long} --replicas 1"), "the limit is 256"),
         ("replicas_per_scan", 1, start, "from 1 to 1"),
-        ("admission_memory_bytes", 4096, start, "4096"),
-        ("tasks_per_scan", 8, "work spare --replica a --parts parts -- true", "8"),
-        ("waiters", 1, "move s -- true", "limit of 1"),
-        ("storages", 1, "ref t -- true", "limit of 1"),
-        ("storages_per_hold", 1, "ref t u -- true", "1"),
-        ("hold_memory_bytes", 4096, "move t -- true", "4096"),
+        ("admission_memory_bytes", 4096, start, "4096 bytes"),
+        ("tasks_per_scan", 8, "work spare --replica a --parts parts -- true", "limit of 8 tasks"),
+        ("waiters", 1, "move s -- true", "limit of 1 refs and moves that wait"),
+        ("storages", 1, "ref t -- true", "limit of 1 storages"),
+        ("storages_per_hold", 1, "ref t u -- true", "storages must be from 1 to 1, not 2"),
+        ("hold_memory_bytes", 4096, "move t -- true", "limit of 4096 bytes in refs and moves"),
         ("note_bytes", 256, &format!("move t --note {long} -- true"), "the limit is 256"),
     ] {
         let limits = cluster.admin().limits().await.unwrap();
         let before = limits.iter().find(|one| one.name == limit).unwrap().value;
         cluster.run(&format!("limit set {limit}={value}")).succeeds().await;
-        assert_has(&cluster.run(command).fails().await, cause);
+        let refusal = cluster.run(command).fails().await;
+        assert_has(&refusal, cause);
+        assert_has(&refusal, &format!("`allot limit set {limit}=N`"));
         next_task(&replica).await.commit("").await.unwrap();
         cluster.admin().set_limits([(limit, before)]).await.unwrap();
     }
@@ -80,16 +82,7 @@ async fn at_the_limit_of_connections_an_admin_still_gets_in() {
     let cluster = Cluster::start().await;
     let client = cluster.client().await;
     cluster.admin().set_limits([("connections", 1)]).await.unwrap();
-    let mut seated = Vec::new();
-    for node in 0..3 {
-        until("the limit", async || {
-            let mut caller = CoordinatorClient::new(cluster.channel(node));
-            let refusal = caller.call(raw::find_scan("q", 0)).await.err();
-            seated.push(caller);
-            refusal
-        })
-        .await;
-    }
+    let _seated = cluster.use_up_connections().await;
     let refused = Client::connect(&cluster.addresses).await.err().unwrap();
     assert_eq!(refused.kind(), ErrorKind::LimitReached);
     assert_has(&refused.to_string(), "limit of 1 connections");

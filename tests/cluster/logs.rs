@@ -89,6 +89,8 @@ async fn a_coordinator_says_how_many_lines_it_dropped_once_its_log_is_read() {
         }
     };
     assert_eq!(serde_json::from_str::<Value>(&report).unwrap()["level"], "WARN");
+    let counted = cluster.metric(0, "allot_dropped_log_lines_total").await;
+    assert!(counted >= dropped_count(&report).unwrap() as f64, "{counted}");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! What older versions wrote opens, and what newer ones wrote does not.
+//! What older versions wrote opens, what newer ones wrote does not, and the rules rise when all can follow.
 
 use std::path::{Path, PathBuf};
 
@@ -45,6 +45,53 @@ async fn data_directories_of_format_1_serve() {
     let unfinished = client.scan("unfinished").await.unwrap();
     drain(&join(&unfinished, one_at_a_time("a"), 6).await).await;
     assert_eq!(collect(&unfinished).await.unwrap().len(), 6);
+}
+
+/// The release's `backup save --from-data-dir data1` wrote `data1.backup`.
+#[tokio::test]
+async fn a_snapshot_and_a_log_of_the_release_replay_to_the_same_bytes() {
+    let dir = tempfile::tempdir().unwrap();
+    copy_folder(&format_1().join("data1"), &dir.path().join("data")).await;
+    Process::spawn(allot("backup save new --from-data-dir data").current_dir(&dir))
+        .succeeds()
+        .await;
+    let [old, new] = [format_1().join("data1.backup"), dir.path().join("new")].map(|path| {
+        let file = std::fs::read(path).unwrap();
+        let record = &file["allot backup 1\n".len()..file.len() - 16];
+        wire::BackupRecord { saved_ms: 0, ..wire::BackupRecord::decode(record).unwrap() }
+    });
+    assert!(old.log_index > 25 && old.state.as_ref().unwrap().scans.len() == 2);
+    assert_eq!(new, old);
+    assert!(new.encode_to_vec() == old.encode_to_vec());
+}
+
+#[tokio::test]
+async fn the_rules_rise_once_every_member_is_up_and_none_holds_them() {
+    const NAMED: &str = "scan start q --replica-names a,b";
+    let mut cluster = Cluster::uninitialized("").await;
+    cluster.configure(2, "hold_rules = 1");
+    cluster.restart(2).await;
+    let mut cluster = cluster.founded().await;
+    let mut load = Load::start(cluster.client().await).await;
+    let holder = format!("node 3 ({})", cluster.addresses[2]);
+    assert_has(&cluster.run(NAMED).fails().await, &format!("Remove `hold_rules` from {holder}"));
+    assert_has(&cluster.run("status --wait 50s").succeeds().await, "1, knows 2, holds at 1");
+
+    cluster.nodes[2].kill();
+    load.goes_on().await;
+    assert_has(&cluster.run(NAMED).fails().await, &format!("Start or remove {holder}"));
+    assert_eq!(cluster.admin().status().await.rules, Some(1));
+
+    cluster.configure(2, "");
+    cluster.restart(2).await;
+    cluster.run(NAMED).succeeds().await;
+    load.goes_on().await;
+
+    // They never fall.
+    cluster.configure(2, "hold_rules = 1");
+    cluster.restart(2).await;
+    cluster.healthy().await;
+    assert_eq!(cluster.metric(2, "allot_rules").await, 2.0);
 }
 
 #[tokio::test]

@@ -53,6 +53,36 @@ async fn lagging_and_merged_parquet_files_count_once() {
 }
 
 #[tokio::test]
+async fn a_reader_that_would_sum_something_else_is_refused() {
+    let cluster = Cluster::start().await;
+    write_parquet(&cluster.path("a/t.parquet"), 0..10);
+    let scan = cluster.scan(2).await;
+    let _first = cluster.run("work q --replica a --dir a --sum x");
+    report_when(&scan, |report| report.replicas.len() == 1).await;
+    let refusal = cluster.run("work q --replica b --dir a").fails().await;
+    assert_has(
+        &refusal,
+        r#""rows, with no --sum", and the others of scan "q" commit "rows, and --sum x""#,
+    );
+    cluster.run("work q --replica b --dir a --sum x").succeeds().await;
+    assert_has(&outputs(&scan).await.concat(), "45");
+}
+
+#[tokio::test]
+async fn a_worker_under_a_new_name_does_not_stand_in_for_a_named_one() {
+    let cluster = Cluster::start().await;
+    write_parquet(&cluster.path("a/1.parquet"), 0..10);
+    write_parquet(&cluster.path("b/2.parquet"), 10..20);
+    cluster.run("scan start q --replica-names a,b").succeeds().await;
+    let scan = cluster.client().await.scan("q").await.unwrap();
+    let _workers = ["a", "a2"].map(|name| cluster.run(&format!("work q --replica {name} --dir a")));
+    let report = report_when(&scan, |report| report.replicas.len() == 2).await;
+    assert_has(&report.waiting_for.unwrap(), "\"b\" to announce");
+    cluster.run("work q --replica b --dir b").succeeds().await;
+    assert_eq!(outputs(&scan).await.len(), 2);
+}
+
+#[tokio::test]
 async fn different_files_of_one_name_fail_the_scan() {
     let cluster = Cluster::start().await;
     write_parquet(&cluster.path("a/t.parquet"), 0..10);

@@ -19,6 +19,8 @@ tests:
       - {series: 'allot_limit{job="allot", instance="a", name="scans"}', values: 100x20}
       - {series: 'allot_limit_used{job="allot", instance="a", name="scans"}', values: 80x20}
       - {series: 'allot_shed_requests_total{job="allot", instance="a"}', values: 5x20}
+      - {series: 'allot_repairing{job="allot", instance="a"}', values: 0x20}
+      - {series: 'allot_dropped_log_lines_total{job="allot", instance="a"}', values: 7x20}
       - {series: 'allot_certificate_expiry_timestamp_seconds{job="allot"}', values: 9000000x20}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[20m])', eval_time: 20m, exp_samples: []}
@@ -37,6 +39,10 @@ tests:
       - {series: 'allot_abandoned_moves{job="allot", instance="a"}', values: 1x20}
       - {series: 'allot_limit{job="allot", instance="a", name="scans"}', values: 100x20}
       - {series: 'allot_limit_used{job="allot", instance="a", name="scans"}', values: 81x20}
+      - {series: 'allot_limit{job="allot", instance="a", name="connections"}', values: 64x20}
+      - {series: 'allot_limit_used{job="allot", instance="a", name="connections"}', values: 64x20}
+      - {series: 'allot_repairing{job="allot", instance="a"}', values: 1x20}
+      - {series: 'allot_dropped_log_lines_total{job="allot", instance="a"}', values: 0+1x20}
       - {series: 'allot_shed_requests_total{job="allot", instance="a"}', values: 0+1x20}
       - {series: 'allot_certificate_expiry_timestamp_seconds{job="allot"}', values: 900000x20}
     promql_expr_test:
@@ -49,7 +55,10 @@ tests:
           - {labels: '{alertname="AllotFrequentElections"}', value: 1}
           - {labels: '{alertname="AllotSlowDisk"}', value: 1}
           - {labels: '{alertname="AllotAbandonedMove"}', value: 1}
-          - {labels: '{alertname="AllotNearLimit"}', value: 1}
+          - {labels: '{alertname="AllotNearLimit"}', value: 2}
+          - {labels: '{alertname="AllotAtLimit"}', value: 1}
+          - {labels: '{alertname="AllotDamagedData"}', value: 1}
+          - {labels: '{alertname="AllotDroppedLogLines"}', value: 1}
           - {labels: '{alertname="AllotSheddingLoad"}', value: 1}
           - {labels: '{alertname="AllotCertificateExpiring"}', value: 1}
 

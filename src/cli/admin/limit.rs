@@ -4,7 +4,7 @@ use allot_client::cluster::{Admin, Limit};
 use anyhow::{Context, Result, anyhow};
 use bytesize::ByteSize;
 
-use crate::output::{self, Format};
+use crate::output::{self, Format, clean, note};
 
 const SIZE_SUFFIX: &str = "_bytes";
 
@@ -47,12 +47,22 @@ fn parse(text: &str) -> Result<(String, u64)> {
 }
 
 fn print(limits: Vec<Limit>) -> Result<()> {
-    let row = |Limit { name, value, used, .. }| {
+    let row = |Limit { name, value, used, in_force, .. }: &Limit| {
         let show = |number: u64| match name.ends_with(SIZE_SUFFIX) {
             true => ByteSize(number).to_string(),
             false => number.to_string(),
         };
-        [name.clone(), show(value), used.map_or("-".into(), show)]
+        let limit = match in_force < value {
+            true => format!("{} (set to {})", show(*in_force), show(*value)),
+            false => show(*value),
+        };
+        [name.clone(), limit, used.map_or("-".into(), show)]
     };
-    output::table(["NAME", "LIMIT", "USED"], limits.into_iter().map(row))
+    output::table(["NAME", "LIMIT", "USED"], limits.iter().map(row))?;
+    for Limit { name, cause, .. } in &limits {
+        cause
+            .iter()
+            .for_each(|cause| note!("`{name}` is lower than it is set to: {}", clean(cause)));
+    }
+    Ok(())
 }

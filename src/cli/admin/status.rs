@@ -30,8 +30,8 @@ pub async fn run(admin: &Admin, Args { wait, format }: Args) -> Result<()> {
         output::json(&status)?;
     } else {
         output::table(
-            ["ID", "ADDRESS", "ROLE", "TERM", "APPLIED", "LAG", "VERSION"],
-            status.nodes.iter().map(row),
+            ["ID", "ADDRESS", "ROLE", "TERM", "APPLIED", "LAG", "VERSION", "RULES"],
+            status.nodes.iter().map(|node| row(node, status.rules)),
         )?;
     }
     status.warnings.iter().for_each(|warning| note!("warning: {}", clean(warning)));
@@ -39,9 +39,14 @@ pub async fn run(admin: &Admin, Args { wait, format }: Args) -> Result<()> {
     if status.problems.is_empty() { Ok(()) } else { Err(Exit::FAILURE.into()) }
 }
 
-fn row(node: &Node) -> [String; 7] {
+fn row(node: &Node, in_force: Option<u32>) -> [String; 8] {
     let [id, term, applied, lag] = [node.id, node.term, node.applied_index, node.lag]
         .map(|number| number.map_or("-".into(), |number| number.to_string()));
     let version = node.version.clone().unwrap_or("-".into());
-    [id, node.address.clone(), node.role.to_string(), term, applied, lag, version]
+    let mut rules = match (node.rules, in_force) {
+        (Some(known), Some(in_force)) if known > in_force => format!("{in_force}, knows {known}"),
+        (known, _) => known.map_or("-".into(), |known| known.to_string()),
+    };
+    rules.extend(node.held_rules.map(|held| format!(", holds at {held}")));
+    [id, node.address.clone(), node.role.to_string(), term, applied, lag, version, rules]
 }

@@ -65,8 +65,12 @@ pub struct Start {
     subject: Subject,
 
     /// Plans the scan when this many replicas have announced their parts
-    #[arg(long, value_name = "N")]
-    replicas: u32,
+    #[arg(long, value_name = "N", required_unless_present = "replica_names")]
+    replicas: Option<u32>,
+
+    /// Plans it when each of these has announced instead, so that no other can stand in for one
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with_all = ["replicas", "min_replicas"])]
+    replica_names: Vec<String>,
 
     /// Also plans it a grace time after this many have. What only the others hold is then not read
     #[arg(long, value_name = "M")]
@@ -121,8 +125,9 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
 
 impl Start {
     async fn run(self, client: &Client) -> Result<()> {
-        let options =
-            ScanOptions::new(self.replicas).spec(self.spec.unwrap_or_default().into_vec());
+        let names = self.replica_names.iter().map(|name| name.trim());
+        let options = self.replicas.map_or_else(|| ScanOptions::named(names), ScanOptions::new);
+        let options = options.spec(self.spec.unwrap_or_default().into_vec());
         let options = with(options, ScanOptions::min_replicas, self.min_replicas);
         let options = with(options, ScanOptions::grace, self.grace.map(Into::into));
         let options =

@@ -5,6 +5,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use serde::Serialize;
 
+use crate::lease;
 use crate::output::{self, Format, clean};
 
 /// `--json` has them all.
@@ -20,9 +21,15 @@ pub fn list(scans: &[ScanSummary], format: Format) -> Result<()> {
     }
     let row = |scan: &ScanSummary| {
         let [tasks, bytes] = committed(scan.progress);
-        [scan.id.clone(), scan.state.to_string(), tasks, bytes]
+        [
+            scan.id.clone(),
+            scan.state.to_string(),
+            tasks,
+            bytes,
+            ByteSize(scan.memory_bytes).to_string(),
+        ]
     };
-    output::table(["ID", "STATE", "TASKS", "DATA"], scans.iter().map(row))
+    output::table(["ID", "STATE", "TASKS", "DATA", "MEMORY"], scans.iter().map(row))
 }
 
 pub async fn report(scan: &Scan, format: Format) -> Result<()> {
@@ -49,8 +56,17 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
     }
     if !replicas.is_empty() {
         output::line("")?;
-        let header =
-            ["REPLICA", "LIVE", "JOINED", "CLAIMS", "BACKUPS", "HOLDS", "COMMITTED", "DATA"];
+        let header = [
+            "REPLICA",
+            "LIVE",
+            "JOINED",
+            "CLAIMS",
+            "BACKUPS",
+            "HOLDS",
+            "COMMITTED",
+            "DATA",
+            "LEASE",
+        ];
         output::table(header, replicas.iter().map(replica_row))?;
     }
     if !grants.is_empty() {
@@ -78,7 +94,7 @@ fn committed(progress: Progress) -> [String; 2] {
     ]
 }
 
-fn replica_row(replica: &ReplicaReport) -> [String; 8] {
+fn replica_row(replica: &ReplicaReport) -> [String; 9] {
     let mut joined = String::from(if replica.gathered { "in time" } else { "late" });
     if replica.extra_parts > 0 {
         joined += &format!("; {} of its parts are not read", replica.extra_parts);
@@ -95,5 +111,6 @@ fn replica_row(replica: &ReplicaReport) -> [String; 8] {
         replica.held_tasks.to_string(),
         replica.committed_tasks.to_string(),
         ByteSize(replica.committed_bytes).to_string(),
+        lease::cell(replica.lease, replica.lease_ends_in_ms),
     ]
 }

@@ -124,6 +124,7 @@ impl Settings {
         config.snapshot_bytes = self.snapshot_bytes.unwrap_or(config.snapshot_bytes);
         config.hold_rules = self.hold_rules.map(Into::into);
         config.log_digests = self.log_digests;
+        config.dropped_log_lines = logs::dropped_lines();
         Ok(config)
     }
 }

@@ -11,13 +11,14 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use allot_client::{
-    Client, ErrorKind, Executor, Job, Replica, ReplicaStats, Scan, TaskOutcome, TaskReport,
+    Client, ErrorKind, Executor, Job, Replica, ReplicaOptions, ReplicaStats, Scan, TaskOutcome,
+    TaskReport,
 };
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use futures::FutureExt;
 
-use crate::options::{Access, Lease, closing};
+use crate::options::{Access, Lease, closing, with};
 use crate::output::{clean, note};
 use crate::parquet::Totals;
 use crate::scan::task_name;
@@ -105,6 +106,12 @@ async fn join(scan: &Scan, args: &Args) -> Result<(Replica, Files)> {
         note!("warning: the scan has a spec, which only a COMMAND can use. Every row is read");
     }
     let options = args.tuning.replica(&args.replica, args.source.names(), !args.command.is_empty());
+    // A sum of 0 from a worker that was not told the column would pass for part of the total.
+    let terms = args.command.is_empty().then(|| match &args.sum {
+        Some(column) => format!("rows, and --sum {column}"),
+        None => "rows, with no --sum".into(),
+    });
+    let options = with(options, ReplicaOptions::terms, terms);
     let hint = tokio::time::sleep(QUIET_WAIT);
     let id = scan.id().to_owned();
     let hint = tokio::spawn(hint.map(move |()| note!("waiting for the ref of scan {id:?}")));

@@ -1,5 +1,6 @@
 //! An operator's calls: founding, status, members, limits and backups.
 
+mod rules;
 mod status;
 mod survey;
 
@@ -43,13 +44,32 @@ pub struct Limit {
     pub name: String,
     /// The limit.
     pub value: u64,
-    /// For a limit on what the whole cluster holds.
+    /// None for a limit on the size of one request or value. For a limit on each node or on each
+    /// scan, it is the most that any uses.
     pub used: Option<u64>,
+    /// Below `value` if some node allows less.
+    pub in_force: u64,
+    /// Why it allows less, and what to do, in words.
+    pub cause: Option<String>,
 }
 
 impl Limit {
-    fn list(list: v1::LimitList) -> Vec<Self> {
-        let limit = |v1::Limit { name, value, used }| Self { name, value, used };
+    /// Adds what the nodes say of those that each applies for itself.
+    fn list(list: v1::LimitList, survey: &Survey) -> Vec<Self> {
+        let limit = |v1::Limit { name, value, used, .. }| {
+            let of_nodes = || {
+                survey.insiders().flat_map(|(_, node)| &node.limits).filter(|own| own.name == name)
+            };
+            let lowered = of_nodes().filter_map(|own| own.lowered.clone());
+            let lowest = lowered.filter(|it| it.value < value).min_by_key(|it| it.value);
+            Self {
+                used: of_nodes().filter_map(|own| own.used).chain(used).max(),
+                in_force: lowest.as_ref().map_or(value, |lowered| lowered.value),
+                cause: lowest.map(|lowered| lowered.cause),
+                name,
+                value,
+            }
+        };
         list.limits.into_iter().map(limit).collect()
     }
 }
@@ -78,8 +98,12 @@ impl Admin {
     }
 
     /// Asks the endpoints, and every member that they know of, how they are. It needs no quorum.
+    ///
+    /// A follower is behind if after 1.5 s it still lacks what the leader had at the start.
     pub async fn status(&self) -> Status {
-        self.survey().await.status()
+        let mut survey = self.survey().await;
+        survey.let_followers_catch_up(&self.options.dialer).await;
+        survey.status()
     }
 
     /// Founds a cluster of all the endpoints, none of which may belong to one. Returns once it has
@@ -146,7 +170,7 @@ impl Admin {
         let get = |mut leader: AdminClient<_>| async move {
             within(CALL_TIMEOUT, leader.get_limits(v1::GetLimitsRequest {})).await
         };
-        self.on_leader(get).await.map(Limit::list)
+        Ok(Limit::list(self.on_leader(get).await?, &self.survey().await))
     }
 
     /// Sets all of them, or none, and returns every limit. What is past a lowered one already stays.
@@ -160,7 +184,7 @@ impl Admin {
         let set = |mut leader: AdminClient<_>| async move {
             within(CALL_TIMEOUT, leader.set_limits(request.clone())).await
         };
-        self.on_leader(set).await.map(Limit::list)
+        Ok(Limit::list(self.on_leader(set).await?, &self.survey().await))
     }
 
     async fn change_members(&self, add: Option<&str>, remove: Option<u64>) -> Result<()> {

@@ -5,9 +5,6 @@ use allot_proto::v1;
 use super::survey::{Probe, Survey};
 use crate::ErrorKind;
 
-/// Nodes are asked at slightly different times, so a busy cluster always shows some lag.
-const TOLERATED_LAG_ENTRIES: u64 = 1000;
-
 /// The state of a cluster's nodes.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -15,6 +12,8 @@ const TOLERATED_LAG_ENTRIES: u64 = 1000;
 pub struct Status {
     /// None if the nodes belong to no one cluster.
     pub cluster_id: Option<String>,
+    /// The version of the ledger's rules in force. None if no member answered.
+    pub rules: Option<u32>,
     /// By id, as the best informed node has them.
     pub members: Vec<Member>,
     /// The nodes that were named and the members that they know of, by id.
@@ -51,6 +50,10 @@ pub struct Node {
     pub role: Role,
     /// The version of its binary.
     pub version: Option<String>,
+    /// The newest version of the rules that it knows.
+    pub rules: Option<u32>,
+    /// The version that its `hold_rules` setting keeps the cluster from passing.
+    pub held_rules: Option<u32>,
     /// Its Raft term.
     pub term: Option<u64>,
     /// How many entries it has yet to apply of those that the leader has.
@@ -92,7 +95,7 @@ impl Survey {
     pub(super) fn status(&self) -> Status {
         let newest = self.newest().cloned().unwrap_or_default();
         let mut problems = Vec::from_iter(self.problem(&newest));
-        let (mut nodes, mut warnings) = (Vec::new(), Vec::new());
+        let (mut nodes, mut warnings) = (Vec::new(), Vec::from_iter(self.rules_warning()));
         for probe in &self.probes {
             let node = self.node(probe, &newest.members);
             let own = probe.status().cloned().unwrap_or_default();
@@ -121,7 +124,7 @@ impl Survey {
         };
         let members = newest.members.iter().map(member).collect();
         let cluster_id = self.cluster_id().map(Into::into);
-        Status { cluster_id, members, nodes, problems, warnings }
+        Status { cluster_id, rules: self.rules_in_force(), members, nodes, problems, warnings }
     }
 
     fn node(&self, probe: &Probe, members: &[v1::Member]) -> Node {
@@ -140,6 +143,8 @@ impl Survey {
             address: probe.address.clone(),
             role,
             version: status.map(|status| status.version.clone()),
+            rules: status.map(|status| status.rules),
+            held_rules: status.and_then(|status| status.held_rules),
             term: status.map(|status| status.term),
             lag: status
                 .zip(self.leader())
@@ -169,8 +174,14 @@ impl Survey {
                 format!("only {voters} members vote, so the loss of one stops the cluster. Run `allot member add`")
             })
         } else if 2 * up > voters {
-            Some("there is no leader with a quorum, though enough members are up. If this lasts, check \
-                  the network between them, and their logs".into())
+            let advice = match self.insiders().all(|(_, status)| status.problems.is_empty()) {
+                true => {
+                    ". If this lasts, check the network between them, and their logs. A slow \
+                     network or disk needs a higher `election_timeout`"
+                }
+                false => "",
+            };
+            Some(format!("there is no leader with a quorum, though enough members are up{advice}"))
         } else {
             Some(format!(
                 "there is no leader with a quorum, which takes {} of the {voters} members, with only {up} up. \
@@ -238,11 +249,13 @@ impl Survey {
             ),
             Some(_) => {
                 let (_, leader) = self.leader()?;
-                if (status.term, status.leader_id) != (leader.term, leader.leader_id) {
+                if status.is_repairing {
+                    return None;
+                } else if (status.term, status.leader_id) != (leader.term, leader.leader_id) {
                     "does not follow the leader. If this lasts, check the network between them"
                         .into()
                 } else {
-                    let lag = node.lag.filter(|&lag| lag > TOLERATED_LAG_ENTRIES)?;
+                    let lag = node.lag.filter(|&lag| lag > 0)?;
                     format!("is {lag} entries behind. If this lasts, check its disk and network")
                 }
             }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use allot_proto::v1::{self, admin_client::AdminClient};
 use futures::future::join_all;
+use tokio::time::{Instant, sleep_until};
 
 use crate::dialer::{Dialer, within};
 use crate::{Error, ErrorKind, Result};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(2);
+const TOLERATED_LAG: Duration = Duration::from_millis(1500);
 
 pub(super) struct Survey {
     /// The endpoints, and then the other members.
@@ -56,6 +58,30 @@ impl Survey {
             }
             survey.probes.extend(probe_all(dialer, unasked).await);
         }
+    }
+
+    /// Gives each follower a moment to apply what the leader had when it was asked. Nodes are asked
+    /// at slightly different times, and no count of entries says how long they take to copy.
+    pub async fn let_followers_catch_up(&mut self, dialer: &Dialer) {
+        let Some(leader) = self.leader().map(|(_, leader)| leader.clone()) else { return };
+        let deadline = Instant::now() + TOLERATED_LAG;
+        let is_behind = |probe: &Probe| {
+            probe.node().is_some_and(|node| leader.members.contains(node))
+                && probe.status().is_some_and(|own| own.applied_index < leader.applied_index)
+        };
+        join_all(self.probes.iter_mut().map(async |probe| {
+            let mut pause = Duration::from_millis(1);
+            while is_behind(probe) && Instant::now() < deadline {
+                sleep_until(deadline.min(Instant::now() + pause)).await;
+                probe.answer = ask(dialer, &probe.address).await;
+                pause *= 2;
+            }
+        }))
+        .await;
+    }
+
+    pub fn status_of(&self, member: &v1::Member) -> Option<&v1::NodeStatus> {
+        self.probes.iter().find(|probe| probe.node() == Some(member))?.status()
     }
 
     /// The cluster that more of the nodes are in than any other. So one stray node misleads nobody.
@@ -117,7 +143,7 @@ impl Survey {
         self.probes.iter().map(founder).collect()
     }
 
-    fn insiders(&self) -> impl Iterator<Item = (&str, &v1::NodeStatus)> {
+    pub fn insiders(&self) -> impl Iterator<Item = (&str, &v1::NodeStatus)> {
         let cluster_id = self.cluster_id();
         let answers =
             self.probes.iter().filter_map(|probe| Some((&*probe.address, probe.status()?)));
@@ -126,12 +152,11 @@ impl Survey {
 }
 
 async fn probe_all(dialer: &Dialer, addresses: Vec<String>) -> Vec<Probe> {
-    let probe = |address: String| async move {
-        let ask = async {
-            let mut node = AdminClient::new(dialer.channel(&address)?);
-            within(STATUS_TIMEOUT, node.get_node_status(v1::GetNodeStatusRequest {})).await
-        };
-        Probe { answer: ask.await, address }
-    };
+    let probe = async |address: String| Probe { answer: ask(dialer, &address).await, address };
     join_all(addresses.into_iter().map(probe)).await
+}
+
+async fn ask(dialer: &Dialer, address: &str) -> Result<v1::NodeStatus> {
+    let mut node = AdminClient::new(dialer.channel(address)?);
+    within(STATUS_TIMEOUT, node.get_node_status(v1::GetNodeStatusRequest {})).await
 }

@@ -15,11 +15,13 @@ use super::state::State;
 use super::task::Granted;
 use crate::error::extract;
 use crate::link::READ_WAIT;
-use crate::session::LeaseId;
+use crate::session::{Done, LeaseId, check_size};
 use crate::{Error, ErrorKind, Result};
 
 /// Small, since others' requests wait while the ledger takes in a page.
 const PAGE_BYTES: usize = 12 << 10;
+/// How much of a part's name an error shows.
+const SHOWN_CHARS: usize = 200;
 
 pub(super) async fn run(member: Arc<Member>, mut lease: LeaseId) {
     let end = loop {
@@ -69,7 +71,7 @@ async fn announce_pages(member: &Member, rejoin: bool) -> Result<LeaseId> {
             rejoin,
             more: end < member.parts.len(),
         };
-        let done = member.scan.client.session.submit(lease, operation::Kind::Announce(page)).await;
+        let done = send_page(member, lease, page).await;
         let done = done.inspect_err(|error| {
             // There is nothing to leave, and the name may be another `Replica`'s in this client.
             if offset == 0 && !lost_lease(error) {
@@ -90,6 +92,31 @@ async fn announce_pages(member: &Member, rejoin: bool) -> Result<LeaseId> {
         }
         (lease, offset) = (Some(done.lease), end);
     }
+}
+
+async fn send_page(member: &Member, lease: Option<LeaseId>, page: v1::Announce) -> Result<Done> {
+    let client = &member.scan.client;
+    // A page has a part at least, so only a part alone can make it too large.
+    if let ([part], Err(error)) = (&page.parts[..], check_size(&page)) {
+        let (name, ranges) =
+            (String::from_iter(part.name.chars().take(SHOWN_CHARS)), part.ranges.len());
+        let why = format!(
+            "part {name:?} is too large to announce, with {ranges} ranges: {error}. Join ranges that lie close together"
+        );
+        return Err(Error::new(error.kind(), why));
+    }
+    if let Some(terms) = member.options.terms.clone().filter(|_| !page.more) {
+        let kind = operation::Kind::AnnounceOnTerms(v1::AnnounceOnTerms {
+            page: Some(page.clone()),
+            terms,
+        });
+        let send = || client.session.submit(lease, kind.clone());
+        match client.with_rules(2, "checking that a scan's replicas agree", send).await {
+            Err(error) if error.kind() == ErrorKind::NeedsUpgrade => tracing::warn!("{error}"),
+            sent => return sent,
+        }
+    }
+    client.session.submit(lease, operation::Kind::Announce(page)).await
 }
 
 /// Whatever an unanswered request did was undone when its lease ended.

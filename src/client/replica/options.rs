@@ -11,6 +11,7 @@ use crate::{Error, ErrorKind, Names, Result};
 pub struct ReplicaOptions {
     pub(super) name: String,
     pub(super) names: Names,
+    pub(super) terms: Option<String>,
     pub(super) byte_budget: u64,
     pub(super) shrink_budget: bool,
     pub(super) short_scan_bytes: u64,
@@ -26,6 +27,7 @@ impl ReplicaOptions {
         Self {
             name: name.into(),
             names,
+            terms: None,
             byte_budget: 1 << 30,
             shrink_budget: true,
             short_scan_bytes: 64 << 20,
@@ -33,6 +35,13 @@ impl ReplicaOptions {
             backups: true,
             backup_delay: None,
         }
+    }
+
+    /// Says what this replica's outputs mean, such as "the sum of amount", where the scan's spec does
+    /// not. Joining fails if another replica has given other terms and is live or has committed.
+    /// A cluster that is still on version 1 of the rules cannot check that, and a warning is logged.
+    pub fn terms(self, terms: impl Into<String>) -> Self {
+        Self { terms: Some(terms.into()), ..self }
     }
 
     /// The most data that one claim asks for, though it always gets a task. 1 GiB by default.

@@ -16,7 +16,7 @@ use allot_proto::v1::{self, ErrorCode, HoldKind, HoldState};
 use crate::Result;
 use crate::clock::Timers;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token, Tokens};
-use crate::limits::{check_name, check_range, check_size};
+use crate::limits::{check_count, check_name, check_range, check_size, limit};
 use crate::scans::Scans;
 use crate::scheduler::{Kind, Name, Scheduler};
 
@@ -81,17 +81,21 @@ impl Holds {
                 return Err(ErrorCode::InvalidArgument.because("a hold must be a ref or a move"));
             }
         };
-        check_size("the label", request.label.len(), limits.name_bytes)?;
+        check_size("the label", request.label.len(), limit!(limits, name_bytes))?;
         check_range("the timeout in ms", request.timeout_ms(), 0..=limits.duration_ms)?;
         let names: BTreeSet<&str> = request.storages.iter().map(String::as_str).collect();
-        check_range("the number of storages", names.len() as u64, 1..=limits.storages_per_hold)?;
+        check_count(
+            "the number of storages",
+            names.len() as u64,
+            limit!(limits, storages_per_hold),
+        )?;
         names.iter().try_for_each(|name| check_name("a storage's name", name, limits))?;
         self.check_room_for(names.iter().copied(), limits)?;
         let must_wait = |name: &&str| {
             self.scheduler.storages.get(*name).is_some_and(|storage| !storage.admits(kind, None))
         };
         if self.waiters.len() as u64 >= limits.waiters && names.iter().any(must_wait) {
-            return Err(ErrorCode::LimitReached.because(format!(
+            return Err(limit!(limits, waiters).reached(format!(
                 "the cluster has its limit of {} refs and moves that wait",
                 limits.waiters
             )));
@@ -104,7 +108,7 @@ impl Holds {
         let entry_bytes = names.iter().map(|name| ENTRY_BYTES + name.len() as u64).sum::<u64>();
         let memory_bytes = HOLD_BYTES + text_bytes + entry_bytes;
         if self.memory_bytes + memory_bytes > limits.hold_memory_bytes {
-            return Err(ErrorCode::LimitReached.because(format!(
+            return Err(limit!(limits, hold_memory_bytes).reached(format!(
                 "the cluster has its limit of {} bytes in refs and moves, held or waiting",
                 limits.hold_memory_bytes
             )));
@@ -166,7 +170,7 @@ impl Holds {
     }
 
     pub fn begin(&mut self, lease: LeaseId, begin: v1::BeginMove, limits: &Limits) -> Result<()> {
-        check_size("the note", begin.note.len(), limits.note_bytes)?;
+        check_size("the note", begin.note.len(), limit!(limits, note_bytes))?;
         let id = HoldId(begin.hold);
         let hold = self.owned(id, lease)?;
         if (hold.kind, hold.state) != (Kind::Move, HoldState::Held) {
@@ -208,8 +212,7 @@ impl Holds {
     }
 
     pub fn end_lease(&mut self, lease: LeaseId, now_ms: u64, limits: &Limits) {
-        let owned = self.by_lease.range((lease, HoldId(0))..=(lease, HoldId(u64::MAX)));
-        for (_, id) in owned.copied().collect::<Vec<_>>() {
+        for id in self.of_lease(lease).collect::<Vec<_>>() {
             _ = self.abandon(id, lease, now_ms, limits);
         }
     }
@@ -223,7 +226,7 @@ impl Holds {
         limits: &Limits,
         tokens: &mut Tokens,
     ) -> Result<v1::Hold> {
-        check_size("the label", adopt.label.len(), limits.name_bytes)?;
+        check_size("the label", adopt.label.len(), limit!(limits, name_bytes))?;
         let id = self.abandoned(adopt.hold)?;
         self.by_lease.insert((lease, id));
         let hold = self.hold(id);
@@ -266,6 +269,10 @@ impl Holds {
 
     pub fn next_due_ms(&self) -> Option<u64> {
         self.deadlines.next_ms().into_iter().chain(self.forgetting.next_ms()).min()
+    }
+
+    fn of_lease(&self, lease: LeaseId) -> impl Iterator<Item = HoldId> {
+        self.by_lease.range((lease, HoldId(0))..=(lease, HoldId(u64::MAX))).map(|&(_, id)| id)
     }
 
     fn owned(&self, id: HoldId, lease: LeaseId) -> Result<&Hold> {

@@ -9,7 +9,7 @@ use allot_proto::v1::{self, HoldKind, HoldState};
 
 use super::storages::default_quotas;
 use super::{Holds, Owner};
-use crate::ids::HoldId;
+use crate::ids::{HoldId, LeaseId};
 use crate::read::fill_page;
 use crate::scheduler::{Kind, Name, Storage};
 
@@ -84,6 +84,18 @@ impl Holds {
 
     pub fn storages_of(&self, id: HoldId) -> Vec<String> {
         self.holds[&id].storages.iter().map(Name::to_string).collect()
+    }
+
+    /// Names each ref and move of a lease, with its first storage.
+    pub fn held_by(&self, lease: LeaseId) -> impl Iterator<Item = String> {
+        self.of_lease(lease).map(|id| {
+            let (name, hold) = (self.name(id), &self.holds[&id]);
+            let verb = if hold.token.is_some() { "on" } else { "waiting for" };
+            match hold.storages.len() - 1 {
+                0 => format!("{name} {verb} {:?}", hold.storages[0]),
+                more => format!("{name} {verb} {:?} and {more} more", hold.storages[0]),
+            }
+        })
     }
 
     /// Completes the sentence "It is waiting for". Empty if it is not.
@@ -173,6 +185,11 @@ impl Holds {
             for_ms: now_ms - hold.since_ms,
             waiting_for: self.waiting_for(id),
             note: hold.note.clone(),
+            lease: match hold.owner {
+                Owner::Lease(lease) => Some(lease.0),
+                _ => None,
+            },
+            lease_ends_in_ms: None,
         }
     }
 }

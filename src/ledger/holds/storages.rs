@@ -7,7 +7,7 @@ use allot_proto::v1::{self, ErrorCode};
 
 use super::Holds;
 use crate::Result;
-use crate::limits::check_name;
+use crate::limits::{check_name, limit};
 use crate::scheduler::{ByKind, Kind, Name, Quotas};
 
 pub(super) fn default_quotas(limits: &Limits) -> Quotas {
@@ -72,7 +72,7 @@ impl Holds {
         if new == 0 || (known.len() + new) as u64 <= limits.storages {
             return Ok(());
         }
-        Err(ErrorCode::LimitReached.because(format!(
+        Err(limit!(limits, storages).reached(format!(
             "the cluster has its limit of {} storages that are held, awaited or configured, or lately were",
             limits.storages
         )))

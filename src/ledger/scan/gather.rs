@@ -12,7 +12,7 @@ use crate::board::Board;
 use crate::catalog::Catalog;
 use crate::cover::{Announcement, Cover};
 use crate::ids::{LeaseId, ListedId, ReplicaId};
-use crate::limits::check_name;
+use crate::limits::{check_name, limit};
 use crate::plan::Plan;
 
 /// A replica's record or a draft, without its name and parts.
@@ -25,6 +25,7 @@ impl Scan {
         &mut self,
         lease: LeaseId,
         mut page: v1::Announce,
+        terms: Option<String>,
         context: &Context,
     ) -> Result<v1::Announced> {
         self.check_sound()?;
@@ -32,6 +33,7 @@ impl Scan {
         check_name("the replica's name", &page.replica, context.limits)?;
         let parts = check_page(take(&mut page.parts), names, context.limits)?;
         self.check_may_join(&page, lease, context)?;
+        terms.iter().try_for_each(|terms| self.check_terms(&page.replica, terms, context))?;
 
         let key = (lease, page.replica);
         let earlier = match self.drafts.get(&key) {
@@ -80,6 +82,7 @@ impl Scan {
             self.drop_draft(&key);
         }
         self.names = names;
+        self.terms = terms.or(self.terms.take());
         let id = self.join(key.1, lease, parts, context);
         self.check_sound()?;
         Ok(v1::Announced { extra_parts: self.replicas[id.index()].extra_parts })
@@ -97,6 +100,11 @@ impl Scan {
             let replica = &self.replicas[index];
             if replica.lease == Some(lease) && named(&replica.name) {
                 self.unseat(ReplicaId::at(index), how, context);
+                // A fleet of short-lived latecomers would fill the scan's memory with their lists.
+                let is_crowded = self.replicas.len() as u64 > context.limits.replicas_per_scan;
+                if is_crowded && !self.replicas[index].gathered && context.limits.rules() >= 2 {
+                    self.catalog.release(take(&mut self.replicas[index].announced));
+                }
             }
         }
     }
@@ -105,6 +113,15 @@ impl Scan {
     pub fn leases(&self) -> impl Iterator<Item = LeaseId> {
         let drafting = self.drafts.keys().map(|&(lease, _)| lease);
         drafting.chain(self.replicas.iter().filter_map(|replica| replica.lease))
+    }
+
+    pub fn live_replicas(&self) -> u64 {
+        self.replicas.iter().filter(|replica| replica.lease.is_some()).count() as u64
+    }
+
+    /// Those that the scan names, and that have not announced.
+    pub(super) fn missing_replicas(&self) -> impl Iterator<Item = &String> {
+        self.replica_names.iter().filter(|name| !self.replica_ids.contains_key(*name))
     }
 
     pub(super) fn end_gathering(&mut self, context: &Context) {
@@ -147,14 +164,38 @@ impl Scan {
                 "the first replica of scan {scan:?} announced {kind}, and all must do so"
             )));
         }
-        let most = context.limits.replicas_per_scan;
+        let limit = limit!(context.limits, replicas_per_scan);
+        let is_full = || match limit.rules {
+            1 => self.replicas.len() as u64 >= limit.value,
+            _ => self.live_replicas() >= limit.value && !self.replica_names.contains(name),
+        };
         match self.replica_ids.get(name).map(|id| self.replicas[id.index()].lease) {
-            None if self.replicas.len() as u64 >= most => Err(ErrorCode::LimitReached
-                .because(format!("scan {scan:?} has its limit of {most} replicas"))),
+            None if is_full() => {
+                Err(limit
+                    .reached(format!("scan {scan:?} has its limit of {} replicas", limit.value)))
+            }
             Some(Some(holder)) if holder == lease => Err(ErrorCode::AlreadyExists
                 .because(format!("this client is already replica {name:?} of scan {scan:?}"))),
             Some(Some(holder)) if holder > lease || page.rejoin => {
                 self.seated(name, lease).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_terms(&self, replica: &str, terms: &str, context: &Context) -> Result<()> {
+        check_name("the replica's terms", terms, context.limits)?;
+        let is_bound = || {
+            self.progress().committed_tasks > 0
+                || self.replicas.iter().any(|other| other.lease.is_some() && other.name != replica)
+        };
+        match &self.terms {
+            Some(kept) if kept != terms && is_bound() => {
+                Err(ErrorCode::InvalidArgument.because(format!(
+                    "replica {replica:?} would commit {terms:?}, and the others of scan {:?} commit \
+                     {kept:?}. Start all replicas alike",
+                    self.settings.id
+                )))
             }
             _ => Ok(()),
         }
@@ -213,7 +254,11 @@ impl Scan {
 
     fn count_gathered(&mut self, context: &Context) {
         let gathered = self.replicas.len() as u32;
-        if gathered == self.settings.replicas {
+        let is_whole = match self.replica_names.is_empty() {
+            true => gathered == self.settings.replicas,
+            false => self.missing_replicas().next().is_none(),
+        };
+        if is_whole {
             self.end_gathering(context);
         } else if self.settings.min_replicas == Some(gathered) {
             self.grace_ends_ms.get_or_insert(context.now_ms + self.settings.grace_ms());

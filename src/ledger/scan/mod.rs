@@ -7,14 +7,14 @@
 mod gather;
 mod pages;
 mod report;
+mod settings;
 mod snapshot;
 mod work;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::take;
 
 use allot_proto::internal::Limits;
-use allot_proto::v1::start_scan::TaskSize;
 use allot_proto::v1::{self, ErrorCode, Names, ScanState};
 use bytes::Bytes;
 
@@ -23,7 +23,7 @@ use crate::board::Board;
 use crate::catalog::Catalog;
 use crate::holds::Holds;
 use crate::ids::{HoldId, LeaseId, ListedId, PartId, ReplicaId, ScanNumber, Tokens};
-use crate::limits::{check_name, check_range, check_size};
+use crate::limits::limit;
 
 /// What a scan needs from the rest of the ledger.
 pub(crate) struct Context<'a> {
@@ -38,6 +38,10 @@ pub(crate) struct Scan {
     pub number: ScanNumber,
     /// With the defaults for times filled in.
     pub settings: v1::StartScan,
+    /// The replicas that gathering waits for. If there are none, it only counts.
+    replica_names: BTreeSet<String>,
+    /// What its replicas have said that their outputs mean.
+    terms: Option<String>,
     pub state: ScanState,
     /// Its ref, until it ends or gives that up.
     pub hold: Option<HoldId>,
@@ -93,13 +97,16 @@ impl Scan {
     pub fn start(
         number: ScanNumber,
         mut settings: v1::StartScan,
+        options: Vec<v1::ScanOption>,
         now_ms: u64,
         limits: &Limits,
     ) -> Result<Self> {
         settings.grace_ms.get_or_insert(limits.default_grace_ms);
         settings.stall_ms.get_or_insert(limits.default_stall_ms);
         settings.retention_ms.get_or_insert(limits.default_retention_ms);
-        check_settings(&settings, limits)?;
+        settings::check(&settings, limits)?;
+        let replica_names = settings::replica_names(&settings, options, limits)?;
+        let names_bytes: usize = replica_names.iter().map(|name| 64 + name.len()).sum();
         // A slice would keep its whole log entry in memory.
         settings.spec = Bytes::copy_from_slice(&settings.spec);
         // The ledger's holds keep what the ref is on.
@@ -107,7 +114,9 @@ impl Scan {
         Ok(Self {
             number,
             state: if has_ref { ScanState::Queued } else { ScanState::Gathering },
-            own_bytes: (1024 + 2 * settings.id.len() + settings.spec.len()) as u64,
+            own_bytes: (1024 + 2 * settings.id.len() + settings.spec.len() + names_bytes) as u64,
+            replica_names,
+            terms: None,
             error: String::new(),
             names: Names::Unspecified,
             deadline_ms: now_ms + settings.stall_ms(),
@@ -213,18 +222,21 @@ impl Scan {
 
     /// The error says which limit the scan would pass.
     fn check_memory(&self, more_bytes: u64, context: &Context) -> std::result::Result<(), String> {
-        let Limits { scan_memory_bytes, total_memory_bytes, .. } = *context.limits;
+        let own = limit!(context.limits, scan_memory_bytes);
+        let total = limit!(context.limits, total_memory_bytes);
         let needed = self.memory_bytes() + more_bytes;
-        if needed > scan_memory_bytes {
-            Err(format!(
-                "its parts, tasks and outputs need more than a scan's {scan_memory_bytes} bytes \
-                 of memory. Use larger tasks or smaller outputs"
-            ))
-        } else if context.other_scans_memory_bytes + needed > total_memory_bytes {
-            Err(format!(
-                "all scans together need more than the cluster's {total_memory_bytes} bytes of \
-                 memory. Close the scans that have been collected"
-            ))
+        if needed > own.value {
+            Err(own.advise(format!(
+                "its parts, tasks and outputs need more than a scan's {} bytes of memory. Use \
+                 larger tasks or smaller outputs",
+                own.value
+            )))
+        } else if context.other_scans_memory_bytes + needed > total.value {
+            Err(total.advise(format!(
+                "all scans together need more than the cluster's {} bytes of memory. Close the \
+                 scans that have been collected",
+                total.value
+            )))
         } else {
             Ok(())
         }
@@ -254,27 +266,5 @@ impl Scan {
         if let Some(board) = &mut self.board {
             board.freeze();
         }
-    }
-}
-
-fn check_settings(settings: &v1::StartScan, limits: &Limits) -> Result<()> {
-    check_name("the scan's id", &settings.id, limits)?;
-    check_size("the scan's spec", settings.spec.len(), limits.spec_bytes)?;
-    let replicas = settings.replicas.into();
-    check_range("the number of replicas", replicas, 1..=limits.replicas_per_scan)?;
-    if let Some(least) = settings.min_replicas {
-        check_range("the least number of replicas", least.into(), 1..=replicas)?;
-    }
-    check_range("the grace time in ms", settings.grace_ms(), 0..=limits.duration_ms)?;
-    check_range("the stall time in ms", settings.stall_ms(), 1..=limits.duration_ms)?;
-    check_range("the retention in ms", settings.retention_ms(), 1..=limits.duration_ms)?;
-    match settings.task_size {
-        Some(TaskSize::TaskBytes(bytes)) => {
-            check_range("a task's bytes", bytes, 1..=limits.data_bytes)
-        }
-        Some(TaskSize::TaskMarks(marks)) => {
-            check_range("a task's marks", marks, 1..=limits.marks_per_part)
-        }
-        None => Ok(()),
     }
 }

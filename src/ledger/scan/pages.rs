@@ -4,10 +4,11 @@ use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode, ScanState, Verdict};
 use prost::Message;
 
-use super::Scan;
+use super::{Replica, Scan};
 use crate::Result;
 use crate::board::Board;
 use crate::ids::{LeaseId, ReplicaId, TaskId};
+use crate::limits::MOST_LIVE_REPLICAS;
 use crate::read::{PAGE_BYTES, fill_page};
 
 /// Small, since all replicas ask at once, and others' requests wait while a page is made.
@@ -20,7 +21,12 @@ impl Scan {
         let Some((board, replica)) = self.running_for(&read.replica, LeaseId(read.lease))? else {
             return Ok(page);
         };
-        page.replicas = self.replicas.iter().map(|replica| replica.name.clone()).collect();
+        let names_all = self.replicas.len() <= MOST_LIVE_REPLICAS;
+        let name = |replica: &Replica| match names_all || replica.lease.is_some() {
+            true => replica.name.clone(),
+            false => String::new(),
+        };
+        page.replicas = self.replicas.iter().map(name).collect();
         page.bytes = board.plan.bytes;
 
         let announced = &self.replicas[replica.index()].announced;

@@ -1,5 +1,6 @@
 //! What a scan tells people: who holds what, and what it is waiting for.
 
+use std::cmp::Reverse;
 use std::ops::Bound;
 
 use allot_proto::v1;
@@ -7,11 +8,14 @@ use allot_proto::v1;
 use super::{Replica, Scan};
 use crate::board::{Board, Grant};
 use crate::holds::Holds;
-use crate::ids::{PartId, Token};
+use crate::ids::{LeaseId, PartId, Token};
+use crate::limits::MOST_LIVE_REPLICAS;
 use crate::read::fill_page;
 use crate::{Cell, ScanMap};
 
 const ITEMS_NAMED: usize = 5;
+/// Keeps a description within a reply, however many replicas have come and gone.
+const MOST_REPLICAS_DESCRIBED: usize = 2 * MOST_LIVE_REPLICAS;
 
 impl Scan {
     pub fn summary(&self) -> v1::ScanSummary {
@@ -24,6 +28,7 @@ impl Scan {
             expected_replicas: self.settings.replicas,
             progress: Some(self.progress()),
             has_ref: self.has_ref,
+            memory_bytes: self.memory_bytes(),
         }
     }
 
@@ -32,7 +37,7 @@ impl Scan {
             summary: Some(self.summary()),
             waiting_for: self.waiting_for(holds),
             storages: self.hold.map(|hold| holds.storages_of(hold)).unwrap_or_default(),
-            replicas: (0..self.replicas.len()).map(|index| self.replica_report(index)).collect(),
+            replicas: self.notable_replicas().map(|index| self.replica_report(index)).collect(),
             ..v1::ScanDescription::default()
         };
         if let Some(board) = &self.board {
@@ -69,6 +74,12 @@ impl Scan {
         }
     }
 
+    /// Names each place that the lease has in this scan.
+    pub fn held_by(&self, lease: LeaseId) -> impl Iterator<Item = String> {
+        let own = self.replicas.iter().filter(move |replica| replica.lease == Some(lease));
+        own.map(|replica| format!("replica {:?} of scan {:?}", replica.name, self.settings.id))
+    }
+
     pub(super) fn progress(&self) -> v1::Progress {
         self.board.as_ref().map(Board::progress).unwrap_or_default()
     }
@@ -92,6 +103,11 @@ impl Scan {
         }
         if let Some(hold) = self.hold.filter(|_| self.state == v1::ScanState::Queued) {
             return holds.waiting_for(hold);
+        }
+        if !self.replica_names.is_empty() && self.board.is_none() {
+            let missing = some_of(self.missing_replicas().map(|name| format!("{name:?}")), "none");
+            let so_far = some_of(self.replicas.iter().map(quoted_name), "none");
+            return format!("{missing} to announce (so far: {so_far})");
         }
         let Some(board) = &self.board else {
             let (expected, gathered) = (self.settings.replicas, self.replicas.len() as u32);
@@ -135,6 +151,19 @@ impl Scan {
         )
     }
 
+    /// By position. Those that are live come first, then those with data that the scan does not read.
+    fn notable_replicas(&self) -> impl Iterator<Item = usize> {
+        let mut positions = Vec::from_iter(0..self.replicas.len());
+        positions.sort_by_key(|&index| {
+            let Replica { lease, extra_parts, differing_parts, gathered, .. } =
+                self.replicas[index];
+            Reverse((lease.is_some(), extra_parts > 0 || differing_parts > 0, gathered, index))
+        });
+        positions.truncate(MOST_REPLICAS_DESCRIBED);
+        positions.sort_unstable();
+        positions.into_iter()
+    }
+
     fn replica_report(&self, index: usize) -> v1::ReplicaReport {
         let replica = &self.replicas[index];
         let seat = self.board.as_ref().map(|board| &board.seats[index]);
@@ -146,6 +175,8 @@ impl Scan {
             differing_parts: replica.differing_parts,
             claims: replica.claims,
             backups: replica.backups,
+            lease: replica.lease.map(|lease| lease.0),
+            lease_ends_in_ms: None,
             held_tasks: seat.map_or(0, |seat| seat.tokens.len() as u32),
             committed_tasks: seat.map_or(0, |seat| seat.committed_tasks),
             committed_bytes: seat.map_or(0, |seat| seat.committed_bytes),

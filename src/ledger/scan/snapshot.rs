@@ -18,6 +18,8 @@ impl Scan {
         ScanRecord {
             number: self.number.0,
             settings: Some(self.settings.clone()),
+            replica_names: self.replica_names.iter().cloned().collect(),
+            terms: self.terms.clone(),
             state: self.state.into(),
             error: self.error.clone(),
             names: self.names.into(),
@@ -65,6 +67,8 @@ impl Scan {
         Self {
             number: ScanNumber(record.number),
             settings: record.settings.unwrap_or_default(),
+            replica_names: record.replica_names.into_iter().collect(),
+            terms: record.terms,
             state,
             own_bytes: record.own_bytes,
             catalog,

@@ -7,7 +7,7 @@ use super::{Context, Scan};
 use crate::Result;
 use crate::board::{Board, Grant};
 use crate::ids::{LeaseId, ReplicaId, Token};
-use crate::limits::check_range;
+use crate::limits::{check_range, limit};
 
 impl Scan {
     pub fn claim(
@@ -48,14 +48,15 @@ impl Scan {
         commit: &v1::Commit,
         context: &Context,
     ) -> Result<bool> {
-        let (bytes, limit) = (commit.output.len() as u64, context.limits.output_bytes);
+        let (bytes, limit) = (commit.output.len() as u64, limit!(context.limits, output_bytes));
         let fits = self.check_memory(bytes, context);
         let (board, grant) = self.held(lease, Token(commit.token))?;
-        if bytes > limit {
-            let why = format!(
-                "its output has {bytes} bytes, and the limit is {limit}. Write a large result \
-                 elsewhere and commit where it is"
-            );
+        if bytes > limit.value {
+            let why = limit.advise(format!(
+                "its output has {bytes} bytes, and the limit is {}. Write a large result elsewhere \
+                 and commit where it is",
+                limit.value
+            ));
             self.fail_task(lease, Token(commit.token), &why, context)?;
             return Err(ErrorCode::OutputTooLarge.because(format!("the task failed: {why}")));
         }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use allot_proto::v1::{self, Member};
 use bytes::Bytes;
 use futures::FutureExt;
+use futures::future::try_join_all;
 use openraft::errors::{InitializeError, RaftError};
 use openraft::type_config::alias::CommittedLeaderIdOf;
 use tonic::Status;
@@ -16,6 +17,7 @@ use crate::coordinator::Coordinator;
 use crate::raft::{
     Location, LogId, Membership, Snapshot, SnapshotMeta, StoredMembership, Types, Vote, locations,
 };
+use crate::rules::check_can_follow;
 use crate::storage::blocking;
 
 const FEWEST_FOUNDERS: usize = 3;
@@ -28,7 +30,7 @@ impl Coordinator {
         members: Vec<Member>,
         backup: Vec<u8>,
     ) -> Result<Option<v1::Restored>, Status> {
-        self.check_founders(&members).await?;
+        let founders = self.check_founders(&members).await?;
         let members = locations(members);
         let mut hash = Xxh3::new();
         members.values().for_each(|member| hash.update(member.directory_id.as_bytes()));
@@ -39,6 +41,10 @@ impl Coordinator {
         })
         .await?;
         let seed = seed.transpose().map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let rules = seed.as_ref().map_or(1, |seed| seed.rules);
+        for founder in &founders {
+            check_can_follow(founder, rules).map_err(Status::invalid_argument)?;
+        }
 
         let _changing = self.changing.lock().await;
         if self.disk.loss().is_some() {
@@ -51,7 +57,7 @@ impl Coordinator {
         })?;
         self.elections.note_founding();
         match seed {
-            Some((state, restored)) => {
+            Some(backup::Seed { state, restored, .. }) => {
                 self.begin_from(state, members).await.map(|()| Some(restored))
             }
             None => match self.raft.initialize(members).await {
@@ -61,7 +67,7 @@ impl Coordinator {
         }
     }
 
-    async fn check_founders(&self, members: &[Member]) -> Result<(), Status> {
+    async fn check_founders(&self, members: &[Member]) -> Result<Vec<v1::NodeStatus>, Status> {
         let count = members.len();
         let ids: BTreeSet<_> = members.iter().map(|member| member.id).collect();
         let addresses: BTreeSet<_> = members.iter().map(|member| &member.address).collect();
@@ -75,10 +81,7 @@ impl Coordinator {
             "the member with the lowest id must found the cluster".into()
         } else {
             // A wrong `advertise` is easy to mend now, and later only by replacing the node.
-            for member in members {
-                self.check_reachable(member).await?;
-            }
-            return Ok(());
+            return try_join_all(members.iter().map(|member| self.check_reachable(member))).await;
         };
         Err(Status::invalid_argument(why))
     }

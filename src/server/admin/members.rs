@@ -18,6 +18,7 @@ use super::unavailable;
 use crate::coordinator::Coordinator;
 use crate::error::REPLACE_IT;
 use crate::raft::{Location, locations};
+use crate::rules::check_can_follow;
 
 /// With one, the death of a single disk would lose the ledger.
 const FEWEST_VOTERS: usize = 2;
@@ -102,6 +103,7 @@ impl Coordinator {
         let status = self.status_at(address).await.map_err(|why| {
             unavailable(format!("the leader cannot reach {address}: {why}. Start that node first"))
         })?;
+        check_can_follow(&status, now.rules_in_force).map_err(Status::failed_precondition)?;
         let node = status.node.unwrap_or_default();
         let id = node.id;
         let mut staying = now.members.iter().filter(|member| Some(member.id) != leaver);
@@ -124,14 +126,14 @@ impl Coordinator {
             };
             format!("member {id} has that address. {way_out}")
         } else {
-            return self.check_reachable(&node).await.map(|()| node);
+            return self.check_reachable(&node).await.map(|_| node);
         };
         Err(Status::failed_precondition(why))
     }
 
-    pub(super) async fn check_reachable(&self, member: &Member) -> Result<(), Status> {
+    pub(super) async fn check_reachable(&self, member: &Member) -> Result<v1::NodeStatus, Status> {
         let why = match self.status_at(&member.address).await {
-            Ok(status) if status.node.as_ref() == Some(member) => return Ok(()),
+            Ok(status) if status.node.as_ref() == Some(member) => return Ok(status),
             Ok(_) => "another node answers there".into(),
             Err(why) => why,
         };

@@ -8,10 +8,21 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use allot_proto::internal::Limits;
+use allot_proto::v1::{self, ErrorCode};
 use rustix::process::{Resource, getrlimit};
 
 const SHARES: u64 = 8;
 const ASSURED_BYTES: u64 = 64 << 10;
+/// A request below this is cheap to hold and to apply. A claim is, and the renewal of a lease.
+pub(crate) const SMALL_BYTES: u64 = 4 << 10;
+/// Beyond `connections`, so that an operator can still look, and free what is stuck.
+const RESERVED_CONNECTIONS: u64 = 8;
+
+/// The refusal of a request or a reply that there is no room for.
+pub(crate) fn overload() -> v1::Error {
+    let why = "it holds its limit of requests and unread replies (`buffer_bytes`)";
+    v1::Error { is_overload: true, ..ErrorCode::Unavailable.because(why) }
+}
 
 pub(crate) struct Budget {
     pub connections: Arc<AtomicU64>,
@@ -31,9 +42,11 @@ impl Budget {
         limits.connections.min(self.files / 2)
     }
 
-    pub fn seat(&self, limits: &Limits) -> Option<Seat> {
+    pub fn seat(&self, limits: &Limits, may_use_reserve: bool) -> Option<Seat> {
+        let reserve = if may_use_reserve { RESERVED_CONNECTIONS } else { 0 };
         let seated = self.connections.fetch_add(1, Relaxed);
-        Some(Seat(self.connections.clone())).filter(|_| seated < self.most_connections(limits))
+        let seat = Seat(self.connections.clone());
+        (seated < self.most_connections(limits) + reserve).then_some(seat)
     }
 }
 
@@ -64,11 +77,19 @@ impl Charge {
         let others = self.connection.load(Relaxed) - self.bytes;
         let has_share = others + bytes <= limits.buffer_bytes / SHARES
             && self.node.load(Relaxed) + more <= limits.buffer_bytes;
-        let has_room = more == 0 || others < ASSURED_BYTES || has_share;
+        // A client must be able to renew its lease while its one large write waits.
+        let beside_bytes = if bytes < SMALL_BYTES { limits.request_bytes } else { 0 };
+        let has_room = more == 0 || others < ASSURED_BYTES + beside_bytes || has_share;
         if has_room {
             self.add(more);
         }
         has_room
+    }
+
+    pub(super) fn clear(&mut self) {
+        let bytes = std::mem::take(&mut self.bytes);
+        self.connection.fetch_sub(bytes, Relaxed);
+        self.node.fetch_sub(bytes, Relaxed);
     }
 
     /// For bytes that are there already, room or not.
@@ -81,7 +102,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.connection.fetch_sub(self.bytes, Relaxed);
-        self.node.fetch_sub(self.bytes, Relaxed);
+        self.clear();
     }
 }

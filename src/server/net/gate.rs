@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use allot_proto::internal::{Caller, Limits, peer_server};
+use allot_proto::RESERVED_HEADER;
+use allot_proto::internal::{Caller, peer_server};
 use allot_proto::v1::{admin_server, coordinator_server};
 use axum::Router;
 use axum::body::Body;
@@ -16,11 +17,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tower::ServiceExt;
 
+use super::arrival;
 use super::budget::{Budget, Charge, Seat};
 use crate::coordinator::Coordinator;
 use crate::tls::Holder;
+use crate::usage;
 
-/// Each may hold a request that is still arriving, which the budget cannot count yet.
+/// Each has buffers that the budget does not count.
 const CALLS_PER_CONNECTION: usize = 128;
 
 pub(crate) struct Connection {
@@ -54,10 +57,10 @@ impl Connection {
 
     fn admit(
         &self,
-        path: &str,
+        request: &Request<Body>,
         node: &Coordinator,
     ) -> Result<Option<OwnedSemaphorePermit>, Status> {
-        let service = path.split('/').nth(1).unwrap_or_default();
+        let service = request.uri().path().split('/').nth(1).unwrap_or_default();
         if service == peer_server::SERVICE_NAME {
             if let Some(Holder { caller, is_coordinator: false }) = &self.holder {
                 return Err(Status::permission_denied(format!(
@@ -72,7 +75,7 @@ impl Connection {
         // An admin needs no seat, and so can still raise the limit.
         let is_admin = self.holder.as_ref().is_none_or(|holder| holder.caller.admin);
         if service == coordinator_server::SERVICE_NAME {
-            self.take_seat(&node.budget, &node.applied.limits())?;
+            self.take_seat(node, request.headers().contains_key(RESERVED_HEADER))?;
             self.is_known.store(true, Ordering::Relaxed);
         } else if service == admin_server::SERVICE_NAME && is_admin {
             self.is_known.store(true, Ordering::Relaxed);
@@ -85,12 +88,13 @@ impl Connection {
         })
     }
 
-    fn take_seat(&self, budget: &Budget, limits: &Limits) -> Result<(), Status> {
+    fn take_seat(&self, node: &Coordinator, may_use_reserve: bool) -> Result<(), Status> {
         let mut seat = self.seat.lock();
-        *seat = seat.take().or_else(|| budget.seat(limits));
+        *seat = seat.take().or_else(|| node.budget.seat(&node.applied.limits(), may_use_reserve));
         seat.as_ref().map(drop).ok_or_else(|| {
-            let most = budget.most_connections(limits);
-            Status::resource_exhausted(format!("it has its limit of {most} connections"))
+            let [connections, _] = node.own_limits();
+            let (most, way_out) = (usage::in_force(&connections), usage::way_out(&connections));
+            Status::resource_exhausted(format!("it has its limit of {most} connections. {way_out}"))
         })
     }
 }
@@ -101,13 +105,18 @@ pub(super) async fn pass(
     routes: Router,
     mut request: Request<Body>,
 ) -> Result<Response<Body>, Infallible> {
-    let permit = match connection.admit(request.uri().path(), &node) {
+    let permit = match connection.admit(&request, &node) {
         Ok(permit) => permit,
         Err(refusal) => {
             node.metrics.refused_calls.inc();
             return Ok(refusal.into_http());
         }
     };
+    // Only a peer's call has no permit.
+    if permit.is_some() {
+        let charge = connection.charge(&node.budget);
+        request = request.map(|body| arrival::counted(body, charge, node.clone()));
+    }
     request.extensions_mut().insert(connection.clone());
     let mut response = routes.oneshot(request).await?;
     let charge = response.extensions_mut().remove::<Arc<Charge>>();

@@ -6,7 +6,7 @@ mod queue;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_ledger::{RULES, Reply, default_limits};
+use allot_ledger::{Reply, default_limits};
 use allot_proto::internal::{Batch, Caller, Command, command};
 use allot_proto::v1::{self, ErrorCode};
 use futures::StreamExt;
@@ -17,6 +17,7 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::net::overload;
 use crate::raft::{EncodedBatch, Raft, Types};
 use crate::route::Route;
 use crate::state_machine::Applied;
@@ -29,7 +30,10 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a refused tick from being tried again in a tight loop.
 const LEAST_TICK_GAP_MS: u64 = 5;
 
-pub(crate) struct Proposer(Queue);
+pub(crate) struct Proposer {
+    queue: Queue,
+    applied: Arc<Applied>,
+}
 
 impl Proposer {
     /// Also returns the loop that serves it.
@@ -39,7 +43,7 @@ impl Proposer {
         route: watch::Receiver<Route>,
     ) -> (Self, impl Future<Output = ()> + Send) {
         let (queue, waiting) = queue::new();
-        (Self(queue), run(raft, applied, route, waiting))
+        (Self { queue, applied: applied.clone() }, run(raft, applied, route, waiting))
     }
 
     pub async fn propose(
@@ -47,11 +51,11 @@ impl Proposer {
         kind: command::Kind,
         caller: Option<Caller>,
     ) -> Result<Reply, v1::Error> {
-        let unavailable = |why| ErrorCode::Unavailable.because(why);
-        let replied = self.0.push(Command { kind: Some(kind), caller });
-        let replied =
-            replied.ok_or_else(|| unavailable("the leader has too many writes waiting"))?;
-        replied.await.map_err(|_| unavailable("the leader could not get a quorum for the write"))
+        let command = Command { kind: Some(kind), caller };
+        let replied = self.queue.push(command, self.applied.limits().buffer_bytes);
+        replied.ok_or_else(overload)?.await.map_err(|_| {
+            ErrorCode::Unavailable.because("the leader could not get a quorum for the write")
+        })
     }
 }
 
@@ -69,9 +73,9 @@ async fn run(
             Route::Here { term } => Some(term),
             _ => None,
         };
-        let (has_limits, tick_ms) = {
+        let (has_limits, rules, tick_ms) = {
             let ledger = applied.ledger.read().await;
-            (ledger.has_limits(), ledger.next_tick_ms())
+            (ledger.has_limits(), ledger.rules(), ledger.next_tick_ms())
         };
         let tick_at =
             epoch + Duration::from_millis(stamp_ms + tick_ms.unwrap_or(0).max(LEAST_TICK_GAP_MS));
@@ -100,9 +104,12 @@ async fn run(
 
         stamp_ms = epoch.elapsed().as_millis() as u64;
         let first_limits = (!has_limits).then(default_limits);
-        let mut batch = Batch { rules: RULES, stamp_ms, first_limits, commands: Vec::new() };
+        let mut batch = Batch { rules, stamp_ms, first_limits, commands: Vec::new() };
         let mut callers = Vec::new();
         for proposal in waiting.fill_entry(first) {
+            if let Some(command::Kind::AdoptRules(rules)) = proposal.command.kind {
+                batch.rules = batch.rules.max(rules);
+            }
             batch.commands.push(proposal.command);
             callers.push((proposal.reply, proposal.room));
         }

@@ -1,98 +1,122 @@
 //! The writes that wait at the leader, and which of them share the next entry.
 //!
-//! Pages of long announcements take far longer to apply than anything else of their size. They wait
-//! in a lane of their own, so that a small write is never behind many of them. A lease has one write
-//! in flight, so this reorders nothing that a client can see.
+//! Writes wait in three lanes, each with room of its own in the queue and in every entry. So a claim or
+//! the renewal of a lease is never behind many large writes, nor behind many pages of long
+//! announcements, which take far longer to apply than anything else of their size. The ledger orders a
+//! lease's writes by their numbers, so this reorders nothing that a client can see.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use allot_ledger::Reply;
 use allot_proto::internal::{Command, command};
 use allot_proto::v1::operation;
 use prost::Message;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::oneshot;
+
+use crate::net::SMALL_BYTES;
 
 /// A lane's share of an entry ends with the request that takes it past this.
-const SHARE_BYTES: usize = 512 << 10;
-const QUEUE_BYTES: usize = 64 << 20;
-const OVERHEAD_BYTES: usize = 256;
-const LEAST_PAGE_BYTES: usize = 4 << 10;
+const SHARE_BYTES: u64 = 512 << 10;
+const OVERHEAD_BYTES: u64 = 256;
 /// An entry takes one page, and one more for each so many that wait, so that none waits too long.
 const PAGES_PER_EXTRA: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Lane {
+    Pages,
+    Small,
+    Large,
+}
 
 pub(super) struct Proposal {
     pub command: Command,
     pub reply: oneshot::Sender<Reply>,
-    pub room: OwnedSemaphorePermit,
-    is_page: bool,
+    pub room: Room,
+    lane: Lane,
 }
 
-pub(super) struct Queue {
-    pages: UnboundedSender<Proposal>,
-    others: UnboundedSender<Proposal>,
-    room: Arc<Semaphore>,
+/// What a proposal takes of its lane, until it is applied or dropped.
+pub(super) struct Room {
+    bytes: u64,
+    of_lane: Arc<AtomicU64>,
 }
 
-pub(super) struct Waiting {
-    pages: UnboundedReceiver<Proposal>,
-    others: UnboundedReceiver<Proposal>,
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.of_lane.fetch_sub(self.bytes, Relaxed);
+    }
 }
+
+pub(super) struct Queue([(UnboundedSender<Proposal>, Arc<AtomicU64>); 3]);
+
+pub(super) struct Waiting([UnboundedReceiver<Proposal>; 3]);
 
 pub(super) fn new() -> (Queue, Waiting) {
-    let (pages, others) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let queue =
-        Queue { pages: pages.0, others: others.0, room: Semaphore::new(QUEUE_BYTES).into() };
-    (queue, Waiting { pages: pages.1, others: others.1 })
+    let lanes = [(); 3].map(|()| mpsc::unbounded_channel());
+    let senders = lanes.each_ref().map(|(sender, _)| (sender.clone(), Arc::default()));
+    (Queue(senders), Waiting(lanes.map(|(_, receiver)| receiver)))
 }
 
 impl Queue {
-    /// None if there is no room.
-    pub fn push(&self, command: Command) -> Option<oneshot::Receiver<Reply>> {
-        let bytes = command.encoded_len() + OVERHEAD_BYTES;
-        let room = self.room.clone().try_acquire_many_owned(bytes as u32).ok()?;
-        let is_page = bytes >= LEAST_PAGE_BYTES && announces(&command);
-        let (reply, replied) = oneshot::channel();
-        let lane = if is_page { &self.pages } else { &self.others };
-        _ = lane.send(Proposal { command, reply, room, is_page });
+    /// None if its lane holds this many bytes already.
+    pub fn push(&self, command: Command, lane_bytes: u64) -> Option<oneshot::Receiver<Reply>> {
+        let bytes = command.encoded_len() as u64 + OVERHEAD_BYTES;
+        let lane = match bytes {
+            ..SMALL_BYTES => Lane::Small,
+            _ if announces(&command) => Lane::Pages,
+            _ => Lane::Large,
+        };
+        let ((sender, of_lane), (reply, replied)) = (&self.0[lane as usize], oneshot::channel());
+        let (before, room) =
+            (of_lane.fetch_add(bytes, Relaxed), Room { bytes, of_lane: of_lane.clone() });
+        (before < lane_bytes).then(|| _ = sender.send(Proposal { command, reply, room, lane }))?;
         Some(replied)
     }
 }
 
 impl Waiting {
     pub async fn next(&mut self) -> Option<Proposal> {
+        let [pages, small, large] = &mut self.0;
         tokio::select! {
             biased;
-            page = self.pages.recv() => page,
-            other = self.others.recv() => other,
+            next = pages.recv() => next,
+            next = small.recv() => next,
+            next = large.recv() => next,
         }
     }
 
-    /// Each lane has room of its own in the entry, so neither can shut out the other.
     pub fn fill_entry(&mut self, mut first: Option<Proposal>) -> Vec<Proposal> {
-        let most_pages = 1 + self.pages.len() / PAGES_PER_EXTRA;
-        let first_page = first.take_if(|first| first.is_page);
-        let pages = share(first_page, &mut self.pages).take(most_pages);
-        pages.chain(share(first, &mut self.others)).collect()
+        let [pages, small, large] = &mut self.0;
+        let most_pages = 1 + pages.len() / PAGES_PER_EXTRA;
+        let mut first_in = |lane| first.take_if(|first| first.lane == lane);
+        (share(first_in(Lane::Pages), pages).take(most_pages))
+            .chain(share(first_in(Lane::Small), small))
+            .chain(share(first_in(Lane::Large), large))
+            .collect()
     }
 }
 
+/// Drops the writes whose callers have left. Those send them again, and would queue behind themselves.
 fn share(
-    mut first: Option<Proposal>,
+    first: Option<Proposal>,
     lane: &mut UnboundedReceiver<Proposal>,
 ) -> impl Iterator<Item = Proposal> {
-    let mut bytes = 0;
+    let all = first.into_iter().chain(std::iter::from_fn(|| lane.try_recv().ok()));
+    let (mut awaited, mut bytes) = (all.filter(|proposal| !proposal.reply.is_closed()), 0);
     std::iter::from_fn(move || {
-        let next =
-            first.take().or_else(|| (bytes < SHARE_BYTES).then(|| lane.try_recv().ok())?)?;
-        bytes += next.room.num_permits();
+        let next = (bytes < SHARE_BYTES).then(|| awaited.next())??;
+        bytes += next.room.bytes;
         Some(next)
     })
 }
 
 fn announces(command: &Command) -> bool {
+    use operation::Kind::{Announce, AnnounceOnTerms};
     let Some(command::Kind::Write(write)) = &command.kind else { return false };
-    write.operations.iter().any(|it| matches!(it.kind, Some(operation::Kind::Announce(_))))
+    write.operations.iter().any(|it| matches!(it.kind, Some(Announce(_) | AnnounceOnTerms(_))))
 }
 
 #[cfg(test)]
@@ -100,25 +124,52 @@ mod tests {
     use allot_proto::v1;
 
     use super::*;
+    use Lane::{Large, Pages, Small};
 
-    fn announcement(name_bytes: usize) -> Command {
-        let page = v1::Announce { replica: "r".repeat(name_bytes), ..Default::default() };
-        let operations = vec![v1::Operation { kind: Some(operation::Kind::Announce(page)) }];
+    const ROOMY: u64 = u64::MAX;
+
+    fn write(lane: Lane) -> Command {
+        let kind = match lane {
+            Pages => operation::Kind::Announce(v1::Announce {
+                replica: "r".repeat(SMALL_BYTES as usize),
+                ..Default::default()
+            }),
+            Small => operation::Kind::Announce(v1::Announce::default()),
+            Large => operation::Kind::Commit(v1::Commit {
+                output: vec![0; SHARE_BYTES as usize].into(),
+                ..Default::default()
+            }),
+        };
+        let operations = vec![v1::Operation { kind: Some(kind) }];
         let write = v1::Write { operations, ..Default::default() };
         Command { kind: Some(command::Kind::Write(write)), caller: None }
     }
 
+    async fn next_entry(waiting: &mut Waiting) -> Vec<Lane> {
+        let first = waiting.next().await;
+        waiting.fill_entry(first).iter().map(|proposal| proposal.lane).collect()
+    }
+
     #[tokio::test]
-    async fn small_writes_overtake_all_pages_but_one_and_none_is_lost() {
+    async fn small_writes_overtake_pages_and_large_writes_and_none_is_lost() {
         let (queue, mut waiting) = new();
-        for name_bytes in [LEAST_PAGE_BYTES, LEAST_PAGE_BYTES, LEAST_PAGE_BYTES, 1, 1] {
-            queue.push(announcement(name_bytes)).unwrap();
-        }
-        for expected in [&[true, false, false][..], &[true], &[true]] {
-            let first = waiting.next().await;
-            let entry = waiting.fill_entry(first);
-            assert_eq!(Vec::from_iter(entry.iter().map(|it| it.is_page)), expected);
+        let _callers = [Pages, Pages, Pages, Large, Large, Small, Small]
+            .map(|lane| queue.push(write(lane), ROOMY).unwrap());
+        for expected in [&[Pages, Small, Small, Large][..], &[Pages, Large], &[Pages]] {
+            assert_eq!(next_entry(&mut waiting).await, expected);
         }
         assert!(waiting.fill_entry(None).is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_full_lane_refuses_only_its_own_and_drops_writes_whose_callers_left() {
+        let (queue, mut waiting) = new();
+        let push = |lane| queue.push(write(lane), 2 * SHARE_BYTES);
+        let [left, also_left, refused, small] = [Large, Large, Large, Small].map(push);
+        assert!(refused.is_none() && small.is_some());
+        drop((left.unwrap(), also_left.unwrap()));
+        assert_eq!(next_entry(&mut waiting).await, [Small]);
+        let _caller = push(Large).unwrap();
+        assert_eq!(next_entry(&mut waiting).await, [Large]);
     }
 }

@@ -46,7 +46,8 @@ async fn written() -> TempDir {
     for index in 20..=LAST {
         log.blocking_append([entry(2, index, 8000)]).await.unwrap();
     }
-    dir
+    // As a crash leaves it. Closing would flush all into tables.
+    copy_of(&dir)
 }
 
 fn files(dir: &TempDir, fits: impl Fn(&str) -> bool) -> Vec<PathBuf> {
@@ -108,8 +109,9 @@ async fn no_damage_to_any_one_file_loses_anything_unnoticed() {
     let tries = std::env::var("PROPTEST_CASES").map_or(4, |cases| cases.parse().unwrap());
     for name in files(&original, is_data) {
         let size = original.path().join(&name).metadata().unwrap().len() as usize;
+        let tries = if size == 0 { 0 } else { tries };
         for kind in ["flip", "zero", "cut"].repeat(tries).into_iter().chain(["empty", "remove"]) {
-            let (dir, at) = (copy_of(&original), dice.usize(..size));
+            let (dir, at) = (copy_of(&original), dice.usize(..size.max(1)));
             let sector = at / SECTOR_BYTES * SECTOR_BYTES;
             change(&dir, &name, |bytes| match kind {
                 "flip" => bytes[at] ^= 1 << dice.u8(..8),

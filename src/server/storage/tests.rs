@@ -49,12 +49,14 @@ async fn passes_the_storage_suite_of_openraft() {
 #[tokio::test]
 async fn a_reopened_log_is_as_it_was_left() {
     let dir = TempDir::new().unwrap();
-    let mut log = open_log(&dir);
+    let disk = Disk::open(dir.path()).unwrap();
+    let mut log = Log::open(disk.clone(), None).unwrap();
     log.save_vote(&Vote::new_committed(2, 7)).await.unwrap();
     log.blocking_append((0..6).map(|index| entry(1, index, 10))).await.unwrap();
     log.truncate_after(Some(log_id(1, 2))).await.unwrap();
     log.save_committed(Some(log_id(1, 2))).await.unwrap();
     log.blocking_append([entry(2, 3, 10)]).await.unwrap();
+    Snapshots::open(disk).unwrap().save(&meta(1), b"state").unwrap();
     log.purge(log_id(1, 1)).await.unwrap();
     drop(log);
 

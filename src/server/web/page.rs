@@ -18,7 +18,10 @@ const MOST_HOLDS: usize = 10;
 const HUE_STEP: usize = 137;
 
 pub(super) async fn render(node: &Coordinator) -> Markup {
-    let own = node.diagnosis().await;
+    let mut own = node.diagnosis().await;
+    if !own.has_quorum {
+        own.warnings.extend(node.ledger_warnings().await);
+    }
     let (ready, statuses) = tokio::join!(node.check_ready(), node.statuses_of(&own.members));
     let (scan_count, scans, queues) = {
         let ledger = node.applied.ledger.read().await;

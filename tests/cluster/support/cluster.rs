@@ -7,10 +7,13 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use allot_client::cluster::{Admin, Node, Role};
 use allot_client::{Client, ClientOptions, Scan, ScanOptions};
+use allot_proto::v1::coordinator_client::CoordinatorClient;
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
-use super::{PATIENCE, Process, allot, raw, until};
+use super::process::allot_at;
+use super::relay::Relay;
+use super::{PATIENCE, Process, raw, this_version, until};
 
 const FIRST_PORT: usize = 17400;
 
@@ -18,6 +21,11 @@ pub struct Cluster {
     pub nodes: Vec<Process>,
     pub addresses: Vec<String>,
     pub dir: TempDir,
+    /// If there are any, each node advertises its own.
+    pub relays: Vec<Relay>,
+    /// What the next node to start runs.
+    pub node_program: PathBuf,
+    logs_digests: bool,
     config: String,
     has_tls: bool,
 }
@@ -47,9 +55,35 @@ impl Cluster {
         Self::without_nodes(more_config).with_nodes().await
     }
 
+    /// It is not founded yet.
+    pub async fn behind_relays(more_config: &str) -> Self {
+        let mut cluster = Self::without_nodes(more_config);
+        for node in 0..3 {
+            let address = format!("{}:{}", cluster.host(), FIRST_PORT + 50 + node);
+            cluster.relays.push(Relay::new(address.clone(), cluster.listen_address(node)));
+            cluster.addresses[node] = address;
+        }
+        cluster.with_nodes().await
+    }
+
+    /// It is not founded yet. Its nodes log the hashes of their ledgers.
+    pub async fn of_program(node_program: PathBuf, more_config: &str) -> Self {
+        Self { node_program, logs_digests: true, ..Self::without_nodes(more_config) }
+            .with_nodes()
+            .await
+    }
+
     fn without_nodes(config: &str) -> Self {
-        let (addresses, dir) = (Self::unused_addresses(), TempDir::new().unwrap());
-        Self { nodes: Vec::new(), addresses, dir, config: config.into(), has_tls: false }
+        Self {
+            nodes: Vec::new(),
+            addresses: Self::unused_addresses(),
+            dir: TempDir::new().unwrap(),
+            relays: Vec::new(),
+            node_program: this_version(),
+            logs_digests: false,
+            config: config.into(),
+            has_tls: false,
+        }
     }
 
     async fn with_nodes(mut self) -> Self {
@@ -59,7 +93,7 @@ impl Cluster {
         self
     }
 
-    async fn founded(self) -> Self {
+    pub async fn founded(self) -> Self {
         self.run("cluster init").succeeds().await;
         self
     }
@@ -67,14 +101,31 @@ impl Cluster {
     /// Starts an empty node with the next id, and returns its address.
     pub async fn start_another(&mut self) -> String {
         let node = self.nodes.len();
-        let (id, address) = (node + 1, format!("{}:{}", self.host(), FIRST_PORT + node));
-        let config = format!("id = {id}\nlisten = '{address}'\ndata_dir = 'data{node}'\n");
-        fs::write(self.path(&format!("{node}.toml")), config + &self.config).unwrap();
+        self.configure(node, "");
         self.nodes.push(self.serve(node).await);
-        if !self.addresses.contains(&address) {
-            self.addresses.push(address.clone());
+        if node >= 3 {
+            self.addresses.push(self.listen_address(node));
         }
-        address
+        self.listen_address(node)
+    }
+
+    /// For its next start.
+    pub fn configure(&self, node: usize, more_config: &str) {
+        let (id, listen) = (node + 1, self.listen_address(node));
+        let mut config = format!("id = {id}\nlisten = '{listen}'\ndata_dir = 'data{node}'\n");
+        config.extend(
+            self.relays.get(node).map(|relay| format!("advertise = '{}'\n", relay.address)),
+        );
+        let config = format!("{config}{}\n{more_config}", self.config);
+        fs::write(self.path(&format!("{node}.toml")), config).unwrap();
+    }
+
+    pub fn listen_address(&self, node: usize) -> String {
+        format!("{}:{}", self.host(), FIRST_PORT + node)
+    }
+
+    pub fn data_dir(&self, node: usize) -> PathBuf {
+        self.path(&format!("data{node}"))
     }
 
     pub fn host(&self) -> &str {
@@ -118,7 +169,11 @@ impl Cluster {
 
     /// Runs in the cluster's directory.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = allot(arguments);
+        self.command_of(&this_version(), arguments)
+    }
+
+    pub fn command_of(&self, program: &Path, arguments: &str) -> Command {
+        let mut command = allot_at(program, arguments);
         command.env("ALLOT_ENDPOINTS", self.addresses.join(",")).current_dir(&self.dir);
         if self.has_tls && !arguments.starts_with("serve") {
             command.env("ALLOT_TLS_DIR", "certs/ops");
@@ -141,7 +196,7 @@ impl Cluster {
 
     /// `cargo test` builds the examples, unless it is told to build only certain targets.
     pub fn example(&self, name: &str, arguments: &[&str]) -> Process {
-        let program = Path::new(env!("CARGO_BIN_EXE_allot")).with_file_name("examples").join(name);
+        let program = this_version().with_file_name("examples").join(name);
         Process::spawn(
             Command::new(program)
                 .args(arguments)
@@ -185,12 +240,43 @@ impl Cluster {
             .await;
     }
 
+    /// Waits for a problem that has this text.
+    pub async fn reports(&self, text: &str) -> String {
+        let has_it = |problem: &String| problem.contains(text);
+        until(text, async || self.admin().status().await.problems.into_iter().find(has_it)).await
+    }
+
+    /// The highest.
+    pub async fn term(&self) -> u64 {
+        self.status().await.iter().filter_map(|node| node.term).max().unwrap()
+    }
+
+    /// Connects to each node until it refuses.
+    pub async fn use_up_connections(&self) -> Vec<CoordinatorClient<Channel>> {
+        let mut seated = Vec::new();
+        for node in 0..3 {
+            until("the limit", async || {
+                let mut caller = CoordinatorClient::new(self.channel(node));
+                let refusal = caller.call(raw::find_scan("q", 0)).await.err();
+                seated.push(caller);
+                refusal
+            })
+            .await;
+        }
+        seated
+    }
+
     fn as_holder(&self, holder: &str, options: ClientOptions) -> ClientOptions {
         if self.has_tls { options.tls_dir(self.path("certs").join(holder)) } else { options }
     }
 
     async fn serve(&self, node: usize) -> Process {
-        let process = self.run(&format!("serve --config {node}.toml"));
+        let mut serve = self.command_of(&self.node_program, &format!("serve --config {node}.toml"));
+        if self.logs_digests {
+            serve.env("ALLOT_LOG", "warn,allot_server=info,allot_server::state_machine=debug");
+            serve.env("ALLOT_LOG_DIGESTS", "true");
+        }
+        let process = Process::spawn(&mut serve);
         process.says("listening on").await;
         process
     }

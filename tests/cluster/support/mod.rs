@@ -4,6 +4,7 @@ mod cluster;
 mod load;
 mod process;
 pub mod raw;
+mod relay;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ use parquet::schema::parser::parse_message_type;
 
 pub use cluster::Cluster;
 pub use load::Load;
-pub use process::{Process, allot, dies, is_running, path_with_allot, take_pid};
+pub use process::{Process, allot, dies, is_running, path_with_allot, take_pid, this_version};
 
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{
@@ -14,16 +14,24 @@ use tempfile::NamedTempFile;
 
 use super::until;
 
+pub fn this_version() -> PathBuf {
+    env!("CARGO_BIN_EXE_allot").into()
+}
+
 /// The binary, with arguments split at spaces.
 pub fn allot(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_allot"));
+    allot_at(&this_version(), arguments)
+}
+
+pub fn allot_at(program: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(program);
     command.arg("--exit-with-stdin").args(arguments.split_whitespace()).env_remove("ALLOT_LOG");
     command
 }
 
 /// A `PATH` for scripts that call the binary by its name.
 pub fn path_with_allot() -> OsString {
-    let mut path = Path::new(env!("CARGO_BIN_EXE_allot")).with_file_name("").into_os_string();
+    let mut path = this_version().with_file_name("").into_os_string();
     path.extend([":".as_ref(), &*std::env::var_os("PATH").unwrap()]);
     path
 }

@@ -20,14 +20,20 @@ macro_rules! extract {
 }
 pub(crate) use extract;
 
+/// Is shown each entry with its term, its effects and the ledger after it.
+pub type Witness = Box<dyn FnMut(u64, &Batch, &Effects, &Ledger)>;
+
 pub struct Driver {
     pub ledger: Ledger,
     pub limits: Limits,
     pub caller: Option<Caller>,
+    /// The version that its entries name.
+    pub rules: u32,
     pub term: u64,
     pub stamp_ms: u64,
     /// The last write of each lease.
     pub last_writes: BTreeMap<u64, v1::Write>,
+    pub witness: Option<Witness>,
     nonces: u128,
 }
 
@@ -38,10 +44,12 @@ impl Default for Driver {
             ledger,
             limits,
             caller: None,
+            rules: RULES,
             term: 1,
             stamp_ms: 0,
             last_writes: BTreeMap::new(),
             nonces: 0,
+            witness: None,
         }
     }
 }
@@ -49,8 +57,13 @@ impl Default for Driver {
 impl Driver {
     pub fn apply(&mut self, commands: Vec<Command>) -> Effects {
         let first_limits = Some(self.limits);
-        let batch = Batch { rules: RULES, stamp_ms: self.stamp_ms, first_limits, commands };
-        self.ledger.apply(self.term, batch).unwrap()
+        let batch = Batch { rules: self.rules, stamp_ms: self.stamp_ms, first_limits, commands };
+        let copy = self.witness.is_some().then(|| batch.clone());
+        let effects = self.ledger.apply(self.term, batch).unwrap();
+        if let Some((witness, batch)) = self.witness.as_mut().zip(copy) {
+            witness(self.term, &batch, &effects, &self.ledger);
+        }
+        effects
     }
 
     pub fn send(&mut self, kind: command::Kind) -> Result<Reply> {

@@ -18,6 +18,8 @@ enum Step {
     Raw(Vec<Command>),
     Stamp(u64),
     Elect,
+    /// From here on the entries name the newest rules.
+    Upgrade,
 }
 
 /// Usually in the range, and now and then a value at an edge.
@@ -137,14 +139,28 @@ fn operation() -> impl Strategy<Value = Op> {
     let backup = option::of((number(0..2), any::<bool>()))
         .prop_map(|wish| wish.map(|(spare, again)| v1::Backup { spare: spare as u32, again }));
     let offset = prop_oneof![6 => Just(0), 1 => 0..4u32];
+    let named = option::weighted(0.9, vec(replica(), 0..3)).prop_map(|names| v1::ScanOption {
+        kind: names.map(|names| v1::scan_option::Kind::ReplicaNames(v1::ReplicaNames { names })),
+    });
+    let terms = option::weighted(0.3, text(&["sum x", "sum y"]));
     prop_oneof![
         1 => Just(Op::CloseLease(v1::CloseLease {})),
         8 => (start(), option::weighted(0.4, scan_ref())).prop_map(|(start, r#ref)| Op::StartScan(v1::StartScan { r#ref, ..start })),
+        4 => (start(), vec(named, 0..3)).prop_map(
+            |(start, options)| Op::StartScanWith(v1::StartScanWith { start: Some(v1::StartScan { min_replicas: None, ..start }), options })
+        ),
+        1 => number(1..4).prop_map(|lease| Op::EndLease(v1::EndLease { lease })),
         50 => hold_operation(),
         1 => scan().prop_map(|scan| Op::CancelScan(v1::CancelScan { scan })),
         2 => scan().prop_map(|scan| Op::CloseScan(v1::CloseScan { scan })),
-        20 => (scan(), replica(), names, offset, vec(part(), 0..4), proptest::bool::weighted(0.2)).prop_map(
-            |(scan, replica, names, offset, parts, more)| Op::Announce(v1::Announce { scan, replica, names, offset, parts, more, rejoin: offset == 1 })
+        20 => (scan(), replica(), names, offset, vec(part(), 0..4), proptest::bool::weighted(0.2), terms).prop_map(
+            |(scan, replica, names, offset, parts, more, terms)| {
+                let page = v1::Announce { scan, replica, names, offset, parts, more, rejoin: offset == 1 };
+                match terms {
+                    Some(terms) => Op::AnnounceOnTerms(v1::AnnounceOnTerms { page: Some(page), terms }),
+                    None => Op::Announce(page),
+                }
+            }
         ),
         2 => (scan(), replica()).prop_map(|(scan, replica)| Op::Leave(v1::Leave { scan, replica })),
         30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3), backup).prop_map(
@@ -160,7 +176,7 @@ fn operation() -> impl Strategy<Value = Op> {
 
 fn raw_command() -> impl Strategy<Value = Command> {
     let operation = option::weighted(0.9, operation()).prop_map(|kind| v1::Operation { kind });
-    let write = (number(1..4), number(1..60), vec(operation, 0..6))
+    let write = (number(0..4), number(1..60), vec(operation, 0..6))
         .prop_map(|(lease, sequence, operations)| v1::Write { lease, sequence, operations });
     let open = (select(&[0, 16][..]), option::of(number(400..900)))
         .prop_map(|(bytes, ttl_ms)| v1::OpenLease { nonce: vec![0xff; bytes].into(), ttl_ms });
@@ -186,13 +202,15 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => vec(raw_command(), 0..3).prop_map(Step::Raw),
         6 => number(0..700).prop_map(Step::Stamp),
         1 => Just(Step::Elect),
+        2 => Just(Step::Upgrade),
     ];
     vec(step, 0..200).prop_map(|steps| [vec![Step::Open(None); 2], steps].concat())
 }
 
 /// Small enough to be hit.
 fn driver() -> Driver {
-    let mut driver = Driver::default();
+    let mut driver = crate::replay::recorded_driver();
+    driver.rules = 1;
     driver.limits = Limits {
         leases: 4,
         operations_per_write: 4,
@@ -232,6 +250,10 @@ fn commands(driver: &mut Driver, step: Step) -> Vec<Command> {
             driver.term += 1;
             return vec![];
         }
+        Step::Upgrade => {
+            driver.rules = RULES;
+            return vec![];
+        }
     };
     vec![Command { kind: Some(kind), caller: None }]
 }
@@ -242,6 +264,7 @@ fn all_reads() -> Vec<v1::Read> {
         read::Kind::ListScans(v1::ListScans { after: 1, skip_ended: true, ..Default::default() }),
         read::Kind::ListScans(v1::ListScans { after: u64::MAX, ..Default::default() }),
     ];
+    kinds.push(read::Kind::ListLeases(v1::ListLeases { after: 1 }));
     kinds.push(read::Kind::ListStorages(v1::ListStorages::default()));
     for (storage, after_hold) in [("s", 0), ("t", 0), ("s", u64::MAX)] {
         kinds.push(read::Kind::DescribeStorage(v1::DescribeStorage {
@@ -374,7 +397,7 @@ fn unknown_rules_halt_the_ledger() {
     let batch = Batch { rules: RULES + 1, ..Batch::default() };
     assert_eq!(Ledger::default().apply(1, batch).unwrap_err().0, RULES + 1);
     let mut state = Ledger::default().save();
-    state.rules += 1;
+    state.rules = RULES + 1;
     assert!(Ledger::restore(state).is_err());
 }
 

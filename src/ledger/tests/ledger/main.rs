@@ -8,15 +8,16 @@ mod notation;
 mod pages;
 mod plain;
 mod queues;
+mod replay;
 mod scans;
 
 use proptest::test_runner::{Config, RngSeed};
 
-fn play_all<Story: goldenscript::Runner + Default>(dir: &str) {
+fn play_all<Story: goldenscript::Runner>(dir: &str, begin: fn(driver::Driver) -> Story) {
     let scripts: Vec<_> = std::fs::read_dir(dir).unwrap().collect();
     assert!(!scripts.is_empty());
     for script in scripts {
-        goldenscript::run(&mut Story::default(), script.unwrap().path()).unwrap();
+        goldenscript::run(&mut begin(replay::recorded_driver()), script.unwrap().path()).unwrap();
     }
 }
 

@@ -340,5 +340,5 @@ impl Story {
 
 #[test]
 fn stories_play_as_recorded() {
-    crate::play_all::<Story>("tests/scripts/queues");
+    crate::play_all("tests/scripts/queues", |driver| Story { driver, ..Story::default() });
 }

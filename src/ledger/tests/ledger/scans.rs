@@ -17,6 +17,8 @@ use crate::notation::{part, start};
 enum Command {
     /// Sets limits. It must come first.
     Limits(Vec<(String, u64)>),
+    /// Makes later entries name this version of the rules, and shows the one in force.
+    Rules(u32),
     Lease {
         client: String,
         #[arg(key)]
@@ -25,6 +27,9 @@ enum Command {
     Renew(Vec<String>),
     /// Closes a client's lease.
     Quit(String),
+    /// Ends a client's lease, with no lease of its own.
+    End(String),
+    Leases,
     /// Sends a client's last write again, or the one `back` before it.
     Resend {
         client: String,
@@ -40,7 +45,11 @@ enum Command {
     /// Shows when the ledger wants its next entry.
     Tick,
     Start(String, #[arg(key, many, optional)] Vec<(String, u64)>),
+    /// Starts a scan that waits for these replicas.
+    StartNamed(String, Vec<String>),
     Cancel(String),
+    /// Cancels a scan, closes it and starts another, in one write with no lease.
+    WithoutLease(String),
     Close(String),
     Announce {
         scan: String,
@@ -53,6 +62,8 @@ enum Command {
         rejoin: bool,
         #[arg(key, optional)]
         offset: u32,
+        #[arg(key)]
+        terms: Option<String>,
         #[arg(optional)]
         parts: Vec<String>,
     },
@@ -124,6 +135,43 @@ impl Story {
     fn play(&mut self, command: &Command) -> Result<String> {
         match command {
             Command::Limits(limits) => self.set_limits(limits),
+            Command::Rules(rules) => {
+                self.driver.rules = *rules;
+                self.driver.apply(vec![]);
+                return Ok(format!("rules {}", self.driver.ledger.rules()));
+            }
+            Command::End(client) => {
+                let end = v1::EndLease { lease: self.leases[client] };
+                return self.without_lease(vec![Op::EndLease(end)]);
+            }
+            Command::Leases => {
+                let list = self.driver.read(read::Kind::ListLeases(v1::ListLeases { after: 0 }));
+                let line = |v1::LeaseReport { lease, ends_in_ms, holds, .. }| {
+                    format!("lease {lease} ends in {ends_in_ms} ms: {}\n", holds.join(", "))
+                };
+                return Ok(extract!(read_reply::Kind::Leases, list)?
+                    .leases
+                    .into_iter()
+                    .map(line)
+                    .collect());
+            }
+            Command::StartNamed(id, names) => {
+                let start = Some(start(id, &[("replicas".into(), names.len() as u64)]));
+                let names = v1::ReplicaNames { names: names.clone() };
+                let kind = Some(v1::scan_option::Kind::ReplicaNames(names));
+                let with = v1::StartScanWith { start, options: vec![v1::ScanOption { kind }] };
+                let started = self
+                    .as_initiator(|driver, lease| driver.operate(lease, Op::StartScanWith(with)));
+                self.scans.insert(id.clone(), extract!(outcome::Kind::Started, started)?.scan);
+            }
+            Command::WithoutLease(id) => {
+                let scan = self.select(id);
+                return self.without_lease(vec![
+                    Op::CancelScan(v1::CancelScan { scan }),
+                    Op::CloseScan(v1::CloseScan { scan }),
+                    Op::StartScan(driver::scan(1, 1)),
+                ]);
+            }
             Command::Lease { client, ttl_ms } => {
                 self.leases.insert(client.clone(), self.driver.open(*ttl_ms)?);
             }
@@ -164,7 +212,7 @@ impl Story {
                 };
                 self.as_initiator(|driver, lease| driver.operate(lease, operation))?;
             }
-            Command::Announce { scan, client, files, more, rejoin, offset, parts } => {
+            Command::Announce { scan, client, files, more, rejoin, offset, terms, parts } => {
                 let page = v1::Announce {
                     scan: self.select(scan),
                     replica: replica(client),
@@ -174,7 +222,13 @@ impl Story {
                     more: *more,
                     rejoin: *rejoin,
                 };
-                return self.operate(client, Op::Announce(page));
+                let operation = match terms.clone() {
+                    Some(terms) => {
+                        Op::AnnounceOnTerms(v1::AnnounceOnTerms { page: Some(page), terms })
+                    }
+                    None => Op::Announce(page),
+                };
+                return self.operate(client, operation);
             }
             Command::Leave(scan, client) => {
                 let leave = v1::Leave { scan: self.select(scan), replica: replica(client) };
@@ -275,6 +329,13 @@ impl Story {
         let result = act(&mut self.driver, lease);
         self.driver.operate(lease, Op::CloseLease(v1::CloseLease {}))?;
         result
+    }
+
+    fn without_lease(&mut self, operations: Vec<Op>) -> Result<String> {
+        let write = self.driver.next_write(0, operations);
+        let line =
+            |outcome: Result<_>| outcome.map_or_else(driver::refusal, |_| "done".into()) + "\n";
+        Ok(self.driver.write(write)?.into_iter().map(line).collect())
     }
 
     fn operate(&mut self, client: &str, operation: Op) -> Result<String> {
@@ -378,5 +439,5 @@ fn granted(task: &v1::GrantedTask) -> String {
 
 #[test]
 fn stories_play_as_recorded() {
-    crate::play_all::<Story>("tests/scripts/scans");
+    crate::play_all("tests/scripts/scans", |driver| Story { driver, ..Story::default() });
 }

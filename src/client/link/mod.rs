@@ -1,5 +1,8 @@
 //! The way to the cluster: sends a request until some coordinator gives it a definite answer.
 
+mod silence;
+mod wire;
+
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -7,16 +10,17 @@ use std::time::Duration;
 use allot_proto::v1::{self, ErrorCode, read, read_reply, request, response};
 use backon::{BackoffBuilder, ExponentialBuilder};
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use crate::dialer::{Dialer, no_answer};
 use crate::error::extract;
-use crate::wire::Wire;
 use crate::{Error, ErrorKind, Result, millis};
+use wire::Wire;
 
-/// An attempt's deadline starts short, to leave a frozen node soon, and doubles for a slow cluster.
-const FIRST_ATTEMPT: Duration = Duration::from_secs(1);
-const LONGEST_ATTEMPT: Duration = Duration::from_secs(8);
+/// For a coordinator that answers other calls, and never this one.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(60);
+/// How long a follower's client leaves between its tries to reach the leader itself.
+const MOVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long one read waits on the cluster before it is sent again.
 pub(crate) const READ_WAIT: Duration = Duration::from_secs(20);
 /// Longer than an election, which is not worth a warning.
@@ -37,7 +41,8 @@ struct State {
     /// What went wrong at each address since the last answer.
     failures: BTreeMap<String, Error>,
     warned: bool,
-    next_leader_probe: Instant,
+    /// None while it tries.
+    next_move: Option<Instant>,
 }
 
 impl State {
@@ -81,6 +86,19 @@ pub(crate) struct Answer {
     pub resent: bool,
 }
 
+enum Attempt {
+    Answered(Result<response::Kind>),
+    /// The cluster is there, and has no room now.
+    Shed(Error),
+    /// Another coordinator may do better.
+    Failed(Error),
+}
+
+fn backoff(first: Duration, longest: Duration) -> impl Iterator<Item = Duration> {
+    let pauses = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
+    pauses.with_jitter().without_max_times().build()
+}
+
 impl Link {
     /// Succeeds once a leader with a quorum has answered.
     pub async fn connect(
@@ -94,7 +112,7 @@ impl Link {
             members: v1::Members::default(),
             failures: BTreeMap::new(),
             warned: false,
-            next_leader_probe: Instant::now(),
+            next_move: Some(Instant::now()),
         });
         let link = Arc::new(Self { cluster_id: OnceLock::new(), dialer, state });
         let ping = async { link.call(request::Kind::Ping(v1::Ping {})).await.reply };
@@ -110,24 +128,23 @@ impl Link {
             request::Kind::Read(read) => Duration::from_millis(read.wait_ms),
             _ => Duration::ZERO,
         };
-        let mut pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(5))
-            .with_max_delay(Duration::from_millis(200))
-            .with_jitter()
-            .without_max_times()
-            .build();
-        let (mut limit, mut failing_since, mut resent) = (FIRST_ATTEMPT, None, false);
+        let mut pauses = backoff(Duration::from_millis(5), Duration::from_millis(200));
+        let mut overload_pauses = backoff(Duration::from_millis(25), Duration::from_secs(1));
+        let (mut failing_since, mut resent) = (None, false);
         let (mut round_began, mut tried) = (Instant::now(), 0);
         loop {
-            let (wire, sent_at) = (self.state.lock().wire.clone(), Instant::now());
-            let why = match self.attempt(&wire, kind.clone(), limit + wait).await {
-                Ok(reply) => return Answer { reply, resent },
-                Err(why) => why,
+            let wire = self.state.lock().wire.clone();
+            let why = match self.attempt(&wire, kind.clone(), wait).await {
+                Attempt::Answered(reply) => return Answer { reply, resent },
+                Attempt::Failed(why) => why,
+                Attempt::Shed(why) => {
+                    self.state.lock().failures.insert(wire.address.clone(), why);
+                    tokio::time::sleep(overload_pauses.next().unwrap_or_default()).await;
+                    resent = true;
+                    continue;
+                }
             };
             resent |= why.kind() != ErrorKind::WrongCluster;
-            if sent_at.elapsed() >= limit + wait {
-                limit = LONGEST_ATTEMPT.min(2 * limit);
-            }
             if let Err(error) =
                 self.rotate(&wire, why, *failing_since.get_or_insert_with(Instant::now))
             {
@@ -170,7 +187,7 @@ impl Link {
         limit: Duration,
         calls: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let finished = tokio::time::timeout(limit, calls).await;
+        let finished = timeout(limit, calls).await;
         finished.map_err(|_| Error::new(ErrorKind::Unavailable, self.describe_outage()))?
     }
 
@@ -178,21 +195,41 @@ impl Link {
         self.state.lock().describe_outage()
     }
 
-    /// The outer error is a reason to try elsewhere.
+    /// The addresses that it knows, to ask each node by itself.
+    pub fn nodes(&self) -> (&Dialer, Vec<String>) {
+        (&self.dialer, self.state.lock().addresses().into_iter().cloned().collect())
+    }
+
+    /// `wait` is how long the request asks the cluster to hold it.
     async fn attempt(
         self: &Arc<Self>,
         wire: &Wire,
         kind: request::Kind,
-        limit: Duration,
-    ) -> Result<Result<response::Kind>> {
-        let response = wire.call(self.request(kind), limit).await?;
-        let reply = match response.kind {
-            Some(response::Kind::Error(error))
-                if matches!(error.code(), ErrorCode::Unavailable | ErrorCode::WrongCluster) =>
-            {
-                return Err(Error::refusal(error));
+        wait: Duration,
+    ) -> Attempt {
+        let sent_at = Instant::now();
+        let response = tokio::select! {
+            biased;
+            response = timeout(wait + LONGEST_ATTEMPT, wire.call(self.request(kind))) => {
+                response.unwrap_or_else(|_| Err(wire.abandon()))
             }
-            Some(response::Kind::Error(error)) => Err(Error::refusal(error)),
+            () = self.outlast(wire, sent_at + wait) => Err(wire.abandon()),
+        };
+        let response = match response {
+            Ok(response) => response,
+            Err(why) => return Attempt::Failed(why),
+        };
+        if wait.is_zero() {
+            wire.note_answer_time(sent_at.elapsed());
+        }
+        let reply = match response.kind {
+            Some(response::Kind::Error(error)) => match error.code() {
+                _ if error.is_overload => return Attempt::Shed(Error::refusal(error)),
+                ErrorCode::Unavailable | ErrorCode::WrongCluster => {
+                    return Attempt::Failed(Error::refusal(error));
+                }
+                _ => Err(Error::refusal(error)),
+            },
             kind => kind.ok_or_else(Error::unexpected_reply),
         };
         self.cluster_id.get_or_init(|| response.cluster_id);
@@ -206,22 +243,33 @@ impl Link {
         if std::mem::take(&mut state.warned) {
             tracing::info!("reached the cluster again");
         }
-        if !response.leader_address.is_empty() && state.next_leader_probe <= Instant::now() {
-            state.next_leader_probe = Instant::now() + FIRST_ATTEMPT;
+        if !response.leader_address.is_empty()
+            && state.next_move.take_if(|due| *due <= Instant::now()).is_some()
+        {
             tokio::spawn(self.clone().move_to(response.leader_address));
         }
-        Ok(reply)
+        Attempt::Answered(reply)
     }
 
     /// The leader may be out of this client's reach, so the follower serves until it has answered.
     async fn move_to(self: Arc<Self>, leader: String) {
         let wire = Wire::open(&self.dialer, leader);
-        let pong = wire.call(self.request(request::Kind::Ping(v1::Ping {})), FIRST_ATTEMPT).await;
-        if let Ok(v1::Response { kind: Some(response::Kind::Members(_)), .. }) = pong {
-            let mut state = self.state.lock();
-            if state.wire.address != wire.address || state.wire.is_broken() {
-                state.wire = Arc::new(wire);
-            }
+        let pong = timeout(LONGEST_ATTEMPT, self.ping(&wire)).await;
+        let mut state = self.state.lock();
+        state.next_move = Some(Instant::now() + MOVE_INTERVAL);
+        if matches!(pong, Ok(Ok(())))
+            && (state.wire.address != wire.address || state.wire.is_broken())
+        {
+            state.wire = Arc::new(wire);
+        }
+    }
+
+    /// Succeeds if a leader with a quorum answers by this way.
+    async fn ping(&self, wire: &Wire) -> Result<()> {
+        match wire.call(self.request(request::Kind::Ping(v1::Ping {}))).await?.kind {
+            Some(response::Kind::Members(_)) => Ok(()),
+            Some(response::Kind::Error(error)) => Err(Error::refusal(error)),
+            _ => Err(Error::unexpected_reply()),
         }
     }
 

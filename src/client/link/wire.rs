@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use allot_proto::RESERVED_HEADER;
 use allot_proto::v1::{self, coordinator_client::CoordinatorClient};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -14,18 +16,24 @@ use crate::dialer::{CONNECT_TIMEOUT, Dialer, failure, no_answer, within};
 use crate::{Error, ErrorKind, Result};
 
 const RESPONSE_BYTES: usize = 16 << 20;
+const LEAST_PATIENCE: Duration = Duration::from_millis(400);
+const MOST_PATIENCE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Wire {
     pub address: String,
     requests: mpsc::UnboundedSender<v1::Request>,
     calls: Arc<Calls>,
     task: AbortOnDropHandle<()>,
+    /// Held by the one call that looks into a silence.
+    pub inquiry: tokio::sync::Mutex<()>,
+    patience: Mutex<Duration>,
 }
 
-#[derive(Default)]
 struct Calls {
     waiting: Mutex<Waiting>,
     broken: OnceLock<Error>,
+    /// When the last response came, to any call.
+    heard_at: watch::Sender<Instant>,
 }
 
 #[derive(Default)]
@@ -38,7 +46,9 @@ impl Wire {
     /// Connects in the background. Calls made meanwhile wait for that.
     pub fn open(dialer: &Dialer, address: String) -> Self {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let calls = Arc::<Calls>::default();
+        let (waiting, broken) = Default::default();
+        let calls =
+            Arc::new(Calls { waiting, broken, heard_at: watch::Sender::new(Instant::now()) });
         let task = tokio::spawn({
             let (dialer, address, calls) = (dialer.clone(), address.clone(), calls.clone());
             async move {
@@ -48,11 +58,12 @@ impl Wire {
                 );
             }
         });
-        Self { address, requests, calls, task: AbortOnDropHandle::new(task) }
+        let (task, patience) = (AbortOnDropHandle::new(task), Mutex::new(LEAST_PATIENCE));
+        Self { address, requests, calls, task, inquiry: Default::default(), patience }
     }
 
-    /// A call that misses its deadline breaks the wire. The error says why the wire broke.
-    pub async fn call(&self, mut request: v1::Request, limit: Duration) -> Result<v1::Response> {
+    /// It has no deadline. The error says why the wire broke.
+    pub async fn call(&self, mut request: v1::Request) -> Result<v1::Response> {
         let (caller, response) = oneshot::channel();
         {
             let mut waiting = self.calls.waiting.lock();
@@ -64,11 +75,28 @@ impl Wire {
             waiting.callers.insert(request.call_id, caller);
         }
         _ = self.requests.send(request);
-        let Ok(Ok(response)) = tokio::time::timeout(limit, response).await else {
-            self.task.abort();
-            return Err(self.calls.fail(no_answer()));
-        };
-        Ok(response)
+        response.await.map_err(|_| self.abandon())
+    }
+
+    /// Fails every call. Returns why the wire is broken.
+    pub fn abandon(&self) -> Error {
+        self.task.abort();
+        self.calls.fail(no_answer())
+    }
+
+    pub fn heard_at(&self) -> watch::Receiver<Instant> {
+        self.calls.heard_at.subscribe()
+    }
+
+    /// How long a silence is no cause for doubt. It follows the time that answers take, so that the
+    /// clients of a busy cluster do not add to its load by asking whether it is there.
+    pub fn patience(&self) -> Duration {
+        *self.patience.lock()
+    }
+
+    pub fn note_answer_time(&self, took: Duration) {
+        let mut patience = self.patience.lock();
+        *patience = (2 * took).max(*patience / 2).clamp(LEAST_PATIENCE, MOST_PATIENCE);
     }
 
     pub fn is_broken(&self) -> bool {
@@ -94,10 +122,14 @@ async fn exchange(
 ) -> Result<()> {
     let mut client =
         CoordinatorClient::new(dialer.channel(address)?).max_decoding_message_size(RESPONSE_BYTES);
+    let mut requests = tonic::Request::new(UnboundedReceiverStream::new(outgoing));
+    if dialer.may_use_reserve {
+        requests.metadata_mut().insert(RESERVED_HEADER, 1.into());
+    }
     // The kernel accepts connections for a frozen node. This leaves it soon, whatever a call's deadline.
-    let mut responses =
-        within(CONNECT_TIMEOUT, client.stream(UnboundedReceiverStream::new(outgoing))).await?;
+    let mut responses = within(CONNECT_TIMEOUT, client.stream(requests)).await?;
     while let Some(response) = responses.message().await.map_err(failure)? {
+        calls.heard_at.send_replace(Instant::now());
         if let Some(caller) = calls.waiting.lock().callers.remove(&response.call_id) {
             _ = caller.send(response);
         }
@@ -113,7 +145,7 @@ mod tests {
     async fn a_node_that_accepts_and_then_says_nothing_is_left_before_pings_would_tell() {
         let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let wire = Wire::open(&Dialer::default(), silent.local_addr().unwrap().to_string());
-        let broken = wire.call(v1::Request::default(), Duration::MAX).await;
+        let broken = wire.call(v1::Request::default()).await;
         assert_eq!(broken.unwrap_err().to_string(), no_answer().to_string());
     }
 }

@@ -1,0 +1,66 @@
+//! Tells a coordinator that is gone from a cluster that is slow.
+//!
+//! No deadline can do that. One that is short enough to leave a frozen node soon makes the clients of
+//! a busy cluster all reconnect and send again, which makes it busier. So a client leaves a silent
+//! wire only for one that has proved better: it pings its own coordinator, later the others too, and
+//! stays unless one of those is the first to answer. In a slow cluster all ways lead to the same leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{FuturesUnordered, StreamExt};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Link, Wire, backoff};
+
+impl Link {
+    /// For a call whose answer is due from this time on. Returns once the link has a better wire.
+    pub(super) async fn outlast(&self, wire: &Wire, due: Instant) {
+        sleep_until(due + wire.patience()).await;
+        let _inquiry = wire.inquiry.lock().await;
+        let mut heard_at = wire.heard_at();
+        loop {
+            let doubt_at = *heard_at.borrow_and_update() + wire.patience();
+            let own = async {
+                sleep_until(doubt_at).await;
+                _ = self.ping(wire).await;
+                std::future::pending().await
+            };
+            let other = async {
+                sleep_until(doubt_at).await;
+                sleep(wire.patience()).await;
+                self.another_wire(&wire.address).await
+            };
+            tokio::select! {
+                biased;
+                _ = heard_at.changed() => {}
+                () = own => {}
+                better = other => {
+                    self.state.lock().wire = Arc::new(better);
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Waits until a leader answers by another address than this.
+    async fn another_wire(&self, silent: &str) -> Wire {
+        let others = self.nodes().1.into_iter().filter(|address| address != silent);
+        let mut tries = FuturesUnordered::from_iter(others.map(async |address| {
+            let mut pauses = backoff(Duration::from_millis(5), Duration::from_millis(200));
+            let mut wire = Wire::open(&self.dialer, address.clone());
+            while let Err(why) = self.ping(&wire).await {
+                self.state.lock().failures.insert(address.clone(), why);
+                sleep(pauses.next().unwrap_or_default()).await;
+                if wire.is_broken() {
+                    wire = Wire::open(&self.dialer, address.clone());
+                }
+            }
+            wire
+        }));
+        match tries.next().await {
+            Some(wire) => wire,
+            None => std::future::pending().await,
+        }
+    }
+}

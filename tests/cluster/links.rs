@@ -1,0 +1,85 @@
+//! Links between coordinators that are long, or lead to the wrong node.
+
+use std::time::Duration;
+
+use crate::support::*;
+
+async fn far_apart(round_trip_ms: u64, config: &str) -> Cluster {
+    let cluster = Cluster::behind_relays(config).await;
+    set_round_trip(&cluster, round_trip_ms);
+    cluster.founded().await
+}
+
+fn set_round_trip(cluster: &Cluster, ms: u64) {
+    cluster.relays.iter().for_each(|relay| relay.set_round_trip(Duration::from_millis(ms)));
+}
+
+#[tokio::test]
+async fn at_a_round_trip_of_200_ms_one_leader_serves_and_another_follows_it() {
+    let mut cluster = far_apart(200, "").await;
+    cluster.healthy().await;
+    let (term, scan) = (cluster.term().await, cluster.scan(1).await);
+    let replica = join(&scan, one_at_a_time("a"), 8).await;
+    for _ in 0..6 {
+        next_task(&replica).await.commit("").await.unwrap();
+    }
+    assert_eq!(cluster.term().await, term);
+
+    let leader = cluster.leader().await;
+    cluster.nodes[leader].kill();
+    drain(&replica).await;
+    assert_eq!(collect(&scan).await.unwrap().len(), 8);
+}
+
+#[tokio::test]
+async fn a_link_that_is_too_long_is_reported_with_the_setting_that_mends_it() {
+    let mut cluster = far_apart(0, "").await;
+    set_round_trip(&cluster, 420);
+    cluster.reports("too long for an `election_timeout` of 400 ms").await;
+    for node in 0..3 {
+        cluster.configure(node, "election_timeout = '1s'");
+        cluster.restart(node).await;
+    }
+    cluster.healthy().await;
+}
+
+#[tokio::test]
+async fn frequent_elections_are_reported_and_handovers_are_not() {
+    let cluster = Cluster::start().await;
+    for id in [1, 2, 3, 1, 2, 3] {
+        cluster.run(&format!("cluster handover {id}")).succeeds().await;
+    }
+    let status = cluster.admin().status().await;
+    assert!(!format!("{status:?}").contains("elections"), "{status:?}");
+
+    for _ in 0..4 {
+        let (leader, term) = (cluster.leader().await, cluster.term().await);
+        cluster.nodes[leader].signal(rustix::process::Signal::STOP);
+        until("an election", async || (cluster.term().await > term).then_some(())).await;
+        cluster.nodes[leader].signal(rustix::process::Signal::CONT);
+        until("it to follow", async || {
+            (cluster.status().await[leader].role == allot_client::cluster::Role::Follower)
+                .then_some(())
+        })
+        .await;
+    }
+    assert_has(&cluster.reports("elections within").await, "raise `election_timeout`");
+}
+
+#[tokio::test]
+async fn an_address_that_leads_to_another_node_is_named() {
+    let cluster = far_apart(0, "").await;
+    for (node, relay) in cluster.relays.iter().enumerate() {
+        relay.lead_to(cluster.listen_address((node + 1) % 3));
+    }
+    let address = &cluster.addresses[0];
+    cluster
+        .reports(&format!("reaches node 2 at {address}, which is the address of member 1"))
+        .await;
+    cluster.nodes[2].says("reached the wrong node").await;
+
+    for (node, relay) in cluster.relays.iter().enumerate() {
+        relay.lead_to(cluster.listen_address(node));
+    }
+    cluster.healthy().await;
+}
