@@ -82,8 +82,10 @@ echo "lisen = 1" >bad.toml
 if cluster-config/deploy.sh host1 bad.toml; then exit 1; fi
 cmp cluster-config/node1.toml "$HOSTS/host1/etc/allot/allot.toml"
 
+follow "Upgrade with a way back"
+[ "$(allot status | grep -c 'holds at 1')" = 3 ]
 follow "Restart, upgrade or renew"
-[ "$(cat "$HOSTS"/*/var/lib/log | grep -c 'listening on')" = 6 ]
+[ "$(cat "$HOSTS"/*/var/lib/log | grep -c 'listening on')" = 9 ]
 scans_go_on
 
 # The leader's machine is lost, and its name passes to another IP address.

@@ -51,7 +51,7 @@ async fn a_reopened_log_is_as_it_was_left() {
     let dir = TempDir::new().unwrap();
     let disk = Disk::open(dir.path()).unwrap();
     let mut log = Log::open(disk.clone(), None).unwrap();
-    log.save_vote(&Vote::new_committed(2, 7)).await.unwrap();
+    log.save_vote(&Vote::new(2, 7)).await.unwrap();
     log.blocking_append((0..6).map(|index| entry(1, index, 10))).await.unwrap();
     log.truncate_after(Some(log_id(1, 2))).await.unwrap();
     log.save_committed(Some(log_id(1, 2))).await.unwrap();
@@ -68,7 +68,7 @@ async fn a_reopened_log_is_as_it_was_left() {
         (Some(log_id(1, 1)), Some(log_id(2, 3)))
     );
     assert_eq!(log.read_committed().await.unwrap(), Some(log_id(1, 2)));
-    assert_eq!(reader.read_vote().await.unwrap(), Some(Vote::new_committed(2, 7)));
+    assert_eq!(reader.read_vote().await.unwrap(), Some(Vote::new(2, 7)));
     assert_eq!(ids(reader.try_get_log_entries(..).await), [log_id(1, 2), log_id(2, 3)]);
 }
 
