@@ -24,13 +24,14 @@ pub enum Format {
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
-/// Nothing reaches standard error before this.
-pub fn open() {
-    stderr::start(|lines| {
-        let message = format!("dropped {lines} lines here, since standard error did not take them");
-        unfiltered("WARN", "warning", &message)
-    });
+pub fn queue_panics() {
     std::panic::set_hook(Box::new(report_panic));
+}
+
+/// Makes the line that stands for so many dropped ones.
+pub fn describe_gap(lines: u64) -> String {
+    let message = format!("dropped {lines} lines here, since standard error did not take them");
+    unfiltered("WARN", "warning", &message)
 }
 
 pub fn start(format: Format) {

@@ -114,7 +114,7 @@ enum Command {
 
 fn main() {
     let cli = Cli::parse();
-    logs::open();
+    logs::queue_panics();
     if cli.exit_with_stdin {
         std::thread::spawn(|| {
             _ = io::copy(&mut io::stdin(), &mut io::sink());

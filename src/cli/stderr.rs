@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
+use crate::logs::describe_gap;
+
 /// A reader that takes nothing for this long has stalled.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 /// Each [`Origin`] has this much room, so that a talkative child crowds out no warning.
@@ -22,7 +24,10 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 pub static DROPPED_LINES: LazyLock<Arc<AtomicU64>> = LazyLock::new(Arc::default);
 
-static QUEUE: LazyLock<Mutex<Queue>> = LazyLock::new(Mutex::default);
+static QUEUE: LazyLock<Mutex<Queue>> = LazyLock::new(|| {
+    std::thread::spawn(write_queued);
+    Mutex::default()
+});
 static QUEUED: Condvar = Condvar::new();
 static WRITTEN: Condvar = Condvar::new();
 static ROOM_MADE: Notify = Notify::const_new();
@@ -132,31 +137,28 @@ pub fn flush(patience: Duration) {
     }
 }
 
-/// Starts the writing. `describe_gap` makes the line that stands for so many dropped ones.
-pub fn start(describe_gap: fn(u64) -> String) {
-    std::thread::spawn(move || {
-        let mut writer = Writer { describe_gap, unreported_lines: 0, is_mid_line: false };
-        loop {
-            let mut queue = QUEUE.lock();
-            QUEUED.wait_while(&mut queue, |queue| queue.entries.is_empty());
-            let Some(entry) = queue.entries.pop_front() else { continue };
-            drop(queue);
-            writer.write(&entry);
+fn write_queued() {
+    let mut writer = Writer::default();
+    loop {
+        let mut queue = QUEUE.lock();
+        QUEUED.wait_while(&mut queue, |queue| queue.entries.is_empty());
+        let Some(entry) = queue.entries.pop_front() else { continue };
+        drop(queue);
+        writer.write(&entry);
 
-            let mut queue = QUEUE.lock();
-            if let Entry::Text(origin, text) = &entry {
-                queue.bytes[*origin as usize] -= footprint(text);
-            }
-            queue.written_entries += 1;
-            queue.waiting_since = (!queue.entries.is_empty()).then(Instant::now);
-            WRITTEN.notify_all();
-            ROOM_MADE.notify_waiters();
+        let mut queue = QUEUE.lock();
+        if let Entry::Text(origin, text) = &entry {
+            queue.bytes[*origin as usize] -= footprint(text);
         }
-    });
+        queue.written_entries += 1;
+        queue.waiting_since = (!queue.entries.is_empty()).then(Instant::now);
+        WRITTEN.notify_all();
+        ROOM_MADE.notify_waiters();
+    }
 }
 
+#[derive(Default)]
 struct Writer {
-    describe_gap: fn(u64) -> String,
     /// Lines that could not be written, as to a full disk, are among them.
     unreported_lines: u64,
     is_mid_line: bool,
@@ -169,7 +171,7 @@ impl Writer {
         }
         if self.unreported_lines > 0 {
             let line_break = if self.is_mid_line { "\n" } else { "" };
-            let report = format!("{line_break}{}\n", (self.describe_gap)(self.unreported_lines));
+            let report = format!("{line_break}{}\n", describe_gap(self.unreported_lines));
             if self.write_all(report.as_bytes()) {
                 self.unreported_lines = 0;
             }
