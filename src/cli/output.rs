@@ -18,6 +18,9 @@ use crate::stderr;
 static STREAMS_ARE_ONE: LazyLock<bool> =
     LazyLock::new(|| Handle::stdout().ok() == Handle::stderr().ok());
 
+/// A result waits for earlier notes only until their reader has taken nothing for this long.
+const NOTES_PATIENCE: Duration = Duration::from_secs(1);
+
 #[derive(clap::Args, Clone, Copy)]
 pub struct Format {
     /// Prints JSON
@@ -35,10 +38,8 @@ pub(crate) use note;
 
 /// Prints a line of the result, and flushes it.
 pub fn line(text: impl Display) -> Result<()> {
-    if *STREAMS_ARE_ONE {
-        // Earlier notes come first. Whatever holds them up would hold up this line too.
-        stderr::flush(Duration::MAX);
-    }
+    // Earlier notes come first. On one stream, whatever holds them up would hold up this line too.
+    stderr::flush(if *STREAMS_ARE_ONE { Duration::MAX } else { NOTES_PATIENCE });
     let mut stdout = io::stdout().lock();
     match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {

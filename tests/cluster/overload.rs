@@ -18,10 +18,15 @@ async fn a_slow_answer_is_waited_for_and_not_asked_for_again() {
     let leader = cluster.leader().await;
     let client = allot_client::Client::connect([&cluster.addresses[leader]]).await.unwrap();
     client.start_scan("first", ScanOptions::new(1)).await.unwrap();
+    // The client will ask the followers too. They open their ways to the leader before the count.
+    let followers = [(leader + 1) % 3, (leader + 2) % 3];
+    for follower in followers {
+        raw::answer(&cluster.channel(follower), raw::find_scan("first", 0)).await;
+    }
     let (term, connections) = (cluster.term().await, cluster.relays[leader].connections());
 
     // Each write now takes over a second and a half to reach a majority.
-    for follower in [(leader + 1) % 3, (leader + 2) % 3] {
+    for follower in followers {
         cluster.relays[follower].set_round_trip(Duration::from_secs(2));
     }
     for id in ["second", "third"] {
@@ -79,9 +84,9 @@ async fn half_sent_requests_count_and_are_bounded() {
         body.send_data(half.clone(), false).unwrap();
         responses.push(async move { (response.await, body) });
     }
-    // A connection's share has room for one.
+    // A connection's share has room for one, and one more may arrive without room.
     let mut refusals = stream::FuturesUnordered::from_iter(responses);
-    for _ in 0..39 {
+    for _ in 0..38 {
         let response = soon("a refusal", refusals.next()).await.unwrap().0.unwrap();
         assert_eq!(
             tonic::Status::from_header_map(response.headers()).unwrap().code(),
@@ -91,6 +96,7 @@ async fn half_sent_requests_count_and_are_bounded() {
     let is_counted = async || cluster.metric(leader, USED).await >= SENT_BYTES as f64;
     until("the rest to count", async || is_counted().await.then_some(())).await;
     load.goes_on().await;
+    assert!(cluster.metric(leader, USED).await < 2.5 * SENT_BYTES as f64);
     connection.abort();
     until("it to be freed", async || (!is_counted().await).then_some(())).await;
 }

@@ -6,23 +6,33 @@ use axum::body::Body;
 use futures::StreamExt;
 use tonic::Status;
 
-use super::budget::{Charge, overload};
+use super::budget::overload;
+use super::gate::Connection;
 use crate::coordinator::Coordinator;
 
 /// A flag, and the length of the message that follows.
 const PREFIX_BYTES: usize = 5;
 
-/// Ends the call if there is no room for the part.
-pub(super) fn counted(body: Body, mut charge: Charge, node: Arc<Coordinator>) -> Body {
-    let mut message = Message::default();
+/// Ends the call if there is no room for the part. That fails every request on a stream, so one call
+/// of a connection may go on without room. Its request is refused by itself once it is whole.
+pub(super) fn counted(body: Body, connection: Arc<Connection>, node: Arc<Coordinator>) -> Body {
+    let (mut message, mut charge) = (Message::default(), connection.charge(&node.budget));
+    let mut pass = None;
     Body::from_stream(body.into_data_stream().map(move |data| {
         let data = data?;
         if message.take_in(&data) {
             charge.clear();
+            pass = None;
         }
-        if !charge.raise_to(message.arrived_bytes as u64, &node.applied.limits()) {
-            node.metrics.shed_requests.inc();
-            return Err(Status::resource_exhausted(overload().message).into());
+        let arrived_bytes = message.arrived_bytes as u64;
+        if !charge.raise_to(arrived_bytes, &node.applied.limits()) {
+            pass = pass.take().or_else(|| connection.arrival_pass.clone().try_acquire_owned().ok());
+            if pass.is_none() {
+                node.metrics.shed_requests.inc();
+                return Err(Status::resource_exhausted(overload().message).into());
+            }
+            charge.clear();
+            charge.add(arrived_bytes);
         }
         Ok::<_, tower::BoxError>(data)
     }))

@@ -33,13 +33,16 @@ pub(crate) struct Connection {
     pub(super) is_known: Arc<AtomicBool>,
     seat: Mutex<Option<Seat>>,
     calls: Arc<Semaphore>,
+    /// Lets one request arrive for which there is no room.
+    pub(super) arrival_pass: Arc<Semaphore>,
     bytes: Arc<AtomicU64>,
 }
 
 impl Connection {
     pub(super) fn new(holder: Option<Holder>, is_known: Arc<AtomicBool>) -> Self {
         let calls = Arc::new(Semaphore::new(CALLS_PER_CONNECTION));
-        Self { holder, is_known, seat: Mutex::new(None), calls, bytes: Arc::default() }
+        let (arrival_pass, seat) = (Arc::new(Semaphore::new(1)), Mutex::new(None));
+        Self { holder, is_known, seat, calls, arrival_pass, bytes: Arc::default() }
     }
 
     pub fn of<T>(request: &tonic::Request<T>) -> Arc<Self> {
@@ -114,8 +117,7 @@ pub(super) async fn pass(
     };
     // Only a peer's call has no permit.
     if permit.is_some() {
-        let charge = connection.charge(&node.budget);
-        request = request.map(|body| arrival::counted(body, charge, node.clone()));
+        request = request.map(|body| arrival::counted(body, connection.clone(), node.clone()));
     }
     request.extensions_mut().insert(connection.clone());
     let mut response = routes.oneshot(request).await?;

@@ -95,6 +95,10 @@ impl Disk {
 
     /// Changes nothing, since this may be the last copy, and its disk may be full.
     fn open_read_only(directory: &Arc<Directory>, db: &Path) -> io::Result<Arc<Self>> {
+        // RocksDB would make the folder, even to read it.
+        if !db.try_exists()? {
+            return Err(damage(format!("{} is missing", db.display())));
+        }
         let mut options = db_options();
         options.create_if_missing(false);
         let families = FAMILIES.map(|name| (name, options.clone()));
