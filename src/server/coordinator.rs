@@ -59,7 +59,8 @@ impl Coordinator {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let members = members(metrics.membership_config.membership());
-        let is_repairing = self.disk.loss().is_some();
+        let loss = self.disk.loss();
+        let is_repairing = loss.is_some();
         let role = match metrics.state {
             _ if members.is_empty() && !is_repairing => Role::Uninitialized,
             ServerState::Leader => Role::Leader,
@@ -78,6 +79,7 @@ impl Coordinator {
             has_quorum: matches!(*self.route.borrow(), Route::Here { .. }),
             last_log_index: metrics.last_log_index.unwrap_or(0),
             last_log_term: match metrics.last_log_index {
+                _ if loss.is_some_and(|loss| !loss.is_only_last_write) => None,
                 Some(_) => last_log.map(|id| id.leader_id.term),
                 None => Some(0),
             },

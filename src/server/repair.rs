@@ -29,11 +29,17 @@ pub(crate) async fn run(node: Arc<Coordinator>) -> io::Result<()> {
             let of_the_term = leaders.filter(|leader| leader.term == goal.leader_id.term);
             goal = of_the_term.map(|it| log_id(it.term, it.last_log_index)).fold(goal, LogId::min);
 
-            let lacks_it = |status: &Option<_>| status.as_ref().is_some_and(|it| lacks(it, goal));
-            if loss.is_only_last_write && !statuses.is_empty() && statuses.iter().all(lacks_it) {
-                tracing::warn!("no member has the write that it lost, so it goes on without");
+            if loss.is_only_last_write
+                && let Some(end) = furthest_end(&statuses).filter(|&end| end < goal)
+            {
+                tracing::warn!(
+                    "no member has all of the write that it lost, so it goes on without"
+                );
                 node.went_on_without_last_write.store(true, Ordering::Relaxed);
-                break;
+                // One write holds several entries, and another member may have the first of them.
+                let disk = node.disk.clone();
+                blocking(move || disk.lower_loss(end)).await?;
+                goal = end;
             }
         }
         let disk = node.disk.clone();
@@ -43,12 +49,36 @@ pub(crate) async fn run(node: Arc<Coordinator>) -> io::Result<()> {
     std::future::pending().await
 }
 
-/// A leader would soon settle the matter, and an older version does not say where its log ends.
-fn lacks(status: &NodeStatus, entry: LogId) -> bool {
-    let end = status.last_log_term.map(|term| log_id(term, status.last_log_index));
-    status.role() != Role::Leader && end.is_some_and(|end| end < entry)
+/// The last entry that any member has. None if one does not say, or leads and so settles the matter.
+fn furthest_end(statuses: &[Option<NodeStatus>]) -> Option<LogId> {
+    let end = |status: &Option<NodeStatus>| {
+        let status = status.as_ref().filter(|status| status.role() != Role::Leader)?;
+        Some(log_id(status.last_log_term?, status.last_log_index))
+    };
+    statuses.iter().map(end).collect::<Option<Vec<_>>>()?.into_iter().max()
 }
 
 fn log_id(term: u64, index: u64) -> LogId {
     LogId::from_wire(wire::LogId { term, index })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn follower(last_log_term: Option<u64>, last_log_index: u64) -> Option<NodeStatus> {
+        let role = Role::Follower.into();
+        Some(NodeStatus { role, last_log_term, last_log_index, ..NodeStatus::default() })
+    }
+
+    #[test]
+    fn only_what_lies_past_the_log_of_every_member_is_given_up() {
+        let beside_two = |third| furthest_end(&[follower(Some(1), 9), follower(Some(2), 5), third]);
+        assert_eq!(beside_two(follower(Some(2), 4)), Some(log_id(2, 5)));
+        assert_eq!(beside_two(follower(Some(2), 6)), Some(log_id(2, 6)));
+        let leader = follower(Some(2), 4).map(|it| NodeStatus { role: Role::Leader.into(), ..it });
+        for unknown in [None, follower(None, 0), leader] {
+            assert_eq!(beside_two(unknown), None);
+        }
+    }
 }

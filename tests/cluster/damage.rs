@@ -151,6 +151,26 @@ async fn a_node_with_a_torn_write_starts_with_no_other_to_ask() {
 }
 
 #[tokio::test]
+async fn a_last_write_that_every_node_lost_is_given_up_with_a_warning() {
+    let mut cluster = Cluster::start().await;
+    start_two_scans(&cluster).await;
+    cluster.healthy().await;
+    cluster.run("scan start third --replicas 1").succeeds().await;
+    cluster.healthy().await;
+    cluster.nodes.iter_mut().for_each(Process::kill);
+    for node in 0..3 {
+        let wal = files(&cluster.data_dir(node), "log").pop().unwrap();
+        let bytes = fs::read(&wal).unwrap();
+        fs::write(wal, &bytes[..bytes.len() - 1]).unwrap();
+        cluster.restart(node).await;
+    }
+    cluster.healthy().await;
+    let status = format!("{:?}", cluster.admin().status().await);
+    assert_has(&status, "A client may have been told that it was done");
+    cluster.client().await.scan("second").await.unwrap();
+}
+
+#[tokio::test]
 async fn with_every_node_damaged_none_leads_and_the_way_out_that_is_named_works() {
     let mut cluster = Cluster::start().await;
     let client = cluster.client().await;

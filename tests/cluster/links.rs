@@ -1,6 +1,8 @@
-//! Links between coordinators that are long, or lead to the wrong node.
+//! Links that are long or narrow, or lead to the wrong node.
 
 use std::time::Duration;
+
+use allot_client::ScanOptions;
 
 use crate::support::*;
 
@@ -41,6 +43,20 @@ async fn a_link_that_is_too_long_is_reported_with_the_setting_that_mends_it() {
         cluster.restart(node).await;
     }
     cluster.healthy().await;
+}
+
+#[tokio::test]
+async fn a_message_that_takes_seconds_on_a_clients_link_arrives_in_each_direction() {
+    let cluster = far_apart(0, "").await;
+    cluster.healthy().await;
+    // The coordinators' own connections are open by now, and stay wide.
+    cluster.relays.iter().for_each(|relay| relay.narrow_to(40_000));
+    let (client, spec) = (cluster.client().await, vec![7; 60_000]);
+    let there_and_back = async {
+        client.start_scan("large", ScanOptions::new(1).spec(spec.clone())).await?;
+        client.scan("large").await
+    };
+    assert!(soon("the spec", there_and_back).await.unwrap().spec() == spec);
 }
 
 #[tokio::test]

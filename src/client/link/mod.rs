@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 use crate::dialer::{Dialer, no_answer};
 use crate::error::extract;
 use crate::{Error, ErrorKind, Result, millis};
+use silence::Grace;
 use wire::Wire;
 
 /// For a coordinator that answers other calls, and never this one.
@@ -132,8 +133,10 @@ impl Link {
         let mut overload_pauses = backoff(Duration::from_millis(25), Duration::from_secs(1));
         let (mut failing_since, mut resent) = (None, false);
         let (mut round_began, mut tried) = (Instant::now(), 0);
+        let mut grace = Grace::default();
         loop {
             let wire = self.state.lock().wire.clone();
+            grace.extend_to(&wire);
             let why = match self.attempt(&wire, kind.clone(), wait).await {
                 Attempt::Answered(reply) => return Answer { reply, resent },
                 Attempt::Failed(why) => why,
@@ -144,6 +147,7 @@ impl Link {
                     continue;
                 }
             };
+            grace.learn_from(&wire);
             resent |= why.kind() != ErrorKind::WrongCluster;
             if let Err(error) =
                 self.rotate(&wire, why, *failing_since.get_or_insert_with(Instant::now))

@@ -4,14 +4,37 @@
 //! a busy cluster all reconnect and send again, which makes it busier. So a client leaves a silent
 //! wire only for one that has proved better: it pings its own coordinator, later the others too, and
 //! stays unless one of those is the first to answer. In a slow cluster all ways lead to the same leader.
+//!
+//! A large message on a narrow link is a silence too, since the ping waits behind it. So each time that
+//! a call's wire is left, the call gives its next one twice as long before any doubt.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Link, Wire, backoff};
+use super::{LONGEST_ATTEMPT, Link, Wire, backoff};
+
+const FIRST_GRACE: Duration = Duration::from_secs(1);
+
+/// How long one call asks its wire to be spared.
+#[derive(Default)]
+pub(super) struct Grace(Duration);
+
+impl Grace {
+    pub fn extend_to(&self, wire: &Wire) {
+        let mut end = wire.grace_end.lock();
+        *end = (*end).max(Instant::now() + self.0);
+    }
+
+    pub fn learn_from(&mut self, failed: &Wire) {
+        if failed.was_outrun.load(Ordering::Relaxed) {
+            self.0 = (2 * self.0).clamp(FIRST_GRACE, LONGEST_ATTEMPT);
+        }
+    }
+}
 
 impl Link {
     /// For a call whose answer is due from this time on. Returns once the link has a better wire.
@@ -21,6 +44,7 @@ impl Link {
         let mut heard_at = wire.heard_at();
         loop {
             let doubt_at = *heard_at.borrow_and_update() + wire.patience();
+            let doubt_at = doubt_at.max(*wire.grace_end.lock());
             let own = async {
                 sleep_until(doubt_at).await;
                 _ = self.ping(wire).await;
@@ -36,6 +60,7 @@ impl Link {
                 _ = heard_at.changed() => {}
                 () = own => {}
                 better = other => {
+                    wire.was_outrun.store(true, Ordering::Relaxed);
                     self.state.lock().wire = Arc::new(better);
                     return;
                 }

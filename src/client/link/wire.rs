@@ -1,6 +1,7 @@
 //! One stream to one coordinator, with many calls on it. Once broken it stays broken.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -27,6 +28,10 @@ pub(crate) struct Wire {
     /// Held by the one call that looks into a silence.
     pub inquiry: tokio::sync::Mutex<()>,
     patience: Mutex<Duration>,
+    /// No silence before this time is a cause for doubt.
+    pub grace_end: Mutex<Instant>,
+    /// Whether it was silent while another wire answered.
+    pub was_outrun: AtomicBool,
 }
 
 struct Calls {
@@ -59,7 +64,8 @@ impl Wire {
             }
         });
         let (task, patience) = (AbortOnDropHandle::new(task), Mutex::new(LEAST_PATIENCE));
-        Self { address, requests, calls, task, inquiry: Default::default(), patience }
+        let (grace_end, (inquiry, was_outrun)) = (Mutex::new(Instant::now()), Default::default());
+        Self { address, requests, calls, task, inquiry, patience, grace_end, was_outrun }
     }
 
     /// It has no deadline. The error says why the wire broke.

@@ -221,3 +221,32 @@ async fn damage_with_no_receipt_stops_the_node_and_changes_nothing() {
     change(&dir, &wal, |bytes| bytes[5] ^= 0x40);
     assert_eq!(start(&dir, "").await, None);
 }
+
+#[tokio::test]
+async fn a_repair_does_not_end_with_the_loss_of_its_receipt() {
+    let dir = written().await;
+    change(&dir, &last_wal(&dir), |bytes| bytes[5] ^= 0x40);
+    assert!(start(&dir, "").await.is_some());
+    fs::remove_file(dir.path().join("RECEIPT")).unwrap();
+    let error = Disk::open(dir.path()).err().unwrap().to_string();
+    assert!(error.contains("has no receipt") && error.contains("allot member replace"), "{error}");
+    assert!(dir.path().join("db.damaged").exists());
+}
+
+#[tokio::test]
+async fn a_torn_record_in_the_manifest_is_no_damage() {
+    let dir = written().await;
+    let manifest = files(&dir, |name| name.contains("MANIFEST")).pop().unwrap();
+    change(&dir, &manifest, |bytes| {
+        // The header of its first record, and zeros for what that announces.
+        let length = u16::from_le_bytes([bytes[4], bytes[5]]);
+        bytes.extend_from_within(..7);
+        bytes.resize(bytes.len() + usize::from(length), 0);
+    });
+    let torn = fs::read(dir.path().join(&manifest)).unwrap();
+    let salvaged = salvage(dir.path()).unwrap();
+    assert!(!salvaged.is_damaged && salvaged.last_log == Some(log_id(2, LAST)));
+    drop(salvaged);
+    assert!(fs::read(dir.path().join(manifest)).unwrap() == torn);
+    assert_eq!(start(&dir, "").await, None);
+}

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::error::REPLACE_IT;
 
 const FORMAT: &str = "1";
+const FIRST_LINE_BYTES: u64 = FORMAT.len() as u64 + 1;
 /// A second line of `FORMAT`. A version that knows of no repairs refuses such a directory, and so
 /// cannot vote with a log that is short.
 const REPAIR_MARK: &str = "under repair";
@@ -58,11 +59,14 @@ impl Directory {
         unless_missing(fs::remove_dir_all(self.damaged_db()))
     }
 
+    pub fn has_repair_mark(&self) -> io::Result<bool> {
+        Ok(self.format.metadata()?.len() > FIRST_LINE_BYTES)
+    }
+
     pub fn mark_repair(&self, is_under_way: bool) -> io::Result<()> {
-        let first_line_bytes = FORMAT.len() as u64 + 1;
-        match (is_under_way, self.format.metadata()?.len() > first_line_bytes) {
+        match (is_under_way, self.has_repair_mark()?) {
             (true, false) => (&self.format).write_all(format!("{REPAIR_MARK}\n").as_bytes())?,
-            (false, true) => self.format.set_len(first_line_bytes)?,
+            (false, true) => self.format.set_len(FIRST_LINE_BYTES)?,
             _ => return Ok(()),
         }
         self.format.sync_all()
@@ -114,6 +118,14 @@ impl Directory {
             _ => return Err(unmarked()),
         }
         Ok(Arc::new(Self { path: path.into(), format: file }))
+    }
+}
+
+/// A folder that is missing has none.
+pub(super) fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        files => files?.map(|file| Ok(file?.path())).collect(),
     }
 }
 

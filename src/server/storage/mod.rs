@@ -16,6 +16,7 @@ mod contents;
 mod damage_tests;
 mod directory;
 mod log;
+mod manifest;
 mod receipt;
 mod recovery;
 mod snapshots;
@@ -78,6 +79,7 @@ impl Disk {
         if is_damaged {
             directory.set_db_aside()?;
         }
+        manifest::cut_torn_end(&directory.db())?;
         let options = db_options();
         let families = FAMILIES.map(|name| (name, options.clone()));
         let db = DB::open_cf_with_opts(&options, directory.db(), families).map_err(db_error)?;
@@ -102,6 +104,9 @@ impl Disk {
         let mut options = db_options();
         options.create_if_missing(false);
         let families = FAMILIES.map(|name| (name, options.clone()));
+        // RocksDB opens every file at once, so the view need not outlive this call.
+        let view = manifest::view_without_torn_end(db)?;
+        let db = view.as_ref().map_or(db, |view| view.path());
         let db = DB::open_cf_with_opts_for_read_only(&options, db, families, false);
         Ok(Self::new(db.map_err(db_error)?, None, directory.clone()))
     }
@@ -143,9 +148,14 @@ impl Disk {
         *self.last_write_time.lock()
     }
 
+    pub fn lower_loss(&self, up_to: LogId) -> io::Result<()> {
+        self.write(|_, receipt| receipt.loss = receipt.loss.map(|loss| Loss { up_to, ..loss }))
+    }
+
     pub fn end_loss(&self) -> io::Result<()> {
-        self.write(|_, receipt| receipt.loss = None)?;
+        // In this order, a mark with no loss on record always means that the receipt is damaged.
         self.directory.mark_repair(false)?;
+        self.write(|_, receipt| receipt.loss = None)?;
         self.directory.remove_damaged_db()
     }
 

@@ -28,6 +28,12 @@ pub(super) struct Verdict {
 }
 
 pub(super) fn judge(directory: &Arc<Directory>) -> io::Result<Verdict> {
+    if directory.has_repair_mark()? && Receipt::read(directory)?.is_none_or(|it| it.loss.is_none())
+    {
+        return Err(io::Error::other(format!(
+            "it was under repair, and has no receipt of what it had lost: {REPLACE_IT}"
+        )));
+    }
     let wal = Wal::read(&directory.db())?;
     let receipt = current_receipt(directory, &wal)?;
     if receipt.as_ref().is_none_or(|it| it.writes == 0) && !directory.db().try_exists()? {
@@ -125,7 +131,8 @@ pub(crate) fn salvage(dir: &Path) -> io::Result<Salvage> {
         let disk = Disk::open_read_only(&directory, db)?;
         let contents = Contents::read(&disk)?;
         let is_short = |noted: &Receipt| noted.loss.is_some() || noted.writes > contents.writes;
-        let is_damaged = receipt.as_ref().is_some_and(is_short)
+        let is_damaged = directory.has_repair_mark()?
+            || receipt.as_ref().is_some_and(is_short)
             || check(&contents, &wal, receipt.as_ref()).is_err();
         Ok(Salvage { disk, last_log: contents.last_log, is_damaged })
     };

@@ -9,6 +9,7 @@ use std::{fs, io};
 use allot_proto::internal as wire;
 use rocksdb::WriteBatch;
 
+use super::directory::files_in;
 use crate::raft::{LogId, Wire};
 
 const BLOCK_BYTES: usize = 32 << 10;
@@ -63,10 +64,7 @@ pub(super) struct Wal {
 
 impl Wal {
     pub fn read(db: &Path) -> io::Result<Self> {
-        let mut files = match fs::read_dir(db) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            files => files?.map(|file| Ok(file?.path())).collect::<io::Result<_>>()?,
-        };
+        let mut files = files_in(db)?;
         files.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
         // Their names are numbers, which outgrow their padding.
         files.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
@@ -77,10 +75,13 @@ impl Wal {
         Ok(wal)
     }
 
-    fn add(&mut self, file: &[u8]) {
+    /// Returns where the file's whole records end, or the first bad one begins.
+    fn add(&mut self, file: &[u8]) -> usize {
+        let mut sound_bytes = 0;
         let (mut has_bad_bytes, mut has_stamp, mut record_end) = (false, false, Vec::new());
         let stamped_bytes = STAMP_HEAD.len() + STAMP_BYTES;
-        for mut rest in file.chunks(BLOCK_BYTES) {
+        for (number, mut rest) in file.chunks(BLOCK_BYTES).enumerate() {
+            let block_end = number * BLOCK_BYTES + rest.len();
             // What is left of a whole block when no header fits is padding.
             let padding_bytes = if rest.len() == BLOCK_BYTES { HEADER_BYTES - 1 } else { 0 };
             while rest.len() > padding_bytes {
@@ -96,6 +97,9 @@ impl Wal {
                 if self.has_bad_end {
                     continue;
                 }
+                if !has_bad_bytes {
+                    sound_bytes = block_end - rest.len();
+                }
                 let end = &record_end[record_end.len().saturating_sub(stamped_bytes)..];
                 let stamp = end.strip_prefix(STAMP_HEAD).and_then(Stamp::decode);
                 has_stamp |= stamp.is_some();
@@ -103,7 +107,15 @@ impl Wal {
                 record_end.clear();
             }
         }
+        sound_bytes
     }
+}
+
+/// For any file of such records: all before its last one, if only that is bad.
+pub(super) fn before_torn_end(file: &[u8]) -> Option<&[u8]> {
+    let mut records = Wal::default();
+    let sound_bytes = records.add(file);
+    (sound_bytes < file.len() && !records.has_gap).then(|| &file[..sound_bytes])
 }
 
 /// The kind and payload of the sound fragment that these bytes begin with.

@@ -1,4 +1,4 @@
-//! A TCP forwarder that can make its link long, or lead elsewhere.
+//! A TCP forwarder that can make its link long or narrow, or lead elsewhere.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -14,16 +14,18 @@ pub struct Relay {
     link: Arc<Mutex<Link>>,
 }
 
+#[derive(Default)]
 struct Link {
     target: String,
     round_trip: Duration,
+    time_per_byte: Duration,
     open: Vec<TcpStream>,
 }
 
 impl Relay {
     pub fn new(address: String, target: String) -> Self {
         let listener = TcpListener::bind(&address).unwrap();
-        let link = Arc::new(Mutex::new(Link { target, round_trip: Duration::ZERO, open: vec![] }));
+        let link = Arc::new(Mutex::new(Link { target, ..Link::default() }));
         let weak = Arc::downgrade(&link);
         thread::spawn(move || {
             while let Ok((near, _)) = listener.accept()
@@ -38,6 +40,11 @@ impl Relay {
     /// Each packet takes from 80 to 100% of its half of this.
     pub fn set_round_trip(&self, round_trip: Duration) {
         self.link.lock().round_trip = round_trip;
+    }
+
+    /// For each way of each connection that is made from now on.
+    pub fn narrow_to(&self, bytes_per_second: u32) {
+        self.link.lock().time_per_byte = Duration::from_secs(1) / bytes_per_second;
     }
 
     /// How many it has carried since it was last led elsewhere.
@@ -68,17 +75,18 @@ fn connect(near: TcpStream, link: Arc<Mutex<Link>>) -> io::Result<()> {
     state.open.push(near.try_clone()?);
     for (from, to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
         to.set_nodelay(true)?;
-        let link = link.clone();
-        thread::spawn(move || carry(from, to, &link));
+        let (link, time_per_byte) = (link.clone(), state.time_per_byte);
+        thread::spawn(move || carry(from, to, &link, time_per_byte));
     }
     Ok(())
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, link: &Mutex<Link>) {
+fn carry(mut from: TcpStream, mut to: TcpStream, link: &Mutex<Link>, time_per_byte: Duration) {
     let (packets, under_way) = mpsc::channel::<(Instant, Vec<u8>)>();
     thread::spawn(move || {
         _ = under_way.into_iter().try_for_each(|(due, bytes)| {
             thread::sleep(due.saturating_duration_since(Instant::now()));
+            thread::sleep(time_per_byte * bytes.len() as u32);
             to.write_all(&bytes)
         });
         _ = to.shutdown(Shutdown::Both);
