@@ -18,10 +18,11 @@ async fn a_slow_answer_is_waited_for_and_not_asked_for_again() {
     let leader = cluster.leader().await;
     let client = allot_client::Client::connect([&cluster.addresses[leader]]).await.unwrap();
     client.start_scan("first", ScanOptions::new(1)).await.unwrap();
-    // The client will ask the followers too. They open their ways to the leader before the count.
+    // Each follower opens its two connections to the leader before the count: to forward, and to ask.
     let followers = [(leader + 1) % 3, (leader + 2) % 3];
     for follower in followers {
         raw::answer(&cluster.channel(follower), raw::find_scan("first", 0)).await;
+        raw::get(&cluster.url(follower, "readyz")).await;
     }
     let (term, connections) = (cluster.term().await, cluster.relays[leader].connections());
 

@@ -87,8 +87,8 @@ pub(crate) struct Answer {
     pub resent: bool,
 }
 
-enum Attempt {
-    Answered(Result<response::Kind>),
+/// Why an attempt got no definite answer.
+enum Setback {
     /// The cluster is there, and has no room now.
     Shed(Error),
     /// Another coordinator may do better.
@@ -138,9 +138,9 @@ impl Link {
             let wire = self.state.lock().wire.clone();
             grace.extend_to(&wire);
             let why = match self.attempt(&wire, kind.clone(), wait).await {
-                Attempt::Answered(reply) => return Answer { reply, resent },
-                Attempt::Failed(why) => why,
-                Attempt::Shed(why) => {
+                Ok(reply) => return Answer { reply, resent },
+                Err(Setback::Failed(why)) => why,
+                Err(Setback::Shed(why)) => {
                     self.state.lock().failures.insert(wire.address.clone(), why);
                     tokio::time::sleep(overload_pauses.next().unwrap_or_default()).await;
                     resent = true;
@@ -210,7 +210,7 @@ impl Link {
         wire: &Wire,
         kind: request::Kind,
         wait: Duration,
-    ) -> Attempt {
+    ) -> std::result::Result<Result<response::Kind>, Setback> {
         let sent_at = Instant::now();
         let response = tokio::select! {
             biased;
@@ -219,18 +219,15 @@ impl Link {
             }
             () = self.outlast(wire, sent_at + wait) => Err(wire.abandon()),
         };
-        let response = match response {
-            Ok(response) => response,
-            Err(why) => return Attempt::Failed(why),
-        };
+        let response = response.map_err(Setback::Failed)?;
         if wait.is_zero() {
             wire.note_answer_time(sent_at.elapsed());
         }
         let reply = match response.kind {
             Some(response::Kind::Error(error)) => match error.code() {
-                _ if error.is_overload => return Attempt::Shed(Error::refusal(error)),
+                _ if error.is_overload => return Err(Setback::Shed(Error::refusal(error))),
                 ErrorCode::Unavailable | ErrorCode::WrongCluster => {
-                    return Attempt::Failed(Error::refusal(error));
+                    return Err(Setback::Failed(Error::refusal(error)));
                 }
                 _ => Err(Error::refusal(error)),
             },
@@ -252,7 +249,7 @@ impl Link {
         {
             tokio::spawn(self.clone().move_to(response.leader_address));
         }
-        Attempt::Answered(reply)
+        Ok(reply)
     }
 
     /// The leader may be out of this client's reach, so the follower serves until it has answered.

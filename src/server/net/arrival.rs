@@ -21,7 +21,7 @@ pub(super) fn counted(body: Body, connection: Arc<Connection>, node: Arc<Coordin
     Body::from_stream(body.into_data_stream().map(move |data| {
         let data = data?;
         if message.take_in(&data) {
-            charge.clear();
+            charge.set(0);
             pass = None;
         }
         let arrived_bytes = message.arrived_bytes as u64;
@@ -31,8 +31,7 @@ pub(super) fn counted(body: Body, connection: Arc<Connection>, node: Arc<Coordin
                 node.metrics.shed_requests.inc();
                 return Err(Status::resource_exhausted(overload().message).into());
             }
-            charge.clear();
-            charge.add(arrived_bytes);
+            charge.set(arrived_bytes);
         }
         Ok::<_, tower::BoxError>(data)
     }))

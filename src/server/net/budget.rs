@@ -4,8 +4,8 @@
 //! of that is gone, so that a flood on some connections does not stop the work on others.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode};
@@ -59,49 +59,64 @@ impl Drop for Seat {
     }
 }
 
+/// What one connection's requests and replies count in all.
+#[derive(Default)]
+pub(super) struct Held {
+    bytes: AtomicU64,
+    /// Of those, the bytes in charges below `SMALL_BYTES`.
+    small_bytes: AtomicU64,
+}
+
 /// What one request, or its reply, counts against its connection and its node.
 pub(crate) struct Charge {
     bytes: u64,
-    connection: Arc<AtomicU64>,
+    connection: Arc<Held>,
     node: Arc<AtomicU64>,
 }
 
 impl Charge {
-    pub(super) fn new(connection: &Arc<AtomicU64>, budget: &Budget) -> Self {
+    pub(super) fn new(connection: &Arc<Held>, budget: &Budget) -> Self {
         Self { bytes: 0, connection: connection.clone(), node: budget.bytes.clone() }
     }
 
     /// Returns false, and changes nothing, if there is no room.
     pub fn raise_to(&mut self, bytes: u64, limits: &Limits) -> bool {
         let more = bytes.saturating_sub(self.bytes);
-        let others = self.connection.load(Relaxed) - self.bytes;
+        let others = self.connection.bytes.load(Relaxed) - self.bytes;
         let has_share = others + bytes <= limits.buffer_bytes / SHARES
             && self.node.load(Relaxed) + more <= limits.buffer_bytes;
         // A client must be able to renew its lease while its one large write waits.
-        let beside_bytes = if bytes < SMALL_BYTES { limits.request_bytes } else { 0 };
-        let has_room = more == 0 || others < ASSURED_BYTES + beside_bytes || has_share;
+        let rivals = match bytes < SMALL_BYTES {
+            true => self.connection.small_bytes.load(Relaxed) - self.small_bytes(),
+            false => others,
+        };
+        let has_room = more == 0 || rivals < ASSURED_BYTES || has_share;
         if has_room {
-            self.add(more);
+            self.set(self.bytes + more);
         }
         has_room
     }
 
-    pub(super) fn clear(&mut self) {
-        let bytes = std::mem::take(&mut self.bytes);
-        self.connection.fetch_sub(bytes, Relaxed);
-        self.node.fetch_sub(bytes, Relaxed);
+    /// For bytes that are there already, room or not.
+    pub(super) fn set(&mut self, bytes: u64) {
+        self.count(AtomicU64::fetch_sub);
+        self.bytes = bytes;
+        self.count(AtomicU64::fetch_add);
     }
 
-    /// For bytes that are there already, room or not.
-    pub(super) fn add(&mut self, bytes: u64) {
-        self.connection.fetch_add(bytes, Relaxed);
-        self.node.fetch_add(bytes, Relaxed);
-        self.bytes += bytes;
+    fn count(&self, change: fn(&AtomicU64, u64, Ordering) -> u64) {
+        change(&self.connection.bytes, self.bytes, Relaxed);
+        change(&self.connection.small_bytes, self.small_bytes(), Relaxed);
+        change(&self.node, self.bytes, Relaxed);
+    }
+
+    fn small_bytes(&self) -> u64 {
+        if self.bytes < SMALL_BYTES { self.bytes } else { 0 }
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.clear();
+        self.set(0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use allot_proto::RESERVED_HEADER;
 use allot_proto::internal::{Caller, peer_server};
@@ -18,7 +18,7 @@ use tonic::Status;
 use tower::ServiceExt;
 
 use super::arrival;
-use super::budget::{Budget, Charge, Seat};
+use super::budget::{Budget, Charge, Held, Seat};
 use crate::coordinator::Coordinator;
 use crate::tls::Holder;
 use crate::usage;
@@ -35,14 +35,14 @@ pub(crate) struct Connection {
     calls: Arc<Semaphore>,
     /// Lets one request arrive for which there is no room.
     pub(super) arrival_pass: Arc<Semaphore>,
-    bytes: Arc<AtomicU64>,
+    held: Arc<Held>,
 }
 
 impl Connection {
     pub(super) fn new(holder: Option<Holder>, is_known: Arc<AtomicBool>) -> Self {
         let calls = Arc::new(Semaphore::new(CALLS_PER_CONNECTION));
         let (arrival_pass, seat) = (Arc::new(Semaphore::new(1)), Mutex::new(None));
-        Self { holder, is_known, seat, calls, arrival_pass, bytes: Arc::default() }
+        Self { holder, is_known, seat, calls, arrival_pass, held: Arc::default() }
     }
 
     pub fn of<T>(request: &tonic::Request<T>) -> Arc<Self> {
@@ -55,7 +55,7 @@ impl Connection {
 
     /// It starts at nothing.
     pub fn charge(&self, budget: &Budget) -> Charge {
-        Charge::new(&self.bytes, budget)
+        Charge::new(&self.held, budget)
     }
 
     fn admit(
@@ -127,7 +127,7 @@ pub(super) async fn pass(
         Body::new(body.map_frame(move |frame| {
             frame.map_data(|data| {
                 let mut charge = connection.charge(&node.budget);
-                charge.add(data.len() as u64);
+                charge.set(data.len() as u64);
                 Bytes::from_owner(Unsent { data, _charge: charge, _held: held.clone() })
             })
         }))

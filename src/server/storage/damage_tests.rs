@@ -168,7 +168,8 @@ async fn a_loss_is_as_exact_as_the_files_allow_and_outlives_restarts_until_it_is
     let original = written().await;
     let exact = |is_only_last_write| Loss { up_to: log_id(2, LAST), is_only_last_write };
     let whole_term = Loss { up_to: log_id(2, u64::MAX), is_only_last_write: false };
-    let cases: [(fn(&mut Vec<u8>), _); 3] = [
+    type Harm = fn(&mut Vec<u8>);
+    let cases: [(Harm, _); 3] = [
         (|wal| wal[5] ^= 0x40, exact(false)),
         (|wal| _ = wal.pop(), exact(true)),
         (|wal| wal.truncate(wal.len() / 2), whole_term),
