@@ -1,4 +1,4 @@
-//! The most that a cluster serves, found by doubling the clients that write without pause.
+//! How many clients that write without pause get the most out of a cluster, found by doubling them.
 
 use std::time::{Duration, Instant};
 
@@ -14,17 +14,17 @@ const FLAT_STEPS: u32 = 2;
 const GAIN: f64 = 1.05;
 
 #[derive(Clone, Copy, Default)]
-pub struct Capacity {
-    pub per_second: f64,
-    pub clients: usize,
+struct Step {
+    per_second: f64,
+    clients: usize,
 }
 
-pub async fn find(allot: Allot, size: Size, most_clients: usize) -> Result<Capacity> {
+pub async fn best_clients(allot: Allot, size: Size, most_clients: usize) -> Result<usize> {
     let mut clients = match size {
         Size::Small => 128,
         Size::Large => 8,
     };
-    let (mut writers, mut best, mut flat_steps) = (Vec::new(), Capacity::default(), 0);
+    let (mut writers, mut best, mut flat_steps) = (Vec::new(), Step::default(), 0);
     while flat_steps < FLAT_STEPS && clients <= most_clients {
         writers.extend(Writer::join_many(&allot, size, clients - writers.len()).await?);
         let end = Instant::now() + STEP;
@@ -33,7 +33,7 @@ pub async fn find(allot: Allot, size: Size, most_clients: usize) -> Result<Capac
         eprintln!("  {clients} clients are served {per_second:.0} writes a second");
         flat_steps = if per_second < GAIN * best.per_second { flat_steps + 1 } else { 0 };
         if per_second > best.per_second {
-            best = Capacity { per_second, clients };
+            best = Step { per_second, clients };
         }
         // A later step could only fall further, and would take long to drain.
         if per_second < best.per_second / 2.0 {
@@ -42,7 +42,7 @@ pub async fn find(allot: Allot, size: Size, most_clients: usize) -> Result<Capac
         clients *= 2;
     }
     ensure!(best.per_second > 0.0, "no write was served, with at most {most_clients} clients");
-    Ok(best)
+    Ok(best.clients)
 }
 
 /// Counts from one answer to another, since a slow disk answers in bursts that a fixed window cuts.

@@ -39,8 +39,8 @@ pub struct Args {
     /// Runs only the cases with these writes
     #[arg(long)]
     writes: Option<Size>,
-    /// How long the overload is measured
-    #[arg(long, default_value = "15s")]
+    /// How long the capacity and the overload are each measured
+    #[arg(long, default_value = "30s")]
     time: humantime::Duration,
     /// The crowd has a client for each write that the cluster can serve in this time
     #[arg(long, default_value = "3s")]
@@ -86,26 +86,27 @@ async fn measure(disk: Disk, size: Size, args: &Args) -> Result<String> {
         format!("{} | {}", if disk == Disk::Slow { "slow" } else { "ordinary" }, size.name());
     eprintln!("{case}");
     let setup = Setup { sync_delay: (disk == Disk::Slow).then_some(SLOW_SYNC), ..Setup::default() };
-    // The search ends past capacity, and what that leaves behind must not count against the surge.
+    // The search ends past capacity, and what that leaves behind must not count against the rest.
     let start = || Allot::start_with(Hosts::Loopback, setup);
-    let capacity = capacity::find(start().await?, size, args.most_clients).await?;
+    let best_clients = capacity::best_clients(start().await?, size, args.most_clients).await?;
+    // A step of the search is too short to meet snapshots and compactions.
+    let flat_out = Offer { size, clients: best_clients, per_second: f64::INFINITY };
+    let capacity = surge::run(start().await?, flat_out, *args.time).await?.served_per_second;
 
-    let backlog = (capacity.per_second * args.backlog.as_secs_f64()) as usize;
-    let clients = backlog.max(OVERLOAD as usize * capacity.clients).min(args.most_clients);
-    let offer = Offer { size, clients, per_second: OVERLOAD * capacity.per_second };
+    let backlog = (capacity * args.backlog.as_secs_f64()) as usize;
+    let clients = backlog.max(OVERLOAD as usize * best_clients).min(args.most_clients);
+    let offer = Offer { size, clients, per_second: OVERLOAD * capacity };
     let surge = surge::run(start().await?, offer, *args.time).await?;
     let recovery = match surge.recovery {
         Some(time) => format!("{:.1}", time.as_secs_f64()),
         None => format!("over {}", RECOVERY_LIMIT.as_secs()),
     };
     Ok(format!(
-        "| {case} | {:.0}; {} | {:.0}; {clients} | {:.0} | {:.0} | {:.0}% | {:.0}; {:.0} | {} | {} | {} | {recovery} |",
-        capacity.per_second,
-        capacity.clients,
+        "| {case} | {capacity:.0}; {best_clients} | {:.0}; {clients} | {:.0} | {:.0} | {:.0}% | {:.0}; {:.0} | {} | {} | {} | {recovery} |",
         offer.per_second,
         surge.mean_waiting,
         surge.served_per_second,
-        100.0 * surge.served_per_second / capacity.per_second,
+        100.0 * surge.served_per_second / capacity,
         surge.latencies.ms_at(50.0),
         surge.latencies.longest_ms(),
         surge.failed_writes,

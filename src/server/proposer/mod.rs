@@ -81,7 +81,7 @@ async fn run(
             epoch + Duration::from_millis(stamp_ms + tick_ms.unwrap_or(0).max(LEAST_TICK_GAP_MS));
         let ticking = term.is_some() && tick_ms.is_some() && in_flight.is_empty();
 
-        let first = tokio::select! {
+        tokio::select! {
             biased;
             changed = route.changed() => {
                 in_flight.clear();
@@ -93,10 +93,13 @@ async fn run(
             Some(()) = in_flight.next() => continue,
             // A new leader may learn of timers only as it applies its predecessor's entries.
             () = applied.timers_started.notified(), if tick_ms.is_none() => continue,
-            Some(proposal) = waiting.next(), if in_flight.len() < ENTRIES_IN_FLIGHT => Some(proposal),
-            () = tokio::time::sleep_until(tick_at), if ticking => None,
+            Some(()) = waiting.any(), if in_flight.len() < ENTRIES_IN_FLIGHT => {}
+            () = tokio::time::sleep_until(tick_at), if ticking => {}
+        }
+        let Some(term) = term else {
+            waiting.refuse_all();
+            continue;
         };
-        let Some(term) = term else { continue };
         // Under load, the requests that have already arrived get to join this entry.
         if !in_flight.is_empty() {
             tokio::task::yield_now().await;
@@ -106,7 +109,7 @@ async fn run(
         let first_limits = (!has_limits).then(default_limits);
         let mut batch = Batch { rules, stamp_ms, first_limits, commands: Vec::new() };
         let mut callers = Vec::new();
-        for proposal in waiting.fill_entry(first) {
+        for proposal in waiting.fill_entry(std::time::Instant::now()) {
             if let Some(command::Kind::AdoptRules(rules)) = proposal.command.kind {
                 batch.rules = batch.rules.max(rules);
             }

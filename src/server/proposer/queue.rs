@@ -4,10 +4,15 @@
 //! the renewal of a lease is never behind many large writes, nor behind many pages of long
 //! announcements, which take far longer to apply than anything else of their size. The ledger orders a
 //! lease's writes by their numbers, so this reorders nothing that a client can see.
+//!
+//! A lane is served in the order of arrival until its wait nears a client's deadline. If that order
+//! were kept, every answer would then come too late to be of use, so the newest go first instead.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use allot_ledger::Reply;
 use allot_proto::internal::{Command, command};
@@ -23,6 +28,8 @@ const SHARE_BYTES: u64 = 512 << 10;
 const OVERHEAD_BYTES: u64 = 256;
 /// An entry takes one page, and one more for each so many that wait, so that none waits too long.
 const PAGES_PER_EXTRA: usize = 128;
+/// By default a client waits for 15 s.
+const LATE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Lane {
@@ -36,6 +43,7 @@ pub(super) struct Proposal {
     pub reply: oneshot::Sender<Reply>,
     pub room: Room,
     lane: Lane,
+    arrived_at: Instant,
 }
 
 /// What a proposal takes of its lane, until it is applied or dropped.
@@ -50,67 +58,87 @@ impl Drop for Room {
     }
 }
 
-pub(super) struct Queue([(UnboundedSender<Proposal>, Arc<AtomicU64>); 3]);
+pub(super) struct Queue {
+    arrivals: UnboundedSender<Proposal>,
+    lane_bytes: [Arc<AtomicU64>; 3],
+}
 
-pub(super) struct Waiting([UnboundedReceiver<Proposal>; 3]);
+pub(super) struct Waiting {
+    arrivals: UnboundedReceiver<Proposal>,
+    lanes: [VecDeque<Proposal>; 3],
+}
 
 pub(super) fn new() -> (Queue, Waiting) {
-    let lanes = [(); 3].map(|()| mpsc::unbounded_channel());
-    let senders = lanes.each_ref().map(|(sender, _)| (sender.clone(), Arc::default()));
-    (Queue(senders), Waiting(lanes.map(|(_, receiver)| receiver)))
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let queue = Queue { arrivals: sender, lane_bytes: Default::default() };
+    (queue, Waiting { arrivals: receiver, lanes: Default::default() })
 }
 
 impl Queue {
     /// None if its lane holds this many bytes already.
-    pub fn push(&self, command: Command, lane_bytes: u64) -> Option<oneshot::Receiver<Reply>> {
+    pub fn push(&self, command: Command, most_bytes: u64) -> Option<oneshot::Receiver<Reply>> {
         let bytes = command.encoded_len() as u64 + OVERHEAD_BYTES;
         let lane = match bytes {
             ..SMALL_BYTES => Lane::Small,
             _ if announces(&command) => Lane::Pages,
             _ => Lane::Large,
         };
-        let ((sender, of_lane), (reply, replied)) = (&self.0[lane as usize], oneshot::channel());
+        let (of_lane, (reply, replied)) = (&self.lane_bytes[lane as usize], oneshot::channel());
         let (before, room) =
             (of_lane.fetch_add(bytes, Relaxed), Room { bytes, of_lane: of_lane.clone() });
-        (before < lane_bytes).then(|| _ = sender.send(Proposal { command, reply, room, lane }))?;
+        let proposal = Proposal { command, reply, room, lane, arrived_at: Instant::now() };
+        (before < most_bytes).then(|| _ = self.arrivals.send(proposal))?;
         Some(replied)
     }
 }
 
 impl Waiting {
-    pub async fn next(&mut self) -> Option<Proposal> {
-        let [pages, small, large] = &mut self.0;
-        tokio::select! {
-            biased;
-            next = pages.recv() => next,
-            next = small.recv() => next,
-            next = large.recv() => next,
+    /// Returns once a write waits, or None if none can come any more.
+    pub async fn any(&mut self) -> Option<()> {
+        if self.lanes.iter().all(VecDeque::is_empty) {
+            let first = self.arrivals.recv().await?;
+            self.lanes[first.lane as usize].push_back(first);
         }
+        Some(())
     }
 
-    pub fn fill_entry(&mut self, mut first: Option<Proposal>) -> Vec<Proposal> {
-        let [pages, small, large] = &mut self.0;
+    /// Their callers are told to try again.
+    pub fn refuse_all(&mut self) {
+        self.lanes.iter_mut().for_each(VecDeque::clear);
+    }
+
+    pub fn fill_entry(&mut self, now: Instant) -> Vec<Proposal> {
+        while let Ok(proposal) = self.arrivals.try_recv() {
+            self.lanes[proposal.lane as usize].push_back(proposal);
+        }
+        let [pages, small, large] = &mut self.lanes;
         let most_pages = 1 + pages.len() / PAGES_PER_EXTRA;
-        let mut first_in = |lane| first.take_if(|first| first.lane == lane);
-        (share(first_in(Lane::Pages), pages).take(most_pages))
-            .chain(share(first_in(Lane::Small), small))
-            .chain(share(first_in(Lane::Large), large))
-            .collect()
+        let pages = share(pages, now).take(most_pages);
+        pages.chain(share(small, now)).chain(share(large, now)).collect()
     }
 }
 
-/// Drops the writes whose callers have left. Those send them again, and would queue behind themselves.
-fn share(
-    first: Option<Proposal>,
-    lane: &mut UnboundedReceiver<Proposal>,
-) -> impl Iterator<Item = Proposal> {
-    let all = first.into_iter().chain(std::iter::from_fn(|| lane.try_recv().ok()));
-    let (mut awaited, mut bytes) = (all.filter(|proposal| !proposal.reply.is_closed()), 0);
+fn share(lane: &mut VecDeque<Proposal>, now: Instant) -> impl Iterator<Item = Proposal> {
+    let mut bytes = 0;
     std::iter::from_fn(move || {
-        let next = (bytes < SHARE_BYTES).then(|| awaited.next())??;
+        let next = (bytes < SHARE_BYTES).then(|| take_next(lane, now))??;
         bytes += next.room.bytes;
         Some(next)
     })
+}
+
+/// Drops the writes whose callers have left. Those send them again, and would queue behind themselves.
+fn take_next(lane: &mut VecDeque<Proposal>, now: Instant) -> Option<Proposal> {
+    loop {
+        let oldest = lane.front()?;
+        // An announcement has no deadline.
+        let is_late = oldest.lane != Lane::Pages && now - oldest.arrived_at > LATE;
+        let passes_over = is_late && !oldest.reply.is_closed();
+        let next = if passes_over { lane.pop_back() } else { lane.pop_front() }?;
+        if !next.reply.is_closed() {
+            return Some(next);
+        }
+    }
 }
 
 fn announces(command: &Command) -> bool {
@@ -146,8 +174,8 @@ mod tests {
     }
 
     async fn next_entry(waiting: &mut Waiting) -> Vec<Lane> {
-        let first = waiting.next().await;
-        waiting.fill_entry(first).iter().map(|proposal| proposal.lane).collect()
+        waiting.any().await.unwrap();
+        waiting.fill_entry(Instant::now()).iter().map(|proposal| proposal.lane).collect()
     }
 
     #[tokio::test]
@@ -158,7 +186,21 @@ mod tests {
         for expected in [&[Pages, Small, Small, Large][..], &[Pages, Large], &[Pages]] {
             assert_eq!(next_entry(&mut waiting).await, expected);
         }
-        assert!(waiting.fill_entry(None).is_empty());
+        assert!(waiting.fill_entry(Instant::now()).is_empty());
+    }
+
+    #[test]
+    fn the_newest_write_goes_first_only_while_the_oldest_is_late() {
+        use oneshot::error::TryRecvError::Closed;
+        let (queue, mut waiting) = new();
+        let mut callers = [Large; 4].map(|lane| queue.push(write(lane), ROOMY).unwrap());
+        let mut served_at = |now| {
+            drop(waiting.fill_entry(now));
+            callers.each_mut().map(|caller| matches!(caller.try_recv(), Err(Closed)))
+        };
+        assert_eq!(served_at(Instant::now()), [true, false, false, false]);
+        assert_eq!(served_at(Instant::now() + 2 * LATE), [true, false, false, true]);
+        assert_eq!(served_at(Instant::now()), [true, true, false, true]);
     }
 
     #[tokio::test]
