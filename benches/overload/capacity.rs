@@ -41,6 +41,7 @@ pub async fn best_clients(allot: Allot, size: Size, most_clients: usize) -> Resu
         }
         clients *= 2;
     }
+    Writer::leave_all(writers).await;
     ensure!(best.per_second > 0.0, "no write was served, with at most {most_clients} clients");
     Ok(best.clients)
 }

@@ -66,7 +66,7 @@ pub async fn run(allot: Allot, offer: Offer, time: Duration) -> Result<Surge> {
     let waits = writes().map(|Write { span, .. }| {
         span.end.min(window.end).saturating_duration_since(span.start.max(window.start))
     });
-    Ok(Surge {
+    let surge = Surge {
         served_per_second: served.count() as f64 / time.as_secs_f64(),
         mean_waiting: waits.sum::<Duration>().div_duration_f64(time),
         latencies: writes().map(Write::time).collect(),
@@ -74,7 +74,9 @@ pub async fn run(allot: Allot, offer: Offer, time: Duration) -> Result<Surge> {
         expired_leases: allot.expired_leases().await?,
         elections: allot.term().await? - first_term,
         recovery,
-    })
+    };
+    Writer::leave_all(crowd.into_iter().chain([lone])).await;
+    Ok(surge)
 }
 
 /// A writer that is behind sends as soon as it is answered, and gives up at the end what it owes.

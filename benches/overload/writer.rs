@@ -61,6 +61,12 @@ impl Writer {
         joins.buffer_unordered(JOINING_AT_ONCE).try_collect().await
     }
 
+    /// A client that is only dropped would go on calling, and disturb the next cluster.
+    pub async fn leave_all(writers: impl IntoIterator<Item = Self>) {
+        let leave = async |writer: Self| _ = writer.client.close().await;
+        stream::iter(writers).for_each_concurrent(JOINING_AT_ONCE, leave).await;
+    }
+
     /// Fails only with an error that load does not explain.
     pub async fn write(&self) -> Result<Write> {
         let began = Instant::now();
