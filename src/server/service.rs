@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use allot_ledger::{Reply, way_to_raise};
 use allot_proto::internal::{Caller, command};
+use allot_proto::transport;
 use allot_proto::v1::{self, ErrorCode, coordinator_server, operation, read, request};
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
@@ -133,10 +134,15 @@ impl Coordinator {
                     let address = &leader.location.address;
                     // Boxed, since it would double the size of every request's task.
                     let forwarded = leader.forward(request, caller, wait + FORWARD_TIMEOUT);
-                    let response = Box::pin(forwarded).await;
-                    let Some(reply) = response.ok().and_then(|response| response.kind) else {
-                        tokio::time::sleep(ELECTION_WAIT).await;
-                        return Err(unavailable(format!("it cannot reach the leader, {address}")));
+                    let reply = match Box::pin(forwarded).await.map(|response| response.kind) {
+                        Ok(Some(reply)) => reply,
+                        failed => {
+                            tokio::time::sleep(ELECTION_WAIT).await;
+                            let why = failed.err().as_ref().map(transport::describe);
+                            let why = why.unwrap_or_else(|| "an empty answer".into());
+                            let why = format!("it cannot reach the leader, {address}: {why}");
+                            return Err(unavailable(why));
+                        }
                     };
                     leader_address.clone_from(address);
                     Ok(reply)

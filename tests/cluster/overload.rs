@@ -1,10 +1,15 @@
 //! A cluster that is slow or short of room keeps its clients, and they keep their connections.
 
+use std::io::Write;
+use std::process::Command;
 use std::time::Duration;
 
 use allot_client::{ClientOptions, HoldOptions, ScanOptions};
+use allot_proto::v1::coordinator_client::CoordinatorClient;
+use allot_proto::v1::{self, ErrorCode};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use rustix::process::Signal;
 use tokio::net::TcpStream;
 
 use crate::support::*;
@@ -100,4 +105,46 @@ async fn half_sent_requests_count_and_are_bounded() {
     assert!(cluster.metric(leader, USED).await < 2.5 * SENT_BYTES as f64);
     connection.abort();
     until("it to be freed", async || (!is_counted().await).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_follower_forwards_thousands_of_requests_that_reach_the_leader_at_once() {
+    const REQUESTS: usize = 5000;
+    let cluster = Cluster::with_config("election_timeout = '5s'").await;
+    cluster.healthy().await;
+    let leader = cluster.leader().await;
+    let (follower, request) = ((leader + 1) % 3, raw::find_scan("q", 0));
+    raw::answer(&cluster.channel(follower), request.clone()).await;
+
+    cluster.nodes[leader].signal(Signal::STOP);
+    let mut client = CoordinatorClient::new(cluster.channel(follower));
+    // The follower answers the last by itself, once it has passed on the others.
+    let last = v1::Request { cluster_id: "another".into(), ..request.clone() };
+    let requests = stream::repeat(request).take(REQUESTS).chain(stream::iter([last]));
+    let mut responses = client.stream(requests).await.unwrap().into_inner().map(Result::unwrap);
+    assert_eq!(raw::code(&responses.next().await.unwrap()), Some(ErrorCode::WrongCluster));
+    cluster.nodes[leader].signal(Signal::CONT);
+    let responses: Vec<_> = responses.collect().await;
+    assert_eq!(responses.len(), REQUESTS);
+    for response in responses {
+        assert_ne!(raw::code(&response), Some(ErrorCode::Unavailable), "{response:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_crowd_that_connects_at_once_does_not_push_out_its_first() {
+    let mut cluster = Cluster::start().await;
+    cluster.nodes[0].kill();
+    // With so few files, 16 connections may be silent beside those on the 64 seats.
+    let mut serve = Command::new("prlimit");
+    serve.args(["--nofile=128", env!("CARGO_BIN_EXE_allot"), "serve", "--config", "0.toml"]);
+    let node = Process::spawn(serve.current_dir(&cluster.dir));
+    node.says("listening on").await;
+
+    let connect = |_| std::net::TcpStream::connect(&cluster.addresses[0]).unwrap();
+    let crowd = Vec::from_iter((0..50).map(connect));
+    for mut socket in crowd.iter().rev() {
+        socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").unwrap();
+        assert_has(&std::io::read_to_string(socket).unwrap(), "HTTP/1.0 ");
+    }
 }

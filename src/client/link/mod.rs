@@ -254,10 +254,11 @@ impl Link {
 
     /// The leader may be out of this client's reach, so the follower serves until it has answered.
     async fn move_to(self: Arc<Self>, leader: String) {
-        let wire = Wire::open(&self.dialer, leader);
+        let (began, wire) = (Instant::now(), Wire::open(&self.dialer, leader));
         let pong = timeout(LONGEST_ATTEMPT, self.ping(&wire)).await;
         let mut state = self.state.lock();
-        state.next_move = Some(Instant::now() + MOVE_INTERVAL);
+        // A leader that is slow to greet may have a crowd at its door.
+        state.next_move = Some(Instant::now() + MOVE_INTERVAL + 4 * began.elapsed());
         if matches!(pong, Ok(Ok(())))
             && (state.wire.address != wire.address || state.wire.is_broken())
         {

@@ -7,6 +7,9 @@
 //!
 //! A large message on a narrow link is a silence too, since the ping waits behind it. So each time that
 //! a call's wire is left, the call gives its next one twice as long before any doubt.
+//!
+//! After a failover a crowd of clients can keep every node too busy to greet them. So a call whose wire
+//! never answered gives the next one longer, and does not add to the crowd by trying the others meanwhile.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -18,6 +21,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{LONGEST_ATTEMPT, Link, Wire, backoff};
 
 const FIRST_GRACE: Duration = Duration::from_secs(1);
+const CROWD_GRACE: Duration = Duration::from_secs(8);
 
 /// How long one call asks its wire to be spared.
 #[derive(Default)]
@@ -25,13 +29,14 @@ pub(super) struct Grace(Duration);
 
 impl Grace {
     pub fn extend_to(&self, wire: &Wire) {
-        let mut end = wire.grace_end.lock();
-        *end = (*end).max(Instant::now() + self.0);
+        wire.spare_until(Instant::now() + self.0);
     }
 
     pub fn learn_from(&mut self, failed: &Wire) {
         if failed.was_outrun.load(Ordering::Relaxed) {
             self.0 = (2 * self.0).clamp(FIRST_GRACE, LONGEST_ATTEMPT);
+        } else if failed.was_mute() {
+            self.0 = self.0.max(CROWD_GRACE);
         }
     }
 }
@@ -44,7 +49,7 @@ impl Link {
         let mut heard_at = wire.heard_at();
         loop {
             let doubt_at = *heard_at.borrow_and_update() + wire.patience();
-            let doubt_at = doubt_at.max(*wire.grace_end.lock());
+            let doubt_at = doubt_at.max(wire.grace_end());
             let own = async {
                 sleep_until(doubt_at).await;
                 _ = self.ping(wire).await;

@@ -9,11 +9,11 @@ use allot_proto::RESERVED_HEADER;
 use allot_proto::v1::{self, coordinator_client::CoordinatorClient};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::dialer::{CONNECT_TIMEOUT, Dialer, failure, no_answer, within};
+use crate::dialer::{CONNECT_TIMEOUT, Dialer, failure, no_answer};
 use crate::{Error, ErrorKind, Result};
 
 const RESPONSE_BYTES: usize = 16 << 20;
@@ -28,8 +28,7 @@ pub(crate) struct Wire {
     /// Held by the one call that looks into a silence.
     pub inquiry: tokio::sync::Mutex<()>,
     patience: Mutex<Duration>,
-    /// No silence before this time is a cause for doubt.
-    pub grace_end: Mutex<Instant>,
+    opened_at: Instant,
     /// Whether it was silent while another wire answered.
     pub was_outrun: AtomicBool,
 }
@@ -39,6 +38,8 @@ struct Calls {
     broken: OnceLock<Error>,
     /// When the last response came, to any call.
     heard_at: watch::Sender<Instant>,
+    /// No silence before this time is a cause for doubt.
+    grace_end: Mutex<Instant>,
 }
 
 #[derive(Default)]
@@ -51,9 +52,9 @@ impl Wire {
     /// Connects in the background. Calls made meanwhile wait for that.
     pub fn open(dialer: &Dialer, address: String) -> Self {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let (waiting, broken) = Default::default();
-        let calls =
-            Arc::new(Calls { waiting, broken, heard_at: watch::Sender::new(Instant::now()) });
+        let (opened_at, (waiting, broken)) = (Instant::now(), Default::default());
+        let (heard_at, grace_end) = (watch::Sender::new(opened_at), Mutex::new(opened_at));
+        let calls = Arc::new(Calls { waiting, broken, heard_at, grace_end });
         let task = tokio::spawn({
             let (dialer, address, calls) = (dialer.clone(), address.clone(), calls.clone());
             async move {
@@ -64,8 +65,8 @@ impl Wire {
             }
         });
         let (task, patience) = (AbortOnDropHandle::new(task), Mutex::new(LEAST_PATIENCE));
-        let (grace_end, (inquiry, was_outrun)) = (Mutex::new(Instant::now()), Default::default());
-        Self { address, requests, calls, task, inquiry, patience, grace_end, was_outrun }
+        let (inquiry, was_outrun) = Default::default();
+        Self { address, requests, calls, task, inquiry, patience, opened_at, was_outrun }
     }
 
     /// It has no deadline. The error says why the wire broke.
@@ -92,6 +93,21 @@ impl Wire {
 
     pub fn heard_at(&self) -> watch::Receiver<Instant> {
         self.calls.heard_at.subscribe()
+    }
+
+    /// Whether it had the time to connect, and has never answered.
+    pub fn was_mute(&self) -> bool {
+        *self.calls.heard_at.borrow() == self.opened_at
+            && self.opened_at.elapsed() >= CONNECT_TIMEOUT
+    }
+
+    pub fn grace_end(&self) -> Instant {
+        *self.calls.grace_end.lock()
+    }
+
+    pub fn spare_until(&self, time: Instant) {
+        let mut end = self.calls.grace_end.lock();
+        *end = time.max(*end);
     }
 
     /// How long a silence is no cause for doubt. It follows the time that answers take, so that the
@@ -133,7 +149,16 @@ async fn exchange(
         requests.metadata_mut().insert(RESERVED_HEADER, 1.into());
     }
     // The kernel accepts connections for a frozen node. This leaves it soon, whatever a call's deadline.
-    let mut responses = within(CONNECT_TIMEOUT, client.stream(requests)).await?;
+    let too_long = async {
+        sleep(CONNECT_TIMEOUT).await;
+        let grace_end = *calls.grace_end.lock();
+        sleep_until(grace_end).await;
+    };
+    let mut responses = tokio::select! {
+        biased;
+        opened = client.stream(requests) => opened.map_err(failure)?.into_inner(),
+        () = too_long => return Err(no_answer()),
+    };
     while let Some(response) = responses.message().await.map_err(failure)? {
         calls.heard_at.send_replace(Instant::now());
         if let Some(caller) = calls.waiting.lock().callers.remove(&response.call_id) {

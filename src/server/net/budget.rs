@@ -42,6 +42,10 @@ impl Budget {
         limits.connections.min(self.files / 2)
     }
 
+    pub fn free_seats(&self, limits: &Limits) -> u64 {
+        self.most_connections(limits).saturating_sub(self.connections.load(Relaxed))
+    }
+
     pub fn seat(&self, limits: &Limits, may_use_reserve: bool) -> Option<Seat> {
         let reserve = if may_use_reserve { RESERVED_CONNECTIONS } else { 0 };
         let seated = self.connections.fetch_add(1, Relaxed);

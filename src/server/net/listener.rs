@@ -1,10 +1,9 @@
 //! Accepts connections, shakes hands, and serves HTTP on them.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use allot_proto::transport::Io;
@@ -16,21 +15,17 @@ use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tonic::Status;
 use tower::ServiceExt;
 
 use super::gate::{self, Connection};
+use super::strangers::Strangers;
 use crate::coordinator::Coordinator;
-use crate::peer::{PING_INTERVAL, PING_TIMEOUT};
+use crate::peer::{PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
 use crate::tls::Holder;
 
-/// A connection that is still a stranger when this many more have come is closed. So idle ones
-/// cannot pile up, nor keep a peer out.
-const MOST_STRANGERS: u64 = 1024;
-/// But not before it has had this long.
-const STRANGERS_GRACE: Duration = Duration::from_millis(500);
 /// How long a refused client gets to read why.
 const PARTING_TIME: Duration = Duration::from_secs(2);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -41,23 +36,26 @@ struct Socket {
     io: Box<dyn Io>,
     /// Known from the handshake. The node then speaks first, which tells the client that it is accepted.
     is_http2: bool,
+    may_be_peer: bool,
 }
 
 impl Socket {
     fn plain(stream: TcpStream) -> Self {
-        Self { io: Box::new(stream), is_http2: false }
+        Self { io: Box::new(stream), is_http2: false, may_be_peer: false }
     }
 }
 
 /// The port of clients and peers.
 pub(crate) async fn serve_main(listener: TcpListener, node: Arc<Coordinator>, routes: Router) {
-    let strangers = MOST_STRANGERS.min(node.budget.files / 8);
+    let lender = node.clone();
+    let free_seats = move || lender.budget.free_seats(&lender.applied.limits());
+    let strangers = Strangers::new(node.budget.files / 8, free_seats);
     accept(listener, strangers, move |stream, is_known| {
         let (node, routes) = (node.clone(), routes.clone());
         async move {
             let greeted = match &node.tls {
                 Some(tls) => greet(&tls.acceptor, stream).await,
-                None => Ok((Socket::plain(stream), None)),
+                None => Ok((Socket { may_be_peer: true, ..Socket::plain(stream) }, None)),
             };
             let Ok((socket, holder)) = greeted else {
                 node.metrics.failed_handshakes.inc();
@@ -75,7 +73,7 @@ pub(crate) async fn serve_main(listener: TcpListener, node: Arc<Coordinator>, ro
 
 /// The port of the status page.
 pub(crate) async fn serve_plain(listener: TcpListener, files: u64, routes: Router) {
-    accept(listener, MOST_STRANGERS.min(files / 16), move |stream, _| {
+    accept(listener, Strangers::new(files / 16, || 0), move |stream, _| {
         let routes = routes.clone();
         speak(Socket::plain(stream), move |request| routes.clone().oneshot(request))
     })
@@ -84,30 +82,24 @@ pub(crate) async fn serve_plain(listener: TcpListener, files: u64, routes: Route
 
 async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
-    most_strangers: u64,
+    mut strangers: Strangers<impl Fn() -> u64>,
     serve: impl Fn(TcpStream, Arc<AtomicBool>) -> F,
 ) {
-    let (mut tasks, mut latest) = (JoinSet::new(), VecDeque::new());
+    let mut tasks = JoinSet::new();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        strangers.make_room().await;
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            () = strangers.one_has_overstayed() => continue,
+        };
+        let Ok((stream, _)) = accepted else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
         _ = stream.set_nodelay(true);
         let is_known = Arc::<AtomicBool>::default();
-        latest.push_back((tasks.spawn(serve(stream, is_known.clone())), is_known, Instant::now()));
+        strangers.note(tasks.spawn(serve(stream, is_known.clone())), is_known);
         while tasks.try_join_next().is_some() {}
-        if latest.len() as u64 > most_strangers
-            && let Some((task, is_known, since)) = latest.pop_front()
-        {
-            let is_stranger = || !task.is_finished() && !is_known.load(Ordering::Relaxed);
-            if is_stranger() {
-                sleep_until(since + STRANGERS_GRACE).await;
-            }
-            if is_stranger() {
-                task.abort();
-            }
-        }
     }
 }
 
@@ -131,7 +123,9 @@ async fn greet(acceptor: &TlsAcceptor, stream: TcpStream) -> io::Result<(Socket,
     let session = stream.get_ref().1;
     let chain = session.peer_certificates().unwrap_or_default();
     let holder = Holder::of(chain.first().ok_or(io::ErrorKind::PermissionDenied)?);
-    let socket = Socket { is_http2: session.alpn_protocol() == Some(b"h2"), io: Box::new(stream) };
+    let is_http2 = session.alpn_protocol() == Some(b"h2");
+    let may_be_peer = holder.as_ref().is_ok_and(|holder| holder.is_coordinator);
+    let socket = Socket { io: Box::new(stream), is_http2, may_be_peer };
     match holder {
         Ok(holder) => Ok((socket, Some(holder))),
         Err(error) => Err(turn_away(socket, error.to_string()).await),
@@ -156,6 +150,9 @@ where
     let mut builder = auto::Builder::new(TokioExecutor::new());
     if socket.is_http2 {
         builder = builder.http2_only();
+    }
+    if socket.may_be_peer {
+        builder.http2().initial_connection_window_size(WINDOW_BYTES);
     }
     builder
         .http2()

@@ -5,6 +5,7 @@ mod arrival;
 mod budget;
 mod gate;
 mod listener;
+mod strangers;
 
 pub(crate) use budget::{Budget, Charge, SMALL_BYTES, overload};
 pub(crate) use gate::Connection;

@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     CLUSTER_HEADER, DIRECTORY_HEADER, MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, PULSE_HEADER,
-    STALL_TIMEOUT,
+    STALL_TIMEOUT, WINDOW_BYTES,
 };
 use crate::identity::Identity;
 use crate::raft::{Location, Snapshot, Types, Vote, Wire};
@@ -34,6 +34,7 @@ impl Peer {
         let client = transport::uri(&location.address).map(|uri| {
             let endpoint = Channel::builder(uri)
                 .connect_timeout(CONNECT_TIMEOUT)
+                .initial_connection_window_size(WINDOW_BYTES)
                 .http2_keep_alive_interval(PING_INTERVAL)
                 .keep_alive_timeout(PING_TIMEOUT);
             PeerClient::new(identity.security.clone().channel(&endpoint))

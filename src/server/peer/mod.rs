@@ -20,6 +20,9 @@ const PULSE_HEADER: &str = "allot-pulse";
 
 /// Above a request to a follower, or a forwarded page, with its last and largest item.
 pub(crate) const MESSAGE_BYTES: usize = 16 << 20;
+/// h2 closes a connection on which more small messages wait than one for each 512 bytes of its window.
+/// A follower forwards the requests of all its clients on one.
+pub(crate) const WINDOW_BYTES: u32 = 16 << 20;
 
 /// Pings end a connection to a peer that is frozen or cut off, and every call on it.
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(1);
