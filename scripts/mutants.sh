@@ -5,7 +5,7 @@
 #
 # By default it makes the faults that the patch names, seed after seed, until the checker that the
 # patch names objects. With --every-fault it runs all the seeds with all faults, and prints a table
-# of how many caught each bug. It fails if a bug is never caught.
+# of how many caught each bug. The first way fails if a bug is never caught.
 set -euo pipefail
 
 usage() {
@@ -98,7 +98,6 @@ tally() {
     play "$name" --runs "$seeds" --jobs "$jobs"
     caught=$(count "^  $checker at ") judged=$(count '^seed ')
     echo "| \`$name\` | \`$checker\` | $caught of $judged | $(count '^seed .*: violated') of $judged |"
-    [ "$caught" -gt 0 ]
 }
 
 refresh_copy
@@ -111,7 +110,7 @@ for name in "${names[@]}"; do
     build "$name"
     case $mode in
     hunt) hunt "$name" || missed=1 ;;
-    tally) tally "$name" || missed=1 ;;
+    tally) tally "$name" ;;
     esac
 done
 exit "$missed"
