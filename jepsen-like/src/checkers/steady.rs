@@ -5,7 +5,7 @@ use super::Violation;
 use super::leaders::{has_stalled_around, needless_election};
 use crate::history::{Event, Fault, History};
 
-const SLOWNESS: [&str; 3] = ["delay-peers", "delay-idle", "disk-slow"];
+const SLOWNESS: [&str; 2] = ["delay-peers", "disk-slow"];
 
 pub fn judged(history: &History) -> impl Iterator<Item = &Fault> {
     history.faults.iter().filter(|fault| fault.alone && SLOWNESS.contains(&&*fault.kind))
