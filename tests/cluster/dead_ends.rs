@@ -1,6 +1,5 @@
 //! When a cluster is full or stuck, an operator can see why, and get out.
 
-use std::process::Command;
 use std::time::Duration;
 
 use allot_client::{ClientOptions, ErrorKind, HoldOptions, HoldState, Part, ScanOptions};
@@ -60,11 +59,7 @@ async fn what_frees_room_works_with_no_lease_and_no_connection_left() {
 #[tokio::test]
 async fn a_low_limit_on_open_files_shows_as_the_cause() {
     let mut cluster = Cluster::start().await;
-    cluster.nodes[0].kill();
-    let mut serve = Command::new("prlimit");
-    serve.args(["--nofile=128", env!("CARGO_BIN_EXE_allot"), "serve", "--config", "0.toml"]);
-    let node = Process::spawn(serve.current_dir(&cluster.dir));
-    node.says("listening on").await;
+    cluster.restart_with_open_files(0, 128).await;
 
     let mut list = cluster.run("limit list");
     assert_has(&list.succeeds().await, "64 (set to 10000)");

@@ -1,7 +1,6 @@
 //! At a limit, and under abuse, new work is refused, memory stays bounded and running scans finish.
 
 use std::net::TcpStream;
-use std::process::Command;
 
 use allot_client::{Client, ErrorKind, HoldOptions, HoldState, ScanOptions};
 use allot_proto::v1::coordinator_client::CoordinatorClient;
@@ -154,11 +153,8 @@ async fn a_client_that_never_reads_holds_little() {
 #[tokio::test]
 async fn idle_connections_do_not_use_up_a_nodes_files() {
     let mut cluster = Cluster::with_config("snapshot_entries = 20").await;
-    cluster.nodes[..2].iter_mut().for_each(Process::kill);
-    let mut serve = Command::new("prlimit");
-    serve.args(["--nofile=128", env!("CARGO_BIN_EXE_allot"), "serve", "--config", "0.toml"]);
-    let node = Process::spawn(serve.current_dir(&cluster.dir));
-    node.says("listening on").await;
+    cluster.nodes[1].kill();
+    cluster.restart_with_open_files(0, 128).await;
 
     let connect = |_| TcpStream::connect(&cluster.addresses[0]).unwrap();
     let mut idle: Vec<_> = (0..160).map(connect).collect();
@@ -166,5 +162,5 @@ async fn idle_connections_do_not_use_up_a_nodes_files() {
     std::io::copy(&mut idle[130], &mut std::io::sink()).unwrap();
     // The quorum needs this node.
     Load::start(cluster.client().await).await;
-    node.says("saved a snapshot").await;
+    cluster.nodes[0].says("saved a snapshot").await;
 }

@@ -1,7 +1,6 @@
 //! A cluster that is slow or short of room keeps its clients, and they keep their connections.
 
 use std::io::Write;
-use std::process::Command;
 use std::time::Duration;
 
 use allot_client::{ClientOptions, HoldOptions, ScanOptions};
@@ -134,12 +133,8 @@ async fn a_follower_forwards_thousands_of_requests_that_reach_the_leader_at_once
 #[tokio::test]
 async fn a_crowd_that_connects_at_once_does_not_push_out_its_first() {
     let mut cluster = Cluster::start().await;
-    cluster.nodes[0].kill();
     // With so few files, 16 connections may be silent beside those on the 64 seats.
-    let mut serve = Command::new("prlimit");
-    serve.args(["--nofile=128", env!("CARGO_BIN_EXE_allot"), "serve", "--config", "0.toml"]);
-    let node = Process::spawn(serve.current_dir(&cluster.dir));
-    node.says("listening on").await;
+    cluster.restart_with_open_files(0, 128).await;
 
     let connect = |_| std::net::TcpStream::connect(&cluster.addresses[0]).unwrap();
     let crowd = Vec::from_iter((0..50).map(connect));

@@ -167,6 +167,15 @@ impl Cluster {
         self.nodes[node] = self.serve(node).await;
     }
 
+    pub async fn restart_with_open_files(&mut self, node: usize, files: u64) {
+        self.nodes[node].kill();
+        let mut serve = Command::new("prlimit");
+        serve.arg(format!("--nofile={files}")).arg(this_version());
+        serve.args(["serve", "--config", &format!("{node}.toml")]);
+        self.nodes[node] = Process::spawn(serve.current_dir(&self.dir));
+        self.nodes[node].says("listening on").await;
+    }
+
     /// Runs in the cluster's directory.
     pub fn command(&self, arguments: &str) -> Command {
         self.command_of(&this_version(), arguments)
