@@ -133,7 +133,12 @@ fn read_log_line(line: &str) -> Option<Event> {
         _ if line.contains("panicked at") => Event::Crashed { how: line.into() },
         _ if line.contains(" its data is damaged") => Event::FoundDamage,
         _ if line.contains(" repaired") => Event::Repaired,
-        _ if line.contains(" started id=") => Event::Started,
+        _ if line.contains(" started id=") => {
+            Event::Started { member: field("id=")?, term: field("term=")? }
+        }
+        _ if line.contains(" voted id=") => {
+            Event::Voted { member: field("id=")?, term: field("term=")? }
+        }
         _ if line.contains(" leading ") => Event::Leading { term: field("term=")? },
         _ if line.contains(" lost the quorum") => Event::LostQuorum,
         _ if line.contains(" the ledger's state ") => {

@@ -128,7 +128,9 @@ impl Node {
             node.spawn(net::serve_plain(listener, coordinator.budget.files, site));
             node.page = Some(bound);
         }
-        tracing::info!(id, address = node.address(), tls = coordinator.tls.is_some(), "started");
+        let term = coordinator.disk.vote().map_or(0, |vote| vote.leader_id.term);
+        let (address, tls) = (node.address(), coordinator.tls.is_some());
+        tracing::info!(id, address, tls, term, "started");
         Ok(node)
     }
 

@@ -1,6 +1,8 @@
 //! A term has one leader, a node never goes back to an earlier term, and a node that returns from
 //! behind a partition causes no election.
 
+use std::collections::HashMap;
+
 use super::Violation;
 use crate::history::{Event, Fault, History, Micros, Record, SECOND};
 
@@ -10,7 +12,7 @@ const STABLE: [&str; 3] = ["partition-leader", "partition-follower", "partition-
 const AFTERMATH: Micros = 3 * SECOND;
 
 pub fn check(history: &History) -> Vec<Violation> {
-    let (leaders, mut violations) = (Vec::from_iter(history.leaders()), Vec::new());
+    let (leaders, mut violations) = (Vec::from_iter(history.leaders()), forgotten_votes(history));
     for (position, &(note, term)) in leaders.iter().enumerate() {
         for &(earlier, earlier_term) in &leaders[..position] {
             let claim = match earlier.process == note.process {
@@ -26,6 +28,24 @@ pub fn check(history: &History) -> Vec<Violation> {
         let claim = format!("the leader was unseated when {} healed", fault.kind);
         let change = needless_election(history, fault, fault.end);
         violations.extend(change.map(|leaders| Violation::of_notes(claim, leaders)));
+    }
+    violations
+}
+
+/// Such a node could vote twice in one term, though it seldom gets the chance.
+fn forgotten_votes(history: &History) -> Vec<Violation> {
+    let (mut last_votes, mut violations) = (HashMap::new(), Vec::new());
+    for note in &history.notes {
+        match note.event {
+            Event::Voted { member, term } => _ = last_votes.insert(member, (note, term)),
+            Event::Started { member, term } => {
+                let forgotten = last_votes.get(&member).filter(|&&(_, voted_in)| voted_in > term);
+                let claim = "a node has forgotten its vote";
+                violations
+                    .extend(forgotten.map(|&(vote, _)| Violation::of_notes(claim, [vote, note])));
+            }
+            _ => {}
+        }
     }
     violations
 }
@@ -73,4 +93,12 @@ fn tells_good_histories_from_bad() {
     accepts(check, stalled);
     rejects(check, with(7, "2", 2), "two leaders");
     rejects(check, with(7, "1", 1), "earlier term");
+
+    let restarted = |member, term| {
+        let vote = note(1, "1", Event::Voted { member: 1, term: 3 });
+        History { notes: vec![vote, note(2, "1", Event::Started { member, term })], ..of([]) }
+    };
+    accepts(check, restarted(1, 3));
+    accepts(check, restarted(4, 0));
+    rejects(check, restarted(1, 2), "forgotten its vote");
 }

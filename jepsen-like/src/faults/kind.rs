@@ -65,12 +65,14 @@ pub enum Victims {
     Transfer,
     /// All nodes, while a client host waits for replies.
     Unanswered,
+    /// A node that has voted, and not yet heard who won.
+    Voter,
     Client,
     /// A client in the middle of a move.
     Mover,
 }
 
-pub const KINDS: [(&str, Kind); 45] = {
+pub const KINDS: [(&str, Kind); 46] = {
     use {Blow::*, Change::*, Kind::*, Shape::*, Victims::*};
     [
         ("partition-leader", Partition(Leader)),
@@ -91,6 +93,7 @@ pub const KINDS: [(&str, Kind); 45] = {
         ("kill-saving", Strike(Kill, Saving)),
         ("kill-transfer", Strike(Kill, Transfer)),
         ("kill-unanswered", Strike(Kill, Unanswered)),
+        ("kill-voter", Strike(Kill, Voter)),
         ("kill-client", Strike(Kill, Client)),
         ("kill-mover", Strike(Kill, Mover)),
         ("pause-one", Strike(Pause, One)),
@@ -149,7 +152,7 @@ impl Kind {
     }
 
     pub fn needs_tun(self) -> bool {
-        matches!(self, Self::Delay | Self::DelayedElection)
+        matches!(self, Self::Delay | Self::DelayedElection | Self::Strike(_, Victims::Voter))
     }
 
     pub fn needs_movers(self) -> bool {

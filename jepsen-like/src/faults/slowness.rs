@@ -65,7 +65,7 @@ impl<'a> Scene<'a> {
     }
 
     /// Also returns its round trip in words.
-    async fn open_delay_line(&mut self) -> Result<(DelayLine, String)> {
+    pub(super) async fn open_delay_line(&mut self) -> Result<(DelayLine, String)> {
         let longest = Duration::from_millis(self.fault.dice.u64(LONGEST_ROUND_TRIP_MS));
         let line = DelayLine::open(self.fault.number, longest, self.fault.dice.fork()).await?;
         let [least, most] = [longest.mul_f64(SHORTEST_SHARE), longest].map(|it| it.as_millis());

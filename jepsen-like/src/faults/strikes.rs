@@ -59,6 +59,7 @@ impl Scene<'_> {
             Victims::Appending => return self.strike_in_an_append(blow).await,
             Victims::Transfer => return self.strike_in_a_transfer(blow).await,
             Victims::Unanswered => return self.strike_before_the_replies(blow).await,
+            Victims::Voter => return self.strike_a_voter(blow).await,
             Victims::Client => return self.strike_a_client(blow).await,
             Victims::Mover => return self.strike_in_a_move(blow).await,
         };
@@ -169,6 +170,30 @@ impl Scene<'_> {
         let caught = poll(LONGEST_AMBUSH, async || (saved() >= enough).then_some(())).await;
         let (bite, dropped) = tokio::try_join!(biased; self.hit(blow, &mut victims), cut.heal())?;
         Ok(caught.filter(|()| dropped > 0).map(|()| format!("{bite}, after their snapshots")))
+    }
+
+    /// The leader is killed, to cause an election. A delay between the nodes leaves the time to
+    /// strike after the vote, and before the winner's first message.
+    async fn strike_a_voter(&mut self, blow: Blow) -> Result<Bite> {
+        let (world, mut others) = (self.world, Victim::seize(&self.by_role()).await?);
+        let mut leader = others.remove(usize::from(self.by_role()[0].host.0 - 1)).process;
+        let (line, round_trip) = self.open_delay_line().await?;
+        self.begin(format!("{}, and a node that then votes, at {round_trip}", leader.name));
+        let since = world.recorder.clock.now();
+        let has_voted = |victim: &Victim| {
+            world.facts(|facts| facts.voted_at.get(&victim.process.name) > Some(&since))
+        };
+        let ambush = async {
+            leader.kill().await?;
+            let found = poll(LONGEST_AMBUSH, async || others.iter().position(has_voted)).await;
+            let Some(position) = found else { return Ok(None) };
+            let voter = &mut others[position..=position];
+            let bite = self.hit(blow, voter).await?;
+            anyhow::Ok(Some(format!("{} {bite}, after its vote", names(voter))))
+        };
+        let (bite, _) = line.carry_while(ambush).await?;
+        leader.start()?;
+        bite
     }
 
     /// Strikes them all at once, and brings them back after the fault's length.

@@ -57,8 +57,16 @@ pub enum Event {
         fault: u64,
         bite: Option<String>,
     },
-    /// The node has opened its data, and listens.
-    Started,
+    /// The node has opened its data, which has this term, and listens.
+    Started {
+        member: u64,
+        term: u64,
+    },
+    /// The node has given a candidate its vote.
+    Voted {
+        member: u64,
+        term: u64,
+    },
     FoundDamage,
     Repaired,
     Leading {

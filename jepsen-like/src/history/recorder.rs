@@ -24,6 +24,8 @@ pub struct Facts {
     pub moving: HashSet<String>,
     /// When each node last said that it had started.
     pub started_at: HashMap<String, Micros>,
+    /// When each node last said that it had voted.
+    pub voted_at: HashMap<String, Micros>,
     /// When each node last said that its data is damaged.
     pub damaged_at: HashMap<String, Micros>,
     /// The nodes that have said so, and not yet that they are repaired.
@@ -72,7 +74,8 @@ impl Facts {
             &Event::Leading { term } if term >= self.term => {
                 (self.term, self.leader) = (term, process.clone());
             }
-            Event::Started => _ = self.started_at.insert(process.clone(), *at),
+            Event::Started { .. } => _ = self.started_at.insert(process.clone(), *at),
+            Event::Voted { .. } => _ = self.voted_at.insert(process.clone(), *at),
             Event::FoundDamage => {
                 self.damaged_at.insert(process.clone(), *at);
                 self.unrepaired.insert(process.clone());

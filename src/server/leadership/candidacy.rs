@@ -87,6 +87,8 @@ impl Coordinator {
         // The flag spares the candidate openraft's own, long wait for the last leader.
         let response = self.raft.vote(VoteRequest { leadership_transfer: true, ..ask }).await?;
         if response.vote_granted {
+            let (id, ballot) = (self.identity.member.id, response.vote.leader_id);
+            tracing::info!(id, term = ballot.term, candidate = ballot.voted_for, "voted");
             self.elections.learn(News::Election);
         }
         Ok(response)
