@@ -78,7 +78,10 @@ impl v1::operation::Kind {
     /// The first version of the rules that has it.
     pub fn least_rules(&self) -> u32 {
         use v1::operation::Kind::*;
-        if matches!(self, StartScanWith(_) | AnnounceOnTerms(_) | EndLease(_)) { 2 } else { 1 }
+        match self {
+            StartScanWith(_) | AnnounceOnTerms(_) | EndLease(_) | ResumeScan(_) | Excuse(_) => 2,
+            _ => 1,
+        }
     }
 }
 

@@ -98,14 +98,18 @@ impl Client {
 
     /// Starts a scan under an id that is not in use. The scan outlives this client.
     pub async fn start_scan(&self, id: &str, options: ScanOptions) -> Result<Scan> {
-        let (start, options) = options.into_request(id);
+        let (start, options) = options.into_start(id);
         let (spec, has_ref) = (start.spec.clone(), start.r#ref.is_some());
         let started = if options.is_empty() {
             self.write(operation::Kind::StartScan(start)).await?
         } else {
+            let deed = match options[0].kind {
+                Some(v1::scan_option::Kind::ReplicaNames(_)) => "naming a scan's replicas",
+                _ => "setting a scan's attempts, or keeping it going or open",
+            };
             let kind =
                 operation::Kind::StartScanWith(v1::StartScanWith { start: Some(start), options });
-            self.with_rules(2, "naming a scan's replicas", || self.write(kind.clone())).await?
+            self.with_rules(2, deed, || self.write(kind.clone())).await?
         };
         let scan = extract!(outcome::Kind::Started, started)?.scan;
         Ok(Scan::new(

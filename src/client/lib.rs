@@ -80,6 +80,7 @@ mod part;
 mod replica;
 mod report;
 mod scan;
+mod scan_options;
 mod session;
 mod storage;
 
@@ -91,9 +92,11 @@ pub use lease::LeaseReport;
 pub use part::{Names, Part};
 pub use replica::{Replica, ReplicaOptions, ReplicaStats, Task};
 pub use report::{
-    Commit, Grant, Progress, ReplicaReport, ScanReport, ScanState, ScanSummary, TaskRange,
+    Commit, Excuse, FailedTask, Grant, Progress, ReplicaReport, Resumption, ScanReport, ScanState,
+    ScanSummary, TaskRange,
 };
-pub use scan::{Commits, Scan, ScanOptions};
+pub use scan::{Commits, Scan};
+pub use scan_options::ScanOptions;
 pub use storage::{
     HoldKind, HoldReport, HoldState, Queue, QuotaChange, StorageList, StorageReport, StorageSummary,
 };

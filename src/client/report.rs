@@ -79,6 +79,10 @@ pub struct Progress {
     pub tasks: u32,
     /// Tasks with a commit.
     pub committed_tasks: u32,
+    /// Those of them that it took over from the scan that it resumes.
+    pub inherited_tasks: u32,
+    /// Tasks that have used up their attempts.
+    pub set_aside_tasks: u32,
     /// Tasks that are granted and not yet committed.
     pub held_tasks: u32,
     /// Bytes of data in the plan.
@@ -89,9 +93,16 @@ pub struct Progress {
 
 impl Progress {
     pub(crate) fn new(progress: Option<v1::Progress>) -> Self {
-        let v1::Progress { tasks, committed_tasks, held_tasks, bytes, committed_bytes } =
-            progress.unwrap_or_default();
-        Self { tasks, committed_tasks, held_tasks, bytes, committed_bytes }
+        let progress = progress.unwrap_or_default();
+        Self {
+            tasks: progress.tasks,
+            committed_tasks: progress.committed_tasks,
+            inherited_tasks: progress.inherited_tasks,
+            set_aside_tasks: progress.set_aside_tasks,
+            held_tasks: progress.held_tasks,
+            bytes: progress.bytes,
+            committed_bytes: progress.committed_bytes,
+        }
     }
 }
 
@@ -111,10 +122,19 @@ pub struct ScanReport {
     pub replicas: Vec<ReplicaReport>,
     /// The grants that are held now, oldest first. A task with backups has several.
     pub grants: Vec<Grant>,
+    /// The tasks that have used up their attempts, in the order in which they did.
+    pub failed_tasks: Vec<FailedTask>,
+    /// None unless it resumes another scan.
+    pub resumption: Option<Resumption>,
+    /// The latest few replicas that could not join, and have not since.
+    pub excuses: Vec<Excuse>,
 }
 
 impl ScanReport {
-    pub(crate) fn new(description: v1::ScanDescription) -> Self {
+    pub(crate) fn new(description: v1::ScanDescription, failed: Vec<v1::FailedTask>) -> Self {
+        let failed_task =
+            |v1::FailedTask { part, begin, end, error }| FailedTask { part, begin, end, error };
+        let excuse = |v1::Excuse { replica, reason, .. }| Excuse { replica, reason };
         let grant = |task: v1::GrantedTask| Grant {
             replica: task.replica.clone(),
             pinned: task.pinned,
@@ -126,8 +146,57 @@ impl ScanReport {
             storages: description.storages,
             replicas: description.replicas.into_iter().map(ReplicaReport::new).collect(),
             grants: description.grants.into_iter().map(grant).collect(),
+            failed_tasks: failed.into_iter().map(failed_task).collect(),
+            resumption: description.resumption.map(|resumption| Resumption {
+                why_nothing_inherited: non_empty(resumption.why_nothing),
+                changed_parts: resumption.changed_parts,
+                gone_parts: resumption.gone_parts,
+                gone_names: resumption.gone_names,
+            }),
+            excuses: description.excuses.into_iter().map(excuse).collect(),
         }
     }
+}
+
+/// A task that has used up its attempts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct FailedTask {
+    /// The part's name.
+    pub part: String,
+    /// The first mark.
+    pub begin: u64,
+    /// The mark after the last.
+    pub end: u64,
+    /// That of its last attempt.
+    pub error: String,
+}
+
+/// What a scan did not take over from the one that it resumes. The parts are known once it is planned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Resumption {
+    /// Why it inherits nothing, if the cause is not in its parts.
+    pub why_nothing_inherited: Option<String>,
+    /// How many parts of the earlier scan now have other contents.
+    pub changed_parts: u32,
+    /// How many it does not read at all. Their commits no longer count.
+    pub gone_parts: u32,
+    /// The names of those, up to 1,000.
+    pub gone_names: Vec<String>,
+}
+
+/// Why a replica could not join.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Excuse {
+    /// Its name.
+    pub replica: String,
+    /// In its own words.
+    pub reason: String,
 }
 
 /// One replica's share in a scan.
@@ -159,6 +228,8 @@ pub struct ReplicaReport {
     pub committed_tasks: u32,
     /// The bytes of data in those.
     pub committed_bytes: u64,
+    /// Why it is taken for broken, if it is.
+    pub set_aside: Option<String>,
 }
 
 impl ReplicaReport {
@@ -176,6 +247,7 @@ impl ReplicaReport {
             held_tasks: report.held_tasks,
             committed_tasks: report.committed_tasks,
             committed_bytes: report.committed_bytes,
+            set_aside: non_empty(report.set_aside),
         }
     }
 }
@@ -225,6 +297,10 @@ pub struct Commit {
     pub tasks: Vec<TaskRange>,
     /// What the replica committed.
     pub output: Vec<u8>,
+    /// Whether it was made in an earlier scan, which this one resumes. Such commits come first.
+    pub inherited: bool,
+    /// That of the part, if it has one.
+    pub checksum: Option<String>,
 }
 
 impl Commit {
@@ -233,6 +309,8 @@ impl Commit {
             replica: record.tasks.first().map(|task| task.replica.clone()).unwrap_or_default(),
             tasks: record.tasks.into_iter().map(TaskRange::new).collect(),
             output: record.output.into(),
+            inherited: record.inherited,
+            checksum: non_empty(record.checksum),
         }
     }
 }

@@ -5,87 +5,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_proto::v1::start_scan::{Ref, TaskSize};
-use allot_proto::v1::{self, operation, read, read_reply, scan_option};
+use allot_proto::up_to_bytes;
+use allot_proto::v1::{self, operation, outcome, read, read_reply};
 
 use crate::error::extract;
 use crate::{
-    Client, Commit, Error, Part, Progress, Replica, ReplicaOptions, Result, ScanReport, millis,
+    Client, Commit, Error, ErrorKind, Part, Progress, Replica, ReplicaOptions, Result, ScanOptions,
+    ScanReport,
 };
 
-/// How a scan gathers its replicas and cuts its tasks.
-#[derive(Clone, Debug)]
-pub struct ScanOptions(v1::StartScan, Vec<v1::ScanOption>);
-
-impl ScanOptions {
-    /// The scan is planned when this many replicas have announced their parts.
-    pub fn new(replicas: u32) -> Self {
-        Self(v1::StartScan { replicas, ..Default::default() }, Vec::new())
-    }
-
-    /// The scan is planned when a replica of each of these names has announced its parts. Others
-    /// may join too, but none stands in for one that is missing, as it would in a count.
-    pub fn named(replicas: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let names = Vec::from_iter(replicas.into_iter().map(Into::into));
-        let start = Self::new(names.len().try_into().unwrap_or(u32::MAX)).0;
-        let kind = Some(scan_option::Kind::ReplicaNames(v1::ReplicaNames { names }));
-        Self(start, vec![v1::ScanOption { kind }])
-    }
-
-    /// Also plans the scan a [grace](Self::grace) time after this many have announced. What only
-    /// the others hold is then not read.
-    pub fn min_replicas(self, replicas: u32) -> Self {
-        Self(v1::StartScan { min_replicas: Some(replicas), ..self.0 }, self.1)
-    }
-
-    /// See [`min_replicas`](Self::min_replicas). 300 ms by default.
-    pub fn grace(self, grace: Duration) -> Self {
-        Self(v1::StartScan { grace_ms: Some(millis(grace)), ..self.0 }, self.1)
-    }
-
-    /// The query, which every replica is given. At most 64 KiB.
-    pub fn spec(self, spec: impl Into<Vec<u8>>) -> Self {
-        Self(v1::StartScan { spec: spec.into().into(), ..self.0 }, self.1)
-    }
-
-    /// Holds a ref on these storages from before any replica lists its parts until the scan ends,
-    /// whatever becomes of this client. The scan is queued until the ref is granted.
-    pub fn hold_ref(self, storages: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let names = storages.into_iter().map(Into::into).collect();
-        Self(v1::StartScan { r#ref: Some(Ref::Storages(v1::Storages { names })), ..self.0 }, self.1)
-    }
-
-    /// Shares another scan's ref instead. The second read of a join must: a ref of its own could
-    /// queue behind a move that is waiting for the first.
-    pub fn share_ref(self, scan: &Scan) -> Self {
-        Self(v1::StartScan { r#ref: Some(Ref::ShareWith(scan.number())), ..self.0 }, self.1)
-    }
-
-    /// Cuts tasks of about this size. By default it is 32 MiB, and more for a huge scan.
-    pub fn task_bytes(self, bytes: u64) -> Self {
-        Self(v1::StartScan { task_size: Some(TaskSize::TaskBytes(bytes)), ..self.0 }, self.1)
-    }
-
-    /// Cuts tasks at every multiple of this many marks instead.
-    pub fn task_marks(self, marks: u64) -> Self {
-        Self(v1::StartScan { task_size: Some(TaskSize::TaskMarks(marks)), ..self.0 }, self.1)
-    }
-
-    /// Fails the scan after this long with no commit and no new replica, or in the queue for its
-    /// ref. 10 min by default.
-    pub fn stall_timeout(self, stall: Duration) -> Self {
-        Self(v1::StartScan { stall_ms: Some(millis(stall)), ..self.0 }, self.1)
-    }
-
-    /// How long the scan and its commits stay after its end, unless it is closed. 1 h by default.
-    pub fn retention(self, retention: Duration) -> Self {
-        Self(v1::StartScan { retention_ms: Some(millis(retention)), ..self.0 }, self.1)
-    }
-
-    pub(crate) fn into_request(self, id: &str) -> (v1::StartScan, Vec<v1::ScanOption>) {
-        (v1::StartScan { id: id.into(), ..self.0 }, self.1)
-    }
-}
+/// Leaves room in a request for the largest spec.
+const REDO_PAGE_BYTES: usize = 256 << 10;
+/// How often a replica that is still listing its parts asks whether they are still wanted.
+const LISTING_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// One scan. It never comes to mean a later scan with the same id. Dropping it does nothing.
 #[derive(Clone)]
@@ -122,6 +54,7 @@ impl Scan {
     /// Joins as a replica that holds the parts that `list` returns, and returns once they are
     /// announced. `list` is called only when the scan holds its ref, so it must look at the storage
     /// then, and not return an earlier listing. The parts must stay readable until the scan ends.
+    /// If the scan fails or is cancelled meanwhile, the future of `list` is dropped.
     pub async fn join<E: From<Error>>(
         &self,
         options: ReplicaOptions,
@@ -129,7 +62,67 @@ impl Scan {
     ) -> std::result::Result<Replica, E> {
         options.check()?;
         self.await_ref().await?;
-        Ok(Replica::join(self.clone(), options, list().await?).await?)
+        let parts = tokio::select! {
+            biased;
+            parts = list() => parts?,
+            error = self.breakdown() => return Err(error.into()),
+        };
+        Ok(Replica::join(self.clone(), options, parts).await?)
+    }
+
+    /// Says why a replica cannot join. The scan goes on waiting, and gives the reason in its
+    /// [report](Self::report), and in its error if it stalls.
+    pub async fn excuse(&self, replica: &str, reason: &str) -> Result<()> {
+        let reason = crate::replica::shortened(reason.into());
+        let excuse = v1::Excuse { scan: self.number(), replica: replica.into(), reason };
+        let write = || self.client.write(operation::Kind::Excuse(excuse.clone()));
+        self.client.with_rules(2, "telling a scan why a replica is missing", write).await.map(drop)
+    }
+
+    /// Replaces this scan by a new one of the same id, which takes its ref and gathers again. That
+    /// one inherits each commit whose part has not changed and is not in `redo`, and reads the rest.
+    /// With another spec it inherits nothing.
+    ///
+    /// A scan that is under way and can go on is returned as it is, and so is the one with which another
+    /// caller has just replaced it. If that would lose a change or a part to redo, the error is
+    /// [`WrongState`](ErrorKind::WrongState).
+    ///
+    /// ```no_run
+    /// # use allot_client::{Client, ScanOptions};
+    /// # async fn resume(client: Client) -> Result<(), allot_client::Error> {
+    /// let failed = client.scan("nightly").await?;
+    /// let resumed = failed.resume(ScanOptions::unchanged().keep_going(true), &[]).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn resume(&self, changes: ScanOptions, mut redo: &[String]) -> Result<Scan> {
+        let request = changes.into_resume(self);
+        let number = loop {
+            let page = up_to_bytes(redo.iter().cloned(), REDO_PAGE_BYTES, |name| name.len() + 3);
+            let page = Vec::from_iter(page);
+            redo = &redo[page.len()..];
+            let page = v1::ResumeScan { redo: page, more: !redo.is_empty(), ..request.clone() };
+            let write = || self.client.write(operation::Kind::ResumeScan(page.clone()));
+            let started = self.client.with_rules(2, "resuming a scan", write).await?;
+            if redo.is_empty() {
+                break extract!(outcome::Kind::Started, started)?.scan;
+            }
+        };
+        // That one may have been resumed in its turn.
+        let present = self.client.scan(self.id()).await?;
+        if present.number() == number || present.resumes(number) {
+            return Ok(present);
+        }
+        let why = format!("scan {:?} was resumed, and has been closed since", self.id());
+        Err(Error::new(ErrorKind::NotFound, why))
+    }
+
+    /// The scan that now stands in this one's place, if it has been [resumed](Self::resume).
+    pub async fn successor(&self) -> Result<Option<Scan>> {
+        match self.client.scan(self.id()).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            present => Ok(Some(present?).filter(|present| present.resumes(self.number()))),
+        }
     }
 
     /// Follows the commits from the first.
@@ -157,7 +150,9 @@ impl Scan {
             whole.grants.extend(next.grants);
             whole.more_grants = next.more_grants;
         }
-        Ok(ScanReport::new(whole))
+        let count =
+            whole.summary.iter().flat_map(|it| it.progress).map(|it| it.set_aside_tasks).sum();
+        Ok(ScanReport::new(whole, self.failed_tasks(count).await?))
     }
 
     /// Gives up the scan's ref before its end, once it is planned. That is for engines that keep
@@ -177,6 +172,32 @@ impl Scan {
     pub async fn close(&self) -> Result<()> {
         let close = v1::CloseScan { scan: self.number() };
         self.client.write(operation::Kind::CloseScan(close)).await.map(drop)
+    }
+
+    fn resumes(&self, earlier: u64) -> bool {
+        self.summary.first_scan > 0 && (self.summary.first_scan..self.number()).contains(&earlier)
+    }
+
+    async fn failed_tasks(&self, count: u32) -> Result<Vec<v1::FailedTask>> {
+        let mut tasks = Vec::new();
+        while tasks.len() < count as usize {
+            let list = v1::ListFailedTasks { scan: self.number(), cursor: tasks.len() as u32 };
+            let page = self.client.read(read::Kind::ListFailedTasks(list)).await?;
+            tasks.extend(extract!(read_reply::Kind::FailedTasks, page)?.tasks);
+        }
+        tasks.truncate(count as usize);
+        Ok(tasks)
+    }
+
+    /// Returns once the scan has failed or was cancelled. No read waits for that alone.
+    async fn breakdown(&self) -> Error {
+        loop {
+            tokio::time::sleep(LISTING_CHECK_INTERVAL).await;
+            let ask = read::Kind::AwaitScanRef(v1::AwaitScanRef { scan: self.number() });
+            if let Err(error) = self.client.link.wait(ask).await {
+                return error;
+            }
+        }
     }
 
     async fn await_ref(&self) -> Result<()> {

@@ -28,6 +28,9 @@ impl Clock {
     }
 }
 
+/// A deadline that needs no timer, and so lets an idle leader write nothing.
+pub(crate) const NEVER: u64 = u64::MAX;
+
 /// Deadlines in the ledger's time, one for each key.
 pub(crate) struct Timers<K>(BTreeSet<(u64, K)>);
 
@@ -39,7 +42,9 @@ impl<K> Default for Timers<K> {
 
 impl<K: Clone + Ord> Timers<K> {
     pub fn set(&mut self, key: K, due_ms: u64) {
-        self.0.insert((due_ms, key));
+        if due_ms != NEVER {
+            self.0.insert((due_ms, key));
+        }
     }
 
     pub fn clear(&mut self, key: K, due_ms: u64) {

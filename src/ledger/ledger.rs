@@ -10,7 +10,7 @@ use crate::holds::Holds;
 use crate::ids::{LeaseId, ScanNumber, Tokens};
 use crate::lease::Leases;
 use crate::limits::{changed_limits, default_limits};
-use crate::scan::{Context, Scan};
+use crate::scan::{Context, Exit, Scan};
 use crate::scans::Scans;
 use crate::{Result, Topic};
 
@@ -168,13 +168,14 @@ impl Ledger {
             self.holds.time_out(hold, now_ms, &self.limits);
         }
         while let Some(lease) = self.leases.timers.first_due(now_ms) {
-            self.end_lease(lease);
+            self.end_lease(lease, Exit::Death);
         }
         while let Some(number) = self.scans.timers.first_due(now_ms) {
             if self.scans.get(number).is_ok_and(|scan| scan.state.has_ended()) {
                 self.scans.forget(number, &self.limits);
             } else {
                 self.in_scan(number, |scan, context| scan.time_out(context));
+                self.changed.insert(Topic::Replicas(number.0));
             }
         }
         self.holds.forget_idle_storages(now_ms);
@@ -182,11 +183,11 @@ impl Ledger {
         (leases - self.leases.ids().len()) as u64
     }
 
-    pub(crate) fn end_lease(&mut self, lease: LeaseId) {
+    pub(crate) fn end_lease(&mut self, lease: LeaseId, exit: Exit) {
         self.leases.remove(lease);
         self.holds.end_lease(lease, self.clock.now_ms(), &self.limits);
         for number in self.scans.unlink(lease) {
-            self.in_scan(number, |scan, context| scan.leave(lease, None, context));
+            self.in_scan(number, |scan, context| scan.leave(lease, None, exit, context));
             self.touch(number);
         }
     }

@@ -29,6 +29,7 @@ mod refound;
 mod scan;
 mod scans;
 mod scheduler;
+mod starting;
 
 pub use ledger::{Effects, Ledger, RULES, Reply, UnknownRules, unknown_kind};
 pub use limits::{default_limits, way_to_raise};

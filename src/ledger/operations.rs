@@ -1,13 +1,12 @@
 //! Hands each operation of a write to the part of the ledger that it is for.
 
 use allot_proto::internal::Caller;
-use allot_proto::v1::start_scan::Ref;
-use allot_proto::v1::{self, ErrorCode, HoldKind, operation, outcome};
+use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
 use crate::holds::Owner;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
 use crate::ledger::unknown_kind;
-use crate::scan::{Context, Scan};
+use crate::scan::{Context, Exit, Scan};
 use crate::scans::not_open;
 use crate::{Ledger, Result, Topic};
 
@@ -32,14 +31,14 @@ impl Ledger {
         // A member with an older binary cannot even decode it, and all must answer alike.
         let kind = operation.kind.filter(|kind| kind.least_rules() <= self.rules());
         match kind.ok_or_else(unknown_kind)? {
-            operation::Kind::CloseLease(_) => self.end_lease(lease),
+            operation::Kind::CloseLease(_) => self.end_lease(lease, Exit::Farewell),
             operation::Kind::EndLease(v1::EndLease { lease }) => {
                 check_admin(caller, "end a lease")?;
                 self.leases.check_live(LeaseId(lease)).map_err(|_| {
                     ErrorCode::NotFound
                         .because(format!("there is no lease {lease}: it has ended, or never was"))
                 })?;
-                self.end_lease(LeaseId(lease));
+                self.end_lease(LeaseId(lease), Exit::Death);
             }
             operation::Kind::StartScan(start) => {
                 return self.start_scan(start, Vec::new()).map(outcome::Kind::Started);
@@ -47,6 +46,12 @@ impl Ledger {
             operation::Kind::StartScanWith(v1::StartScanWith { start, options }) => {
                 let started = self.start_scan(start.unwrap_or_default(), options);
                 return started.map(outcome::Kind::Started);
+            }
+            operation::Kind::ResumeScan(resume) => {
+                return self.resume_scan(resume).map(outcome::Kind::Started);
+            }
+            operation::Kind::Excuse(excuse) => {
+                self.in_open_scan(excuse.scan, |scan, context| scan.excuse(excuse, context))?;
             }
             operation::Kind::CancelScan(cancel) => {
                 self.in_open_scan(cancel.scan, |scan, context| scan.cancel(context))?;
@@ -64,7 +69,7 @@ impl Ledger {
             operation::Kind::Leave(leave) => {
                 let number = ScanNumber(leave.scan);
                 self.in_scan(number, |scan, context| {
-                    scan.leave(lease, Some(&leave.replica), context)
+                    scan.leave(lease, Some(&leave.replica), Exit::Farewell, context)
                 });
                 self.touch(number);
             }
@@ -72,12 +77,14 @@ impl Ledger {
                 return self.claim(lease, &claim).map(outcome::Kind::Claimed);
             }
             operation::Kind::Pin(pin) => {
+                self.stir(pin.scan);
                 let had_rivals =
                     self.in_open_scan(pin.scan, |scan, _| scan.pin(lease, Token(pin.token)))?;
                 self.changed.extend(had_rivals.then_some(Topic::Losses(pin.scan)));
             }
             operation::Kind::Commit(commit) => {
                 self.changed.insert(Topic::Commits(commit.scan));
+                self.stir(commit.scan);
                 let had_rivals = self
                     .in_open_scan(commit.scan, |scan, context| scan.commit(lease, &commit, context))
                     // A refused commit may have failed its task, and so freed it.
@@ -167,42 +174,11 @@ impl Ledger {
         )
     }
 
-    fn start_scan(
-        &mut self,
-        start: v1::StartScan,
-        options: Vec<v1::ScanOption>,
-    ) -> Result<v1::Started> {
-        let (now_ms, wanted_ref) = (self.clock.now_ms(), start.r#ref.clone());
-        let mut scan = self.scans.prepare(start, options, now_ms, &self.limits)?;
-        let (number, mut granted) = (scan.number, false);
-        scan.hold = match wanted_ref {
-            None => None,
-            Some(Ref::Storages(v1::Storages { names: storages })) => {
-                let (kind, label) = (HoldKind::Ref.into(), scan.settings.id.clone());
-                let request = v1::RequestHold { kind, storages, timeout_ms: None, label };
-                Some(self.holds.request(
-                    request,
-                    Owner::Scans([number].into()),
-                    now_ms,
-                    &self.limits,
-                )?)
-            }
-            Some(Ref::ShareWith(other)) => {
-                let other = self.scans.get(ScanNumber(other))?;
-                let hold = other.hold.ok_or_else(|| {
-                    ErrorCode::WrongState
-                        .because(format!("scan {:?} has no ref to share", other.settings.id))
-                })?;
-                granted = self.holds.share(hold, number);
-                Some(hold)
-            }
-        };
-        self.scans.insert(scan);
-        if granted {
-            self.in_scan(number, |scan, context| scan.admit(context));
+    /// The end of a grant may leave its replica room for a suspect, or change who may retry a task.
+    fn stir(&mut self, number: u64) {
+        if self.scans.get(ScanNumber(number)).is_ok_and(Scan::has_troubles) {
+            self.changed.insert(Topic::Replicas(number));
         }
-        self.changed.insert(Topic::NewScan);
-        Ok(v1::Started { scan: number.0 })
     }
 
     /// A request that is granted at once needs no second round trip to hear so.

@@ -21,6 +21,10 @@ pub struct ScanMap {
     pub waiting_for: String,
     /// In the order in which they joined.
     pub replicas: Vec<v1::ReplicaReport>,
+    /// If it resumes another scan, what it did not take over.
+    pub resumption: Option<v1::Resumption>,
+    /// The first few that were set aside.
+    pub failed_tasks: Vec<v1::FailedTask>,
     /// How many tasks a cell stands for. It shows the first of them.
     pub tasks_per_cell: usize,
     /// In the plan's order.
@@ -36,6 +40,10 @@ pub enum Cell {
     Held(usize),
     /// It is done.
     Committed(usize),
+    /// It was done in an earlier scan.
+    Inherited,
+    /// It has used up its attempts.
+    Failed,
 }
 
 impl Ledger {

@@ -99,8 +99,24 @@ impl Plan {
         self.first_tasks[part.index()]..self.first_tasks[part.index() + 1]
     }
 
+    pub fn part(&self, part: PartId) -> &Part {
+        &self.cover.parts[part.index()].part
+    }
+
     pub fn part_name(&self, part: PartId) -> &str {
-        &self.cover.parts[part.index()].part.name
+        &self.part(part).name
+    }
+
+    /// The task that has just these marks of the part.
+    pub fn find(&self, part: PartId, marks: MarkRange) -> Option<TaskId> {
+        let tasks = self.tasks_of(part);
+        let spans = self.span_of.get(tasks.start.index()..tasks.end.index())?;
+        let spans = &self.spans[*spans.first()? as usize..=*spans.last()? as usize];
+        let span = spans.get(spans.partition_point(|span| span.marks.end <= marks.begin))?;
+        let nth = (marks.begin / span.stride).checked_sub(span.marks.begin / span.stride)?;
+        let found = span.cut(nth);
+        ((found.begin, found.end) == (marks.begin, marks.end))
+            .then(|| TaskId(span.first_task.0 + nth as u32))
     }
 
     fn span(&self, task: TaskId) -> &Span {

@@ -89,6 +89,11 @@ impl Ledger {
                 let scan = self.scans.get(ScanNumber(collect.scan))?;
                 read_reply::Kind::Commits(scan.commit_page(collect.cursor)?)
             }
+            read::Kind::ListFailedTasks(list) => {
+                let tasks =
+                    fill_page(self.scans.get(ScanNumber(list.scan))?.failed_tasks(list.cursor));
+                read_reply::Kind::FailedTasks(v1::FailedTaskPage { tasks })
+            }
             read::Kind::AwaitScanRef(wait) => {
                 let scan = self.scan_unless_done(wait.scan)?;
                 scan.map(Scan::check_sound).transpose()?;

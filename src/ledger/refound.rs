@@ -3,6 +3,7 @@
 use allot_proto::v1;
 
 use crate::Ledger;
+use crate::scan::Exit;
 
 impl Ledger {
     /// Ends all that was under way, since its clients went on after the backup. Done scans, quotas
@@ -12,11 +13,11 @@ impl Ledger {
         let unfinished: Vec<_> = unfinished.map(|scan| scan.number).collect();
         for &number in &unfinished {
             let why = "it was under way in the backup that this cluster was restored from. \
-                       Close it, and run it again";
+                       Resume it, or close it and run it again";
             self.in_scan(number, |scan, context| scan.fail(why.into(), context));
         }
         for lease in self.leases.ids().collect::<Vec<_>>() {
-            self.end_lease(lease);
+            self.end_lease(lease, Exit::Farewell);
         }
         self.tokens.last = self.tokens.last.max(token_floor);
         self.retired_nodes.clear();

@@ -37,8 +37,7 @@ impl Scans {
         now_ms: u64,
         limits: &Limits,
     ) -> Result<Scan> {
-        let number = ScanNumber(self.last_number + 1);
-        let scan = Scan::start(number, start, options, now_ms, limits)?;
+        let scan = Scan::start(self.next_number(), start, options, now_ms, limits)?;
         let id = &scan.settings.id;
         if self.by_id.contains_key(id) {
             return Err(ErrorCode::AlreadyExists
@@ -60,6 +59,10 @@ impl Scans {
             )));
         }
         Ok(scan)
+    }
+
+    pub fn next_number(&self) -> ScanNumber {
+        ScanNumber(self.last_number + 1)
     }
 
     pub fn close(&mut self, number: ScanNumber, limits: &Limits) -> Result<()> {
@@ -153,8 +156,9 @@ impl Scans {
 
     pub fn restore(state: &mut LedgerState) -> Self {
         let mut scans = Self { last_number: state.last_scan, ..Self::default() };
+        let limits = state.limits.unwrap_or_default();
         for record in state.scans.drain(..) {
-            scans.insert(Scan::restore(record));
+            scans.insert(Scan::restore(record, &limits));
         }
         for closed in &state.closed_scans {
             scans.closed.insert(ScanNumber(closed.number), closed.state());
@@ -174,8 +178,8 @@ impl Scans {
         self.open.insert(scan.number, scan);
     }
 
-    pub fn forget(&mut self, number: ScanNumber, limits: &Limits) {
-        let Some(scan) = self.open.remove(&number) else { return };
+    pub fn forget(&mut self, number: ScanNumber, limits: &Limits) -> Option<Scan> {
+        let scan = self.open.remove(&number)?;
         for lease in self.leases_of.remove(&number).unwrap_or_default() {
             self.scans_of.entry(lease).and_modify(|numbers| _ = numbers.remove(&number));
         }
@@ -188,6 +192,7 @@ impl Scans {
         for oldest in self.closing_order.drain(..excess) {
             self.closed.remove(&oldest);
         }
+        Some(scan)
     }
 }
 

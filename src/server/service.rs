@@ -205,7 +205,10 @@ fn overhead_bytes(request: &v1::Request) -> u64 {
     };
     let option_bytes = |option: &v1::ScanOption| match &option.kind {
         Some(v1::scan_option::Kind::ReplicaNames(listed)) => size_of_val(&*listed.names),
-        None => 0,
+        _ => 0,
+    };
+    let options_bytes = |options: &[v1::ScanOption]| {
+        size_of_val(options) + options.iter().map(option_bytes).sum::<usize>()
     };
     let lists = write.operations.iter().map(|operation| match &operation.kind {
         Some(operation::Kind::Announce(page)) => page_bytes(page),
@@ -213,8 +216,10 @@ fn overhead_bytes(request: &v1::Request) -> u64 {
         Some(operation::Kind::RequestHold(hold)) => size_of_val(&*hold.storages),
         Some(operation::Kind::StartScan(start)) => start_bytes(start),
         Some(operation::Kind::StartScanWith(v1::StartScanWith { start, options })) => {
-            let listed: usize = options.iter().map(option_bytes).sum();
-            start.as_ref().map_or(0, start_bytes) + size_of_val(&**options) + listed
+            start.as_ref().map_or(0, start_bytes) + options_bytes(options)
+        }
+        Some(operation::Kind::ResumeScan(v1::ResumeScan { changes, options, redo, .. })) => {
+            changes.as_ref().map_or(0, start_bytes) + options_bytes(options) + size_of_val(&**redo)
         }
         _ => 0,
     });

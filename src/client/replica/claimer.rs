@@ -1,6 +1,7 @@
 //! The background task of a replica: announces, fetches the plan, claims, and hears of lost races
 //! and of the end.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +9,11 @@ use allot_proto::v1::{self, ScanState, operation, outcome, read, read_reply};
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::Member;
 use super::patience::Patience;
 use super::policy::{Plan, Policy};
 use super::state::State;
 use super::task::Granted;
+use super::{Member, pace};
 use crate::error::extract;
 use crate::link::READ_WAIT;
 use crate::session::{Done, LeaseId, check_size};
@@ -138,6 +139,7 @@ impl Seat<'_> {
         tokio::select! {
             ended = self.claim_as_needed(policy) => ended,
             ended = self.follow_losses() => ended,
+            never = self.give_back_leftovers(), if self.member.options.just_in_time => match never {},
         }
     }
 
@@ -156,7 +158,7 @@ impl Seat<'_> {
                 read_reply::Kind::Plan,
                 scan.client.link.wait(read::Kind::GetPlan(get)).await?
             )?;
-            parts.append(&mut page.parts);
+            parts.extend(page.parts.drain(..).filter(|part| !part.tasks.is_empty()));
             cursor = page.next;
             match page.state() {
                 ScanState::Done => return Ok(None),
@@ -174,18 +176,28 @@ impl Seat<'_> {
         let mut patience = Patience::new(options, policy.is_short_scan);
         let mut prefetch = false;
         loop {
-            // Prefetching keeps a task ready for each one that is being read.
-            let is_needed = |state: &State| {
-                state.starved || (prefetch && state.queue.len() < state.running.len())
+            let is_needed = |state: &State| match options.just_in_time {
+                true => state.starved || (prefetch && pace::runs_low(state)),
+                // Prefetching keeps a task ready for each one that is being read.
+                false => state.starved || (prefetch && state.queue.len() < state.running.len()),
             };
             state.wait_for(|state| is_needed(state).then_some(())).await;
-            let (byte_budget, proposals) = policy.next_claim();
-            let (was_idle, backup) = {
+            let (was_idle, backup, slots, most_tasks) = {
                 let state = state.lock();
-                (state.starved, patience.wish(&state))
+                let most_tasks =
+                    options.just_in_time.then(|| pace::wanted(&state, options.prefetch));
+                (state.starved, patience.wish(&state), state.most_running as u32, most_tasks)
             };
-            let replica = options.name.clone();
-            let claim = v1::Claim { scan: scan.number(), replica, byte_budget, proposals, backup };
+            let (byte_budget, proposals) = policy.next_claim(most_tasks);
+            let claim = v1::Claim {
+                scan: scan.number(),
+                replica: options.name.clone(),
+                byte_budget,
+                proposals,
+                backup,
+                most_tasks: most_tasks.unwrap_or_default() as u32,
+                slots,
+            };
             state.lock().stats.sent_claims += 1;
             let done =
                 scan.client.session.submit(Some(self.lease), operation::Kind::Claim(claim)).await?;
@@ -240,6 +252,17 @@ impl Seat<'_> {
             let work = extract!(read_reply::Kind::Work, work)?;
             if work.done || work.claimable {
                 return Ok(work);
+            }
+        }
+    }
+
+    async fn give_back_leftovers(&self) -> Infallible {
+        let Member { scan, state, .. } = self.member;
+        loop {
+            tokio::time::sleep_until(state.wait_for(pace::next_leftover_at).await.into()).await;
+            for token in state.change(pace::take_leftovers) {
+                let back = operation::Kind::GiveBack(v1::GiveBack { scan: scan.number(), token });
+                drop(scan.client.session.submit(Some(self.lease), back));
             }
         }
     }

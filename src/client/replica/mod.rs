@@ -3,6 +3,7 @@
 
 mod claimer;
 mod options;
+mod pace;
 mod patience;
 mod policy;
 mod state;
@@ -21,6 +22,7 @@ pub use options::ReplicaOptions;
 pub use state::ReplicaStats;
 use state::State;
 pub use task::Task;
+pub(crate) use task::shortened;
 use watched::Watched;
 
 /// A replica that has joined a scan. If its lease is lost it joins again by itself, unless

@@ -16,6 +16,7 @@ pub struct ReplicaOptions {
     pub(super) shrink_budget: bool,
     pub(super) short_scan_bytes: u64,
     pub(super) prefetch: bool,
+    pub(super) just_in_time: bool,
     pub(super) backups: bool,
     pub(super) backup_delay: Option<Duration>,
 }
@@ -32,6 +33,7 @@ impl ReplicaOptions {
             shrink_budget: true,
             short_scan_bytes: 64 << 20,
             prefetch: true,
+            just_in_time: false,
             backups: true,
             backup_delay: None,
         }
@@ -63,6 +65,13 @@ impl ReplicaOptions {
     /// Whether to claim before the work runs dry. On by default.
     pub fn prefetch(self, prefetch: bool) -> Self {
         Self { prefetch, ..self }
+    }
+
+    /// Whether to claim only what it is about to start, going by the times of its tasks and not by
+    /// their bytes, and to give back what it could not start after all. Others then get that work with
+    /// no backup. It suits tasks whose cost is unknown, and takes more claims. Off by default.
+    pub fn just_in_time(self, just_in_time: bool) -> Self {
+        Self { just_in_time, ..self }
     }
 
     /// Whether this replica, when it is idle, races others for the tasks that they hold. On by

@@ -39,6 +39,8 @@ pub(super) struct State {
     pub most_running: usize,
     /// Whether the caller has found the queue empty since it was last filled.
     pub starved: bool,
+    /// Whether tasks were given back unstarted since the last commit.
+    pub has_overclaimed: bool,
     pub end: Option<Result<()>>,
     pub stats: ReplicaStats,
     /// News of a loss may overtake the reply that grants the task.
@@ -78,6 +80,7 @@ impl State {
     }
 
     pub fn count_commit(&mut self, bytes: u64, time: Duration) {
+        self.has_overclaimed = false;
         self.stats.committed_tasks += 1;
         self.stats.committed_bytes += bytes;
         self.recent_times.truncate(TIMES_KEPT - 1);

@@ -13,15 +13,20 @@ use super::policy::PlannedTask;
 use crate::session::LeaseId;
 use crate::{Error, ErrorKind, Result};
 
-/// The ledger keeps less than this of a task's error.
+/// The ledger keeps less than this of an error.
 const ERROR_BYTES: usize = 4096;
+
+pub(crate) fn shortened(mut error: String) -> String {
+    error.truncate(error.floor_char_boundary(ERROR_BYTES));
+    error
+}
 
 pub(super) struct Granted {
     task: PlannedTask,
     pub token: u64,
     lease: LeaseId,
     pub unwanted: CancellationToken,
-    at: Instant,
+    pub at: Instant,
 }
 
 impl Granted {
@@ -96,7 +101,8 @@ impl Task {
         self.send_commit(output.into()).await
     }
 
-    /// Passes the task to a holder that has tried it least. Its fifth failure fails the scan.
+    /// Passes the task to a holder that has tried it least. Once it has used up its
+    /// [attempts](crate::ScanOptions::attempts), it fails the scan or is set aside.
     pub async fn fail(self, error: impl Into<String>) -> Result<()> {
         self.send_failure(error.into()).await
     }
@@ -124,10 +130,10 @@ impl Task {
         }
     }
 
-    pub(crate) async fn send_failure(&self, mut error: String) -> Result<()> {
+    pub(crate) async fn send_failure(&self, error: String) -> Result<()> {
         self.stop_running();
         self.member.state.change(|state| state.stats.failed_tasks += 1);
-        error.truncate(error.floor_char_boundary(ERROR_BYTES));
+        let error = shortened(error);
         let fail = v1::Fail { scan: self.member.scan.number(), token: self.token(), error };
         self.submit(operation::Kind::Fail(fail)).await
     }

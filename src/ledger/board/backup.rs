@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use allot_proto::internal::Limits;
 use allot_proto::v1;
 
-use super::{Board, Grant};
+use super::{Board, Grant, Trouble};
 use crate::ids::{ReplicaId, TaskId, Tokens};
 
 impl Board {
@@ -32,7 +32,7 @@ impl Board {
         wish: v1::Backup,
         limits: &Limits,
     ) -> Option<TaskId> {
-        let may_try = |&task: &TaskId| self.may_try(replica, task, wish, limits);
+        let may_try = |&task: &TaskId| self.may_try(replica, task, wish);
         // The holder whose turn it is may be stuck.
         if wish.again
             && let Some(task) = self.retries.iter().copied().find(may_try)
@@ -54,12 +54,15 @@ impl Board {
         })
     }
 
-    fn may_try(&self, replica: ReplicaId, task: TaskId, wish: v1::Backup, limits: &Limits) -> bool {
-        let tried = self.failures.get(&task).map_or(&[][..], Vec::as_slice);
-        // The later attempts are kept for others, in case it is this replica that is broken.
-        let may_repeat = wish.again && 2 * (tried.len() as u64) < limits.failures_per_task;
-        self.holds(replica, task)
+    fn may_try(&self, replica: ReplicaId, task: TaskId, wish: v1::Backup) -> bool {
+        let is_due = |trouble: &Trouble| {
+            // The later attempts are kept for others, in case it is this replica that is broken.
+            let may_repeat = wish.again && 2 * trouble.failures.len() < self.attempts;
+            trouble.rests_until_ms.is_none() && (may_repeat || trouble.failures_on(replica) == 0)
+        };
+        self.may_take(replica, task)
+            && self.has_room(replica, Some(task))
             && self.grants_of(task).all(|token| self.grants[&token].replica != replica)
-            && (may_repeat || !tried.contains(&replica))
+            && self.troubles.get(&task).is_none_or(is_due)
     }
 }

@@ -13,6 +13,7 @@ use crate::ids::{ReplicaId, TaskId, Tokens};
 struct Basket<'a> {
     replica: ReplicaId,
     room_bytes: u64,
+    most_tasks: usize,
     tokens: &'a mut Tokens,
     grants: Vec<v1::Grant>,
 }
@@ -33,20 +34,31 @@ impl Board {
             )));
         }
         let refused = BTreeSet::from_iter(proposals().filter(|&task| !self.free.contains(task)));
-        let basket = &mut Basket { replica, room_bytes: claim.byte_budget, tokens, grants: vec![] };
+        let mut most_tasks = usize::MAX;
+        if limits.rules() >= 2 {
+            most_tasks = if claim.most_tasks > 0 { claim.most_tasks as usize } else { most_tasks };
+            self.seats[replica.index()].standing.slots = claim.slots;
+        }
+        let room_bytes = claim.byte_budget;
+        let basket = &mut Basket { replica, room_bytes, most_tasks, tokens, grants: vec![] };
 
         // Retries go first, so that a task that fails everywhere ends the scan early.
-        self.fill(basket, |board| board.seats[replica.index()].offers.first().copied());
+        self.fill(basket, |board| board.next_retry(replica));
         let mut wanted = proposals();
-        self.fill(basket, |board| wanted.find(|&task| board.free.contains(task)));
+        self.fill(basket, |board| {
+            wanted.find(|&task| board.free.contains(task) && board.may_take(replica, task))
+        });
         for &task in &refused {
-            self.fill(basket, |board| board.free_near(task));
+            self.fill(basket, |board| {
+                board.free_near(task).filter(|_| board.may_take(replica, task))
+            });
         }
         // Replicas propose from the front, so filling from the end rarely takes what they want.
         self.fill(basket, |board| {
             let part = board.last_open_part(replica)?;
             board.free.last_before(board.plan.tasks_of(part).end)
         });
+        self.fill(basket, |board| board.next_suspect(replica));
         let wish = claim.backup.filter(|_| basket.grants.is_empty());
         let backup = wish.and_then(|wish| self.back_up(replica, wish, limits, basket.tokens));
         basket.grants.extend(backup);
@@ -63,6 +75,8 @@ impl Board {
     /// Grants what `next` yields until that is nothing, or does not fit. A first task always fits.
     fn fill(&mut self, basket: &mut Basket, mut next: impl FnMut(&Self) -> Option<TaskId>) {
         while basket.room_bytes > 0
+            && basket.grants.len() < basket.most_tasks
+            && self.has_room(basket.replica, None)
             && let Some(task) = next(self)
         {
             let bytes = self.plan.task(task).marks.bytes;

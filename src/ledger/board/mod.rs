@@ -1,7 +1,8 @@
 //! The board: where each task of a plan stands, and who may take it.
 //!
-//! Every task is in exactly one of four places: `free`, `retries`, `grants` or `commits`. It may have
-//! several grants, but a commit ends them all. Only a grant becomes a commit, and nothing leaves
+//! Every task is in exactly one place. It waits in `free`, `retries` or `suspects`, is in `grants`, or
+//! has come to rest in `commits` or `set_aside`. It may have several grants, but a commit ends them all.
+//! Only a grant becomes a commit, apart from those that a new board inherits, and nothing leaves
 //! `commits`, which is why a task counts once.
 //!
 //! A claim or a commit costs in proportion to the tasks that it touches, and to the logarithm of the
@@ -11,10 +12,13 @@ mod backup;
 mod by_task;
 mod claim;
 mod commits;
+mod heritage;
 mod runs;
+mod seats;
 mod snapshot;
+mod trouble;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use allot_proto::v1::Progress;
 use bytes::Bytes;
@@ -24,7 +28,10 @@ use crate::ids::{PartId, ReplicaId, TaskId, Token};
 use crate::plan::Plan;
 use by_task::GrantsByTask;
 use commits::Commits;
+pub(crate) use heritage::{Heritage, Suspects};
 use runs::Runs;
+use seats::Seat;
+use trouble::Trouble;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Grant {
@@ -33,24 +40,18 @@ pub(crate) struct Grant {
     pub replica: ReplicaId,
 }
 
-/// One replica's side of the board.
-#[derive(Default)]
-pub(crate) struct Seat {
-    /// The parts that it holds. None while it is away.
-    parts: FixedBitSet,
-    /// The tasks in `retries` that it may take.
-    offers: BTreeSet<TaskId>,
-    /// Its backlog, ascending. Grants end near its ends: its own at the front, and others' backups at the back.
-    pub tokens: VecDeque<Token>,
-    /// The grants that others' commits and pins have ended since it was seated. Neither is followed
-    /// by a new grant of the task, so this is bounded by the plan.
-    pub losses: Vec<Token>,
-    pub committed_tasks: u32,
-    pub committed_bytes: u64,
+/// What becomes true at a certain time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Alarm {
+    Rested(TaskId),
+    Overdue(ReplicaId),
+    Reprieved(ReplicaId),
 }
 
 pub(crate) struct Board {
     pub plan: Plan,
+    /// How often a task may fail.
+    attempts: usize,
     /// Tasks that any holder may take.
     free: Runs,
     /// How many of them each part has, and the parts that have any.
@@ -58,36 +59,54 @@ pub(crate) struct Board {
     open_parts: FixedBitSet,
     /// Tasks that have failed, and wait for one of the holders that have tried them least.
     retries: BTreeSet<TaskId>,
+    /// Other tasks under which replicas have died, by how many. They come last, so that a worker
+    /// that is preempted again and again does not die under the same task each time.
+    suspects: BTreeSet<(u32, TaskId)>,
     pub grants: BTreeMap<Token, Grant>,
     grants_by_task: GrantsByTask,
     /// Grants that are their task's only one, and its last.
     pub pins: BTreeSet<Token>,
     pub commits: Commits,
-    /// For each uncommitted task that has failed, where it did.
-    failures: BTreeMap<TaskId, Vec<ReplicaId>>,
+    /// The first so many commits are from earlier scans, and their replicas are positions in `authors`.
+    pub inherited: usize,
+    pub authors: Vec<String>,
+    pub inherited_tasks: FixedBitSet,
+    pub inherited_bytes: u64,
+    /// Tasks that have used up their attempts, with the last error.
+    pub set_aside: Vec<(TaskId, String)>,
+    troubles: BTreeMap<TaskId, Trouble>,
+    alarms: BTreeSet<(u64, Alarm)>,
     pub seats: Vec<Seat>,
     held_tasks: u32,
-    /// Of `free` and `retries`.
+    /// Of the tasks that wait.
     free_bytes: u64,
     committed_bytes: u64,
 }
 
 impl Board {
-    pub fn new(plan: Plan) -> Self {
+    pub fn new(plan: Plan, attempts: usize) -> Self {
         let parts = (0..plan.cover.parts.len()).map(|part| plan.tasks_of(PartId::at(part)));
         let free_in_part = Vec::from_iter(parts.map(|tasks| tasks.end.0 - tasks.start.0));
         let mut open_parts = FixedBitSet::with_capacity(free_in_part.len());
         open_parts.extend((0..free_in_part.len()).filter(|&part| free_in_part[part] > 0));
         Self {
+            attempts,
             free: Runs::all(plan.tasks() as u32),
             free_in_part,
             open_parts,
             retries: BTreeSet::new(),
+            suspects: BTreeSet::new(),
             grants: BTreeMap::new(),
             grants_by_task: GrantsByTask::new(plan.tasks()),
             pins: BTreeSet::new(),
             commits: Commits::default(),
-            failures: BTreeMap::new(),
+            inherited: 0,
+            authors: Vec::new(),
+            inherited_tasks: FixedBitSet::new(),
+            inherited_bytes: 0,
+            set_aside: Vec::new(),
+            troubles: BTreeMap::new(),
+            alarms: BTreeSet::new(),
             seats: Vec::new(),
             held_tasks: 0,
             free_bytes: plan.bytes,
@@ -96,43 +115,19 @@ impl Board {
         }
     }
 
-    /// Gives a replica that is new or away the parts that it holds.
-    pub fn seat(&mut self, replica: ReplicaId, parts: impl Iterator<Item = PartId>) {
-        if self.seats.len() <= replica.index() {
-            self.seats.resize_with(replica.index() + 1, Seat::default);
-        }
-        let held = &mut self.seats[replica.index()].parts;
-        held.grow(self.plan.cover.parts.len());
-        parts.for_each(|part| held.insert(part.index()));
-        self.renew_offers();
-    }
-
-    /// Ends the replica's grants, none of which may be pinned, and takes it off the holders of its parts.
-    pub fn unseat(&mut self, replica: ReplicaId) {
-        let seat = &mut self.seats[replica.index()];
-        seat.parts.clear();
-        seat.offers.clear();
-        seat.losses.clear();
-        for token in std::mem::take(&mut seat.tokens) {
-            self.give_back(self.grants[&token]);
-        }
-        self.renew_offers();
-    }
-
-    /// Ends all grants for good. The plan and the commits stay.
+    /// Ends all grants for good. The plan, the commits and what was set aside stay.
     pub fn freeze(&mut self) {
         self.free = Runs::default();
         self.open_parts.clear();
         self.retries.clear();
+        self.suspects.clear();
         self.grants.clear();
         self.grants_by_task = GrantsByTask::new(0);
         self.pins.clear();
         self.held_tasks = 0;
-        self.failures.clear();
-        for seat in &mut self.seats {
-            let Seat { committed_tasks, committed_bytes, .. } = *seat;
-            *seat = Seat { committed_tasks, committed_bytes, ..Seat::default() };
-        }
+        self.troubles.clear();
+        self.alarms.clear();
+        self.seats.iter_mut().for_each(Seat::freeze);
     }
 
     /// Returns whether another replica lost by it.
@@ -142,47 +137,61 @@ impl Board {
     }
 
     /// Returns whether another replica lost by it.
-    pub fn commit(&mut self, grant: Grant, output: Bytes) -> bool {
+    pub fn commit(&mut self, grant: Grant, output: Bytes, now_ms: u64) -> bool {
         let had_rivals = self.end_rivals(grant);
         self.revoke(grant);
-        self.failures.remove(&grant.task);
-        let bytes = self.plan.task(grant.task).marks.bytes;
-        let seat = &mut self.seats[grant.replica.index()];
-        seat.committed_tasks += 1;
-        seat.committed_bytes += bytes;
-        self.committed_bytes += bytes;
-        self.commits.push(grant, output);
+        self.end_rest(grant.task);
+        let trouble = self.troubles.remove(&grant.task);
+        self.record_commit(grant, output);
+        self.weigh_commit(grant.replica, trouble, now_ms);
         had_rivals
-    }
-
-    /// Returns how often the task has now failed.
-    pub fn fail(&mut self, grant: Grant) -> usize {
-        let failures = self.failures.entry(grant.task).or_default();
-        failures.push(grant.replica);
-        let count = failures.len();
-        self.give_back(grant);
-        count
     }
 
     pub fn give_back(&mut self, grant: Grant) {
         self.revoke(grant);
-        if self.is_held(grant.task) {
-            return;
+        if !self.is_held(grant.task) {
+            self.release(grant.task);
         }
-        let task = self.plan.task(grant.task);
-        self.free_bytes += task.marks.bytes;
-        if self.failures.contains_key(&grant.task) {
-            self.retries.insert(grant.task);
-            self.offer(grant.task);
-            return;
-        }
-        self.free_in_part[task.part.index()] += 1;
-        self.open_parts.insert(task.part.index());
-        self.free.insert(grant.task);
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.commits.len() == self.plan.tasks()
+    pub fn next_alarm_ms(&self) -> Option<u64> {
+        self.alarms.first().map(|&(due_ms, _)| due_ms)
+    }
+
+    pub fn ring_alarms(&mut self, now_ms: u64) {
+        while let Some(&(due_ms, alarm)) = self.alarms.first()
+            && due_ms <= now_ms
+        {
+            match alarm {
+                Alarm::Rested(task) => {
+                    self.end_rest(task);
+                    if self.retries.contains(&task) {
+                        self.offer(task);
+                    }
+                    continue;
+                }
+                Alarm::Overdue(replica) => {
+                    self.end_wait(replica);
+                    self.renew_offers(replica);
+                }
+                Alarm::Reprieved(replica) => {
+                    self.end_bench(replica);
+                    self.renew_offers(replica);
+                }
+            }
+            self.review_all();
+        }
+    }
+
+    /// Whether every task is committed or set aside.
+    pub fn is_through(&self) -> bool {
+        self.commits.len() + self.set_aside.len() == self.plan.tasks()
+    }
+
+    /// Whether a live replica holds a task, or one will try a task again.
+    pub fn is_busy(&self) -> bool {
+        let is_rest = |(_, alarm): &(u64, Alarm)| matches!(alarm, Alarm::Rested(_));
+        !self.grants.is_empty() || self.alarms.iter().any(is_rest)
     }
 
     pub fn is_held(&self, task: TaskId) -> bool {
@@ -190,27 +199,17 @@ impl Board {
     }
 
     pub fn has_work_for(&self, replica: ReplicaId) -> bool {
-        self.last_open_part(replica).is_some() || !self.seats[replica.index()].offers.is_empty()
+        self.has_room(replica, None)
+            && (self.last_open_part(replica).is_some()
+                || self.next_retry(replica).or_else(|| self.next_suspect(replica)).is_some())
     }
 
-    /// The live ones, in ascending order.
-    pub fn holders(&self, part: PartId) -> impl Iterator<Item = ReplicaId> {
-        let seats = (0..).map(ReplicaId).zip(&self.seats);
-        seats.filter(move |(_, seat)| seat.parts.contains(part.index())).map(|(holder, _)| holder)
-    }
-
-    /// The parts that have an unclaimed task and no live holder.
-    pub fn orphans(&self) -> impl Iterator<Item = PartId> {
-        let mut parts = self.open_parts.clone();
-        parts.extend(self.retries.iter().map(|&task| self.plan.part_of(task).index()));
-        self.seats.iter().for_each(|seat| parts.difference_with(&seat.parts));
-        parts.into_ones().map(PartId::at)
-    }
-
-    /// The tasks of a part that are neither granted nor committed.
+    /// The tasks of a part that wait.
     pub fn unclaimed(&self, part: PartId) -> impl Iterator<Item = TaskId> + Clone {
         let tasks = self.plan.tasks_of(part);
-        self.free.within(tasks.clone()).chain(self.retries.range(tasks).copied())
+        let (free, retries) = (self.free.within(tasks.clone()), self.retries.range(tasks.clone()));
+        let suspects = self.suspects.iter().map(|(_, task)| task);
+        free.chain(retries.chain(suspects.filter(move |task| tasks.contains(task))).copied())
     }
 
     pub fn progress(&self) -> Progress {
@@ -220,22 +219,62 @@ impl Board {
             held_tasks: self.held_tasks,
             bytes: self.plan.bytes,
             committed_bytes: self.committed_bytes,
+            inherited_tasks: self.inherited as u32,
+            set_aside_tasks: self.set_aside.len() as u32,
         }
     }
 
-    /// Moves a task from `free` or `retries` to `grants`, unless it is there already.
     fn grant(&mut self, grant: Grant) {
-        let is_retry = self.retries.remove(&grant.task);
-        if is_retry || self.remove_free(grant.task) {
-            self.free_bytes -= self.plan.task(grant.task).marks.bytes;
-            self.held_tasks += 1;
-        }
-        if is_retry {
-            self.seats.iter_mut().for_each(|seat| _ = seat.offers.remove(&grant.task));
-        }
-        self.seats[grant.replica.index()].tokens.push_back(grant.token);
+        self.held_tasks += u32::from(self.withdraw(grant.task));
+        let room = self.room_of(grant.task);
+        let seat = &mut self.seats[grant.replica.index()];
+        seat.tokens.push_back(grant.token);
+        seat.rooms.extend(room.map(|room| (room, grant.task)));
         self.grants.insert(grant.token, grant);
         self.grants_by_task.insert(grant);
+    }
+
+    fn record_commit(&mut self, grant: Grant, output: Bytes) {
+        let bytes = self.plan.task(grant.task).marks.bytes;
+        let seat = &mut self.seats[grant.replica.index()];
+        seat.committed_tasks += 1;
+        seat.committed_bytes += bytes;
+        self.committed_bytes += bytes;
+        self.commits.push(grant, output);
+    }
+
+    /// Lets a task that is in no place wait where it belongs.
+    fn release(&mut self, id: TaskId) {
+        let task = self.plan.task(id);
+        self.free_bytes += task.marks.bytes;
+        match self.troubles.get(&id) {
+            Some(it) if it.failures.is_empty() => _ = self.suspects.insert((it.deaths.count, id)),
+            Some(_) => {
+                self.retries.insert(id);
+                self.offer(id);
+            }
+            None => {
+                self.free_in_part[task.part.index()] += 1;
+                self.open_parts.insert(task.part.index());
+                self.free.insert(id);
+            }
+        }
+    }
+
+    /// Takes a task from where it waits. Returns whether it did.
+    fn withdraw(&mut self, task: TaskId) -> bool {
+        let was_waiting = match self.troubles.get(&task) {
+            Some(it) if it.failures.is_empty() => self.suspects.remove(&(it.deaths.count, task)),
+            Some(_) => {
+                self.seats.iter_mut().for_each(|seat| _ = seat.offers.remove(&task));
+                self.retries.remove(&task)
+            }
+            None => self.remove_free(task),
+        };
+        if was_waiting {
+            self.free_bytes -= self.plan.task(task).marks.bytes;
+        }
+        was_waiting
     }
 
     fn remove_free(&mut self, task: TaskId) -> bool {
@@ -252,6 +291,9 @@ impl Board {
         self.grants.remove(&grant.token);
         self.grants_by_task.remove(grant);
         self.pins.remove(&grant.token);
+        if let Some(room) = self.room_of(grant.task) {
+            self.seats[grant.replica.index()].rooms.remove(&(room, grant.task));
+        }
         let backlog = &mut self.seats[grant.replica.index()].tokens;
         if let Ok(position) = backlog.binary_search(&grant.token) {
             backlog.remove(position);
@@ -273,39 +315,11 @@ impl Board {
         self.grants_by_task.of(task)
     }
 
-    fn holds(&self, replica: ReplicaId, task: TaskId) -> bool {
-        task.index() < self.plan.tasks()
-            && self.seats[replica.index()].parts.contains(self.plan.part_of(task).index())
-    }
-
     /// The last of a replica's parts that has a task in `free`.
     fn last_open_part(&self, replica: ReplicaId) -> Option<PartId> {
         let held = self.seats[replica.index()].parts.as_slice();
         let words = held.iter().zip(self.open_parts.as_slice()).map(|(held, open)| held & open);
         let (index, word) = words.enumerate().rfind(|&(_, word)| word != 0)?;
         Some(PartId(index as u32 * usize::BITS + word.ilog2()))
-    }
-
-    fn offer(&mut self, task: TaskId) {
-        let tried = &self.failures[&task];
-        let holders = Vec::from_iter(self.holders(self.plan.part_of(task)));
-        let tries = |holder| tried.iter().filter(|&failed| failed == holder).count();
-        // A broken replica is always idle, and would otherwise use up the attempts of a sound one.
-        let fewest = holders.iter().map(tries).min();
-        for holder in &holders {
-            let offers = &mut self.seats[holder.index()].offers;
-            if Some(tries(holder)) == fewest {
-                offers.insert(task);
-            } else {
-                offers.remove(&task);
-            }
-        }
-    }
-
-    /// Who may retry a task depends on who is there.
-    fn renew_offers(&mut self) {
-        for task in self.retries.clone() {
-            self.offer(task);
-        }
     }
 }

@@ -1,11 +1,14 @@
 //! A board in a snapshot. Only facts are saved; replaying them rebuilds the indexes.
 
-use allot_proto::internal::{BoardRecord, FailureRecord, GrantRecord, LossesRecord};
+use allot_proto::internal::{
+    BoardRecord, FailureRecord, GrantRecord, LossesRecord, SetAsideRecord, StandingRecord,
+};
 use allot_proto::v1::Names;
 use allot_proto::v1::start_scan::TaskSize;
 
 use super::commits::unpack;
-use super::{Board, Grant, Seat};
+use super::trouble::{Failure, Trouble};
+use super::{Alarm, Board, Grant, Seat};
 use crate::cover::Cover;
 use crate::ids::{ReplicaId, TaskId, Token};
 use crate::plan::Plan;
@@ -16,9 +19,10 @@ impl Board {
             TaskSize::TaskMarks(marks) => (Some(marks), 0),
             TaskSize::TaskBytes(bytes) => (None, bytes),
         };
-        let failure = |(task, replicas): (&TaskId, &Vec<ReplicaId>)| FailureRecord {
+        let standings = (0..).zip(&self.seats).filter(|(_, it)| it.standing != Default::default());
+        let set_aside = |(task, error): &(TaskId, String)| SetAsideRecord {
             task: task.0,
-            replicas: replicas.iter().map(|replica| replica.0).collect(),
+            error: error.clone(),
         };
         let losses = |seat: &Seat| LossesRecord {
             tokens: seat.losses.iter().map(|token| token.0).collect(),
@@ -31,29 +35,54 @@ impl Board {
             grants: self.grants.values().map(|&grant| grant.into()).collect(),
             commits: self.commits.grants.iter().map(|&grant| grant.into()).collect(),
             outputs: self.commits.blocks(),
-            failures: self.failures.iter().map(failure).collect(),
+            failures: self.troubles.iter().map(|(&task, trouble)| trouble.save(task)).collect(),
             pins: self.pins.iter().map(|token| token.0).collect(),
             losses: self.seats.iter().map(losses).collect(),
+            inherited: self.inherited as u32,
+            authors: self.authors.clone(),
+            set_aside: self.set_aside.iter().map(set_aside).collect(),
+            standings: standings
+                .map(|(replica, seat)| StandingRecord { replica, ..seat.standing.clone() })
+                .collect(),
         }
     }
 
     /// The replicas come back away, and must be seated.
-    pub fn restore(state: BoardRecord, names: Names, replicas: usize) -> Self {
+    pub fn restore(state: BoardRecord, names: Names, replicas: usize, attempts: usize) -> Self {
         let cover = Cover::restore(names, state.cover, &state.drop_ranges);
         let size =
             state.task_marks.map_or(TaskSize::TaskBytes(state.task_bytes), TaskSize::TaskMarks);
-        let mut board = Self::new(Plan::new(cover, size, u64::MAX).expect("there is no limit"));
+        let plan = Plan::new(cover, size, u64::MAX).expect("there is no limit");
+        let mut board = Self { authors: state.authors, ..Self::new(plan, attempts) };
         board.seats.resize_with(replicas, Default::default);
-        for failure in state.failures {
-            let task = TaskId(failure.task);
-            board.failures.insert(task, failure.replicas.into_iter().map(ReplicaId).collect());
-            board.remove_free(task);
-            board.retries.insert(task);
+        for standing in state.standings {
+            let replica = ReplicaId(standing.replica);
+            board.alarms.extend(standing.awaited_until_ms.map(|ms| (ms, Alarm::Overdue(replica))));
+            board
+                .alarms
+                .extend(standing.benched_until_ms.map(|ms| (ms, Alarm::Reprieved(replica))));
+            board.seats[replica.index()].standing = StandingRecord { replica: 0, ..standing };
+        }
+        for record in state.failures {
+            let task = TaskId(record.task);
+            board.alarms.extend(record.rests_until_ms.map(|ms| (ms, Alarm::Rested(task))));
+            board.withdraw(task);
+            board.troubles.insert(task, Trouble::restore(record));
+            board.release(task);
+        }
+        for SetAsideRecord { task, error } in state.set_aside {
+            board.withdraw(TaskId(task));
+            board.troubles.entry(TaskId(task)).or_default().error = error;
+            board.put_aside(TaskId(task));
         }
         for (grant, output) in state.commits.into_iter().zip(state.outputs.iter().flat_map(unpack))
         {
-            board.grant(grant.into());
-            board.commit(grant.into(), output);
+            if board.inherited < state.inherited as usize {
+                board.take_over(grant.into(), output);
+            } else {
+                board.withdraw(TaskId(grant.task));
+                board.record_commit(grant.into(), output);
+            }
         }
         for grant in state.grants {
             board.grant(grant.into());
@@ -63,6 +92,38 @@ impl Board {
             seat.losses = losses.tokens.into_iter().map(Token).collect();
         }
         board
+    }
+}
+
+impl Trouble {
+    fn save(&self, task: TaskId) -> FailureRecord {
+        // Rules 1 have neither.
+        let is_detailed = self.failures.iter().any(|failure| failure.commits_before > 0);
+        let details = || self.failures.iter().filter(|_| is_detailed);
+        FailureRecord {
+            task: task.0,
+            replicas: self.failures.iter().map(|failure| failure.replica.0).collect(),
+            commits_before: details().map(|failure| failure.commits_before).collect(),
+            follows_commit: details().map(|failure| failure.follows_commit).collect(),
+            deaths: Some(self.deaths).filter(|deaths| deaths.count > 0),
+            rests_until_ms: self.rests_until_ms,
+            error: self.error.clone(),
+        }
+    }
+
+    fn restore(record: FailureRecord) -> Self {
+        let failure = |(index, &replica)| Failure {
+            replica: ReplicaId(replica),
+            commits_before: record.commits_before.get(index).copied().unwrap_or_default(),
+            follows_commit: record.follows_commit.get(index).copied().unwrap_or_default(),
+        };
+        Self {
+            failures: record.replicas.iter().enumerate().map(failure).collect(),
+            deaths: record.deaths.unwrap_or_default(),
+            rests_until_ms: record.rests_until_ms,
+            error: record.error,
+            is_set_aside: false,
+        }
     }
 }
 

@@ -261,8 +261,10 @@ impl Holds {
     ) {
         let Hold { owner: Owner::Scans(owners), label, .. } = self.hold(id) else { return };
         owners.remove(&scan);
-        match owners.first().and_then(|&oldest| scans.get(oldest).ok()) {
-            Some(oldest) => label.clone_from(&oldest.settings.id),
+        match owners.first().map(|&oldest| scans.get(oldest)) {
+            Some(Ok(oldest)) => label.clone_from(&oldest.settings.id),
+            // It is about to start, in the place of the one that it resumes.
+            Some(Err(_)) => {}
             None => self.remove(id, now_ms, limits),
         }
     }

@@ -5,7 +5,8 @@ use std::mem::{replace, take};
 use allot_proto::v1::{self, ErrorCode, Names, ScanState, Verdict};
 use fixedbitset::FixedBitSet;
 
-use super::{Context, Draft, Replica, Scan};
+use super::resume::inherits_nothing;
+use super::{Context, Draft, Exit, Replica, Scan};
 use crate::Result;
 use crate::announcement::{check_distinct, check_page, memory_bytes};
 use crate::board::Board;
@@ -19,6 +20,7 @@ use crate::plan::Plan;
 const RECORD_BYTES: u64 = 256;
 /// A task with its grant or commit, without the output.
 const TASK_BYTES: u64 = 112;
+const EXCUSES_KEPT: usize = 5;
 
 impl Scan {
     pub fn announce(
@@ -88,8 +90,18 @@ impl Scan {
         Ok(v1::Announced { extra_parts: self.replicas[id.index()].extra_parts })
     }
 
+    pub fn excuse(&mut self, mut excuse: v1::Excuse, context: &Context) -> Result<()> {
+        check_name("the replica's name", &excuse.replica, context.limits)?;
+        let kept = excuse.reason.floor_char_boundary(context.limits.error_bytes as usize);
+        excuse.reason = excuse.reason[..kept].into();
+        self.excuses.retain(|earlier| earlier.replica != excuse.replica);
+        self.excuses.insert(0, excuse);
+        self.excuses.truncate(EXCUSES_KEPT);
+        Ok(())
+    }
+
     /// Takes the lease out of the scan: under one name, or under all that it has.
-    pub fn leave(&mut self, lease: LeaseId, only: Option<&str>, context: &Context) {
+    pub fn leave(&mut self, lease: LeaseId, only: Option<&str>, exit: Exit, context: &Context) {
         let how = if only.is_some() { "left" } else { "lost its lease" };
         let named = |name: &str| only.is_none_or(|only| only == name);
         let drafts = self.drafts.keys().filter(|(owner, name)| *owner == lease && named(name));
@@ -99,10 +111,15 @@ impl Scan {
         for index in 0..self.replicas.len() {
             let replica = &self.replicas[index];
             if replica.lease == Some(lease) && named(&replica.name) {
-                self.unseat(ReplicaId::at(index), how, context);
                 // A fleet of short-lived latecomers would fill the scan's memory with their lists.
                 let is_crowded = self.replicas.len() as u64 > context.limits.replicas_per_scan;
-                if is_crowded && !self.replicas[index].gathered && context.limits.rules() >= 2 {
+                let keeps_list = replica.gathered || !is_crowded || context.limits.rules() < 2;
+                if keeps_list {
+                    self.await_return(ReplicaId::at(index), context);
+                }
+                self.unseat(ReplicaId::at(index), how, exit, context);
+                self.review(None, context);
+                if !keeps_list {
                     self.catalog.release(take(&mut self.replicas[index].announced));
                 }
             }
@@ -121,7 +138,7 @@ impl Scan {
 
     /// Those that the scan names, and that have not announced.
     pub(super) fn missing_replicas(&self) -> impl Iterator<Item = &String> {
-        self.replica_names.iter().filter(|name| !self.replica_ids.contains_key(*name))
+        self.options.replica_names.iter().filter(|name| !self.replica_ids.contains_key(*name))
     }
 
     pub(super) fn end_gathering(&mut self, context: &Context) {
@@ -132,23 +149,51 @@ impl Scan {
         });
         let planned = Cover::choose(self.names, &self.catalog, announcements)
             .and_then(|cover| Plan::cut(cover, self.settings.task_size, context.limits))
-            .and_then(|plan| {
-                let parts = plan.cover.parts.iter().map(|listed| memory_bytes(&listed.part));
-                let bytes = parts.sum::<u64>()
-                    + TASK_BYTES * plan.tasks() as u64
-                    + seat_bytes(&plan) * self.replicas.len() as u64;
-                self.check_memory(bytes, context).map(|()| (plan, bytes))
-            });
-        let (plan, bytes) = match planned {
-            Ok(planned) => planned,
+            .and_then(|plan| self.lay_out(plan, context));
+        let board = match planned {
+            Ok(board) => board,
             Err(why) => return self.fail(why, context),
         };
-        self.own_bytes += bytes;
         self.catalog.release(self.replicas.iter_mut().flat_map(|it| take(&mut it.superseded)));
-        self.catalog.place_in(&plan.cover);
-        (self.board, self.state) = (Some(Board::new(plan)), ScanState::Running);
-        (0..self.replicas.len()).for_each(|index| self.seat(ReplicaId::at(index)));
+        self.catalog.place_in(&board.plan.cover);
+        (self.board, self.state) = (Some(board), ScanState::Running);
+        for id in (0..self.replicas.len()).map(ReplicaId::at) {
+            if self.replicas[id.index()].lease.is_none() {
+                self.await_return(id, context);
+            }
+            self.seat(id);
+        }
         self.note_progress(context);
+        self.review(None, context);
+    }
+
+    /// Makes the board, with what it inherits. If that does not fit, the heritage stays for another try.
+    fn lay_out(&mut self, plan: Plan, context: &Context) -> std::result::Result<Board, String> {
+        let parts = plan.cover.parts.iter().map(|listed| memory_bytes(&listed.part));
+        let mut bytes = parts.sum::<u64>()
+            + TASK_BYTES * plan.tasks() as u64
+            + seat_bytes(&plan) * self.replicas.len() as u64;
+        let freed_bytes = self.heritage.as_ref().map_or(0, |heritage| heritage.memory_bytes);
+        self.check_memory(bytes.saturating_sub(freed_bytes), context)?;
+        let mut board = Board::new(plan, self.options.attempts(context.limits));
+        if let Some(heritage) = &self.heritage {
+            let (resumption, inherited_bytes) = match heritage.names == self.names {
+                true => board.inherit(heritage, &self.redo),
+                false => (inherits_nothing("its parts have another kind of names"), 0),
+            };
+            bytes += inherited_bytes;
+            self.check_memory(bytes.saturating_sub(freed_bytes), context)?;
+            self.resumption = Some(resumption);
+        }
+        self.own_bytes = self.own_bytes + bytes - freed_bytes - self.redo_bytes();
+        (self.heritage, self.redo) = Default::default();
+        Ok(board)
+    }
+
+    fn await_return(&mut self, id: ReplicaId, context: &Context) {
+        if let Some(board) = self.board.as_mut().filter(|_| context.limits.rules() >= 2) {
+            board.await_return(id, context.now_ms);
+        }
     }
 
     fn check_may_join(&self, page: &v1::Announce, lease: LeaseId, context: &Context) -> Result<()> {
@@ -167,7 +212,7 @@ impl Scan {
         let limit = limit!(context.limits, replicas_per_scan);
         let is_full = || match limit.rules {
             1 => self.replicas.len() as u64 >= limit.value,
-            _ => self.live_replicas() >= limit.value && !self.replica_names.contains(name),
+            _ => self.live_replicas() >= limit.value && !self.options.replica_names.contains(name),
         };
         match self.replica_ids.get(name).map(|id| self.replicas[id.index()].lease) {
             None if is_full() => {
@@ -186,7 +231,8 @@ impl Scan {
     fn check_terms(&self, replica: &str, terms: &str, context: &Context) -> Result<()> {
         check_name("the replica's terms", terms, context.limits)?;
         let is_bound = || {
-            self.progress().committed_tasks > 0
+            let mut boards = self.board.iter().chain(self.heritage.iter().map(|it| &it.board));
+            boards.any(|board| board.commits.len() > 0)
                 || self.replicas.iter().any(|other| other.lease.is_some() && other.name != replica)
         };
         match &self.terms {
@@ -208,6 +254,7 @@ impl Scan {
         parts: Vec<ListedId>,
         context: &Context,
     ) -> ReplicaId {
+        self.excuses.retain(|excuse| excuse.replica != name);
         let known = self.replica_ids.get(&name).copied();
         let id = known.unwrap_or_else(|| self.add_replica(name));
         // A replica that keeps crashing and coming back must not keep the scan alive for ever.
@@ -216,7 +263,7 @@ impl Scan {
             self.rejoined = known.is_some();
         }
         if self.replicas[id.index()].lease.is_some() {
-            self.unseat(id, "was replaced by another process", context);
+            self.unseat(id, "was replaced by another process", Exit::Death, context);
         }
         let replica = &mut self.replicas[id.index()];
         let earlier = replace(&mut replica.announced, parts);
@@ -229,7 +276,9 @@ impl Scan {
             ScanState::Running => {
                 self.catalog.release(earlier);
                 replica.lease = Some(lease);
+                self.board.iter_mut().for_each(|board| board.welcome(id));
                 self.seat(id);
+                self.review(None, context);
             }
             // There is no work left, but the scan still reports that a latecomer had more.
             _ => {
@@ -254,7 +303,7 @@ impl Scan {
 
     fn count_gathered(&mut self, context: &Context) {
         let gathered = self.replicas.len() as u32;
-        let is_whole = match self.replica_names.is_empty() {
+        let is_whole = match self.options.replica_names.is_empty() {
             true => gathered == self.settings.replicas,
             false => self.missing_replicas().next().is_none(),
         };
@@ -274,9 +323,9 @@ impl Scan {
             let placed = self.catalog.placement(part);
             replica.extra_parts += u32::from(placed.is_extra);
             replica.differing_parts += u32::from(placed.verdict == Verdict::Differs);
-            placed.read().filter(|_| replica.lease.is_some())
+            placed.read()
         });
-        board.seat(id, held);
+        board.seat(id, held, replica.lease.is_some());
     }
 
     fn take_draft(&mut self, key: &(LeaseId, String)) -> Vec<ListedId> {

@@ -1,12 +1,13 @@
 //! One scan, from start to end: `queued` for its ref, `gathering`, `running`, then `done`, `failed`
 //! or `cancelled`.
 //!
-//! A scan always has one deadline, so none waits for ever: it fails when it stalls, and is forgotten
-//! when its retention runs out.
+//! A scan always has a deadline, so none waits for ever for a replica: it fails when it stalls, and is
+//! forgotten when its retention runs out.
 
 mod gather;
 mod pages;
 mod report;
+mod resume;
 mod settings;
 mod snapshot;
 mod work;
@@ -19,11 +20,14 @@ use allot_proto::v1::{self, ErrorCode, Names, ScanState};
 use bytes::Bytes;
 
 use crate::Result;
-use crate::board::Board;
+use crate::board::{Board, Heritage};
 use crate::catalog::Catalog;
+use crate::clock::NEVER;
 use crate::holds::Holds;
 use crate::ids::{HoldId, LeaseId, ListedId, PartId, ReplicaId, ScanNumber, Tokens};
 use crate::limits::limit;
+pub(crate) use resume::Succession;
+use settings::Options;
 
 /// What a scan needs from the rest of the ledger.
 pub(crate) struct Context<'a> {
@@ -34,17 +38,26 @@ pub(crate) struct Context<'a> {
     pub other_scans_memory_bytes: u64,
 }
 
+/// How a replica came to be away.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Exit {
+    Farewell,
+    /// One of its tasks may have been the cause.
+    Death,
+}
+
 pub(crate) struct Scan {
     pub number: ScanNumber,
     /// With the defaults for times filled in.
     pub settings: v1::StartScan,
-    /// The replicas that gathering waits for. If there are none, it only counts.
-    replica_names: BTreeSet<String>,
+    options: Options,
     /// What its replicas have said that their outputs mean.
     terms: Option<String>,
     pub state: ScanState,
     /// Its ref, until it ends or gives that up.
     pub hold: Option<HoldId>,
+    /// What that is or was on. Rules 1 did not keep it.
+    storages: Vec<String>,
     /// Its memory, apart from the catalog.
     own_bytes: u64,
     has_ref: bool,
@@ -56,6 +69,9 @@ pub(crate) struct Scan {
     grace_ends_ms: Option<u64>,
     /// Whether the last sign of progress was only a replica coming back.
     rejoined: bool,
+    /// Whether its deadline was put off since the last sign of progress, for a task that was running.
+    was_busy: bool,
+    excuses: Vec<v1::Excuse>,
     catalog: Catalog,
     /// Announcements that are not whole yet, by lease and replica name.
     drafts: BTreeMap<(LeaseId, String), Draft>,
@@ -64,6 +80,13 @@ pub(crate) struct Scan {
     replica_ids: HashMap<String, ReplicaId>,
     /// There from the end of gathering.
     board: Option<Board>,
+    /// If it resumes another: the first scan of its line, and what it did not take over.
+    first_scan: Option<ScanNumber>,
+    resumption: Option<v1::Resumption>,
+    /// There until the end of gathering.
+    heritage: Option<Box<Heritage>>,
+    /// Parts whose commits are not to be passed on: by its heritage, or once it is planned, by itself.
+    redo: BTreeSet<String>,
 }
 
 struct Draft {
@@ -105,32 +128,51 @@ impl Scan {
         settings.stall_ms.get_or_insert(limits.default_stall_ms);
         settings.retention_ms.get_or_insert(limits.default_retention_ms);
         settings::check(&settings, limits)?;
-        let replica_names = settings::replica_names(&settings, options, limits)?;
-        let names_bytes: usize = replica_names.iter().map(|name| 64 + name.len()).sum();
+        let options = Options::default().changed(&settings, options, limits)?;
+        Ok(Self::new(number, settings, options, now_ms))
+    }
+
+    fn new(number: ScanNumber, mut settings: v1::StartScan, options: Options, now_ms: u64) -> Self {
+        let names_bytes: usize = options.replica_names.iter().map(|name| 64 + name.len()).sum();
         // A slice would keep its whole log entry in memory.
         settings.spec = Bytes::copy_from_slice(&settings.spec);
         // The ledger's holds keep what the ref is on.
         let has_ref = settings.r#ref.take().is_some();
-        Ok(Self {
+        Self {
             number,
             state: if has_ref { ScanState::Queued } else { ScanState::Gathering },
             own_bytes: (1024 + 2 * settings.id.len() + settings.spec.len() + names_bytes) as u64,
-            replica_names,
+            options,
             terms: None,
             error: String::new(),
             names: Names::Unspecified,
             deadline_ms: now_ms + settings.stall_ms(),
             grace_ends_ms: None,
             rejoined: false,
+            was_busy: false,
+            excuses: Vec::new(),
             has_ref,
             hold: None,
+            storages: Vec::new(),
             catalog: Catalog::default(),
             drafts: BTreeMap::new(),
             replicas: Vec::new(),
             replica_ids: HashMap::new(),
             board: None,
+            first_scan: None,
+            resumption: None,
+            heritage: None,
+            redo: BTreeSet::new(),
             settings,
-        })
+        }
+    }
+
+    pub fn take_ref(&mut self, hold: HoldId, holds: &Holds, limits: &Limits) {
+        self.hold = Some(hold);
+        if limits.rules() >= 2 {
+            self.storages = holds.storages_of(hold);
+            self.own_bytes += self.storages.iter().map(|name| 32 + name.len() as u64).sum::<u64>();
+        }
     }
 
     /// An estimate, which is what the memory limits count.
@@ -139,13 +181,25 @@ impl Scan {
     }
 
     pub fn due_ms(&self) -> u64 {
-        self.grace_ends_ms.unwrap_or(self.deadline_ms)
+        let alarm_ms = self.board.as_ref().and_then(Board::next_alarm_ms);
+        self.grace_ends_ms.unwrap_or(self.deadline_ms).min(alarm_ms.unwrap_or(NEVER))
     }
 
     /// For a scan that has not ended, when [`Self::due_ms`] has come.
     pub fn time_out(&mut self, context: &Context) {
+        let is_busy =
+            context.limits.rules() >= 2 && self.board.as_ref().is_some_and(Board::is_busy);
         if self.grace_ends_ms.is_some() {
             self.end_gathering(context);
+        } else if let Some(board) =
+            self.board.as_mut().filter(|_| context.now_ms < self.deadline_ms)
+        {
+            board.ring_alarms(context.now_ms);
+            self.end_if_through(context);
+        } else if is_busy || self.was_busy {
+            // The second leaves a whole stall time after the end of a long task that was not committed.
+            self.was_busy = is_busy;
+            self.deadline_ms = context.now_ms + self.settings.stall_ms();
         } else {
             let stall = humantime::format_duration(std::time::Duration::from_millis(
                 self.settings.stall_ms(),
@@ -244,9 +298,18 @@ impl Scan {
 
     fn note_progress(&mut self, context: &Context) {
         self.deadline_ms = context.now_ms + self.settings.stall_ms();
-        self.rejoined = false;
-        if self.board.as_ref().is_some_and(Board::is_complete) {
-            self.end(ScanState::Done, context);
+        (self.rejoined, self.was_busy) = (false, false);
+        self.end_if_through(context);
+    }
+
+    fn end_if_through(&mut self, context: &Context) {
+        let Some(board) = self.board.as_ref().filter(|_| !self.state.has_ended()) else { return };
+        if board.set_aside.is_empty() {
+            if board.is_through() {
+                self.end(ScanState::Done, context);
+            }
+        } else if board.is_through() || !self.options.keep_going {
+            self.fail(self.why_set_aside(board), context);
         }
     }
 
@@ -257,7 +320,10 @@ impl Scan {
 
     fn end(&mut self, state: ScanState, context: &Context) {
         self.state = state;
-        self.deadline_ms = context.now_ms + self.settings.retention_ms();
+        self.deadline_ms = match self.options.keep_until_closed {
+            true => NEVER,
+            false => context.now_ms + self.settings.retention_ms(),
+        };
         self.grace_ends_ms = None;
         self.catalog.release(self.replicas.iter_mut().flat_map(|replica| {
             replica.lease = None;

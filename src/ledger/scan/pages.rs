@@ -27,7 +27,7 @@ impl Scan {
             false => String::new(),
         };
         page.replicas = self.replicas.iter().map(name).collect();
-        page.bytes = board.plan.bytes;
+        page.bytes = board.plan.bytes - board.inherited_bytes;
 
         let announced = &self.replicas[replica.index()].announced;
         let mut cursor = read.cursor.unwrap_or_default();
@@ -54,7 +54,9 @@ impl Scan {
                         number,
                         marks: Some(board.plan.task(TaskId(number)).marks),
                     };
-                    item.tasks = rest.by_ref().take(TASKS_PER_ITEM).map(task).collect();
+                    let is_left = |&task: &u32| !board.inherited_tasks.contains(task as usize);
+                    item.tasks =
+                        rest.by_ref().take(TASKS_PER_ITEM).filter(is_left).map(task).collect();
                 }
                 Some(other) => item.other_part = board.plan.part_name(other).to_owned(),
                 None => {}
@@ -99,10 +101,14 @@ impl Scan {
             self.check_sound()?;
         }
         let records = self.board.iter().flat_map(|board| {
-            board.commits.from(cursor as usize).map(|(grant, output)| v1::CommitRecord {
-                tasks: vec![self.granted_task(board, grant)],
-                output,
-            })
+            (cursor as usize..).zip(board.commits.from(cursor as usize)).map(
+                |(at, (grant, output))| {
+                    let inherited = at < board.inherited;
+                    let checksum = board.plan.part(board.plan.part_of(grant.task)).checksum.clone();
+                    let tasks = vec![self.granted_task(board, grant, inherited)];
+                    v1::CommitRecord { tasks, output, inherited, checksum }
+                },
+            )
         });
         let commits = fill_page(records);
         let done = self.state == ScanState::Done && commits.len() == unseen as usize;

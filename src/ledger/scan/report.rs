@@ -8,7 +8,7 @@ use allot_proto::v1;
 use super::{Replica, Scan};
 use crate::board::{Board, Grant};
 use crate::holds::Holds;
-use crate::ids::{LeaseId, PartId, Token};
+use crate::ids::{LeaseId, PartId, ReplicaId, TaskId, Token};
 use crate::limits::MOST_LIVE_REPLICAS;
 use crate::read::fill_page;
 use crate::{Cell, ScanMap};
@@ -29,6 +29,7 @@ impl Scan {
             progress: Some(self.progress()),
             has_ref: self.has_ref,
             memory_bytes: self.memory_bytes(),
+            first_scan: self.first_scan.map_or(0, |first| first.0),
         }
     }
 
@@ -38,11 +39,14 @@ impl Scan {
             waiting_for: self.waiting_for(holds),
             storages: self.hold.map(|hold| holds.storages_of(hold)).unwrap_or_default(),
             replicas: self.notable_replicas().map(|index| self.replica_report(index)).collect(),
+            resumption: self.resumption.clone(),
+            excuses: self.excuses.clone(),
             ..v1::ScanDescription::default()
         };
         if let Some(board) = &self.board {
             let grants = board.grants.range((Bound::Excluded(after), Bound::Unbounded));
-            let page = fill_page(grants.clone().map(|(_, &grant)| self.granted_task(board, grant)));
+            let page =
+                fill_page(grants.clone().map(|(_, &grant)| self.granted_task(board, grant, false)));
             description.more_grants = grants.clone().nth(page.len()).is_some();
             description.grants = page;
         }
@@ -54,14 +58,17 @@ impl Scan {
         let tasks = self.board.as_ref().map_or(0, |board| board.plan.tasks());
         let tasks_per_cell = tasks.div_ceil(most_cells).max(1);
         let mut cells = vec![Cell::Free; tasks.div_ceil(tasks_per_cell)];
-        let mut paint = |grant: &Grant, cell: fn(usize) -> Cell| {
-            if grant.task.index().is_multiple_of(tasks_per_cell) {
-                cells[grant.task.index() / tasks_per_cell] = cell(grant.replica.index());
+        let mut paint = |task: TaskId, cell| {
+            if task.index().is_multiple_of(tasks_per_cell) {
+                cells[task.index() / tasks_per_cell] = cell;
             }
         };
         if let Some(board) = &self.board {
-            board.grants.values().for_each(|grant| paint(grant, Cell::Held));
-            board.commits.grants.iter().for_each(|grant| paint(grant, Cell::Committed));
+            let (inherited, own) = board.commits.grants.split_at(board.inherited);
+            board.grants.values().for_each(|it| paint(it.task, Cell::Held(it.replica.index())));
+            inherited.iter().for_each(|it| paint(it.task, Cell::Inherited));
+            own.iter().for_each(|it| paint(it.task, Cell::Committed(it.replica.index())));
+            board.set_aside.iter().for_each(|&(task, _)| paint(task, Cell::Failed));
         }
         ScanMap {
             id: self.settings.id.clone(),
@@ -69,6 +76,8 @@ impl Scan {
             progress: self.progress(),
             waiting_for: if self.board.is_none() { self.waiting_for(holds) } else { String::new() },
             replicas: (0..self.replicas.len()).map(|index| self.replica_report(index)).collect(),
+            resumption: self.resumption.clone(),
+            failed_tasks: self.failed_tasks(0).take(ITEMS_NAMED).collect(),
             tasks_per_cell,
             cells,
         }
@@ -84,10 +93,56 @@ impl Scan {
         self.board.as_ref().map(Board::progress).unwrap_or_default()
     }
 
-    pub(super) fn granted_task(&self, board: &Board, grant: Grant) -> v1::GrantedTask {
-        let task = board.plan.task(grant.task);
+    pub fn failed_tasks(&self, cursor: u32) -> impl Iterator<Item = v1::FailedTask> {
+        self.board.iter().flat_map(move |board| {
+            board.set_aside.iter().skip(cursor as usize).map(|(task, error)| {
+                let task = board.plan.task(*task);
+                let (part, error) = (board.plan.part_name(task.part).to_owned(), error.clone());
+                v1::FailedTask { part, begin: task.marks.begin, end: task.marks.end, error }
+            })
+        })
+    }
+
+    /// The error of a scan that has set a task aside.
+    pub(super) fn why_set_aside(&self, board: &Board) -> String {
+        let (first, error) = &board.set_aside[0];
+        let marks = marks_in_words(board, *first);
+        let cause = match board.failures_of(*first) {
+            Some((1, on)) => format!("{marks} failed on {}: {error}", self.quoted(on)),
+            Some((count, on)) => {
+                format!("{marks} failed {count} times, last on {}: {error}", self.quoted(on))
+            }
+            None => format!("{marks} failed: {error}"),
+        };
+        if !self.options.keep_going {
+            return cause;
+        }
+        let part = |&(task, _): &(TaskId, _)| board.plan.part_name(board.plan.part_of(task));
+        let parts = some_of(board.set_aside.iter().map(|it| format!("{:?}", part(it))), "");
+        let (count, tasks) = (board.set_aside.len(), board.plan.tasks());
+        format!(
+            "it set aside {count} of its {tasks} tasks, in {parts}, and the rest are committed. First, {cause}"
+        )
+    }
+
+    fn quoted(&self, replica: ReplicaId) -> String {
+        quoted_name(&self.replicas[replica.index()])
+    }
+
+    pub(super) fn granted_task(
+        &self,
+        board: &Board,
+        grant: Grant,
+        is_inherited: bool,
+    ) -> v1::GrantedTask {
+        let (task, replica) = (board.plan.task(grant.task), grant.replica.index());
         v1::GrantedTask {
-            replica: self.replicas[grant.replica.index()].name.clone(),
+            replica: if is_inherited {
+                &board.authors[replica]
+            } else {
+                &self.replicas[replica].name
+            }
+            .clone(),
             part: board.plan.part_name(task.part).to_owned(),
             begin: task.marks.begin,
             end: task.marks.end,
@@ -101,10 +156,15 @@ impl Scan {
         if self.state.has_ended() {
             return String::new();
         }
+        let excuse = |it: &v1::Excuse| format!(". {:?} could not join: {}", it.replica, it.reason);
+        self.awaited(holds) + &String::from_iter(self.excuses.iter().map(excuse))
+    }
+
+    fn awaited(&self, holds: &Holds) -> String {
         if let Some(hold) = self.hold.filter(|_| self.state == v1::ScanState::Queued) {
             return holds.waiting_for(hold);
         }
-        if !self.replica_names.is_empty() && self.board.is_none() {
+        if !self.options.replica_names.is_empty() && self.board.is_none() {
             let missing = some_of(self.missing_replicas().map(|name| format!("{name:?}")), "none");
             let so_far = some_of(self.replicas.iter().map(quoted_name), "none");
             return format!("{missing} to announce (so far: {so_far})");
@@ -119,14 +179,15 @@ impl Scan {
         if let Some(&part) = orphans.peek() {
             return self.waiting_for_holder(board, part, orphans.count() - 1);
         }
-        let v1::Progress { tasks, committed_tasks, held_tasks, .. } = board.progress();
+        let v1::Progress { tasks, committed_tasks, held_tasks, set_aside_tasks, .. } =
+            board.progress();
+        let left = tasks - committed_tasks - set_aside_tasks;
         let busy =
             self.replicas.iter().zip(&board.seats).filter(|(_, seat)| !seat.tokens.is_empty());
         format!(
-            "{} of {tasks} tasks: {held_tasks} held by {}, {} unclaimed",
-            tasks - committed_tasks,
+            "{left} of {tasks} tasks: {held_tasks} held by {}, {} unclaimed",
             some_of(busy.map(|(replica, _)| quoted_name(replica)), "nobody"),
-            tasks - committed_tasks - held_tasks,
+            left - held_tasks,
         )
     }
 
@@ -180,8 +241,15 @@ impl Scan {
             held_tasks: seat.map_or(0, |seat| seat.tokens.len() as u32),
             committed_tasks: seat.map_or(0, |seat| seat.committed_tasks),
             committed_bytes: seat.map_or(0, |seat| seat.committed_bytes),
+            set_aside: seat.and_then(|seat| seat.fault()).unwrap_or_default(),
         }
     }
+}
+
+pub(super) fn marks_in_words(board: &Board, task: TaskId) -> String {
+    let task = board.plan.task(task);
+    let v1::MarkRange { begin, end, .. } = task.marks;
+    format!("marks {begin}..{end} of {:?}", board.plan.part_name(task.part))
 }
 
 fn quoted_name(replica: &Replica) -> String {

@@ -9,6 +9,8 @@ use allot_proto::v1::{self, ErrorCode, scan_option};
 use crate::limits::{check_count, check_name, check_range, check_size, limit};
 use crate::{Result, unknown_kind};
 
+const MOST_ATTEMPTS: u64 = 1000;
+
 pub(super) fn check(settings: &v1::StartScan, limits: &Limits) -> Result<()> {
     check_name("the scan's id", &settings.id, limits)?;
     check_size("the scan's spec", settings.spec.len(), limit!(limits, spec_bytes))?;
@@ -31,27 +33,63 @@ pub(super) fn check(settings: &v1::StartScan, limits: &Limits) -> Result<()> {
     }
 }
 
-/// Empty if the options name no replicas.
-pub(super) fn replica_names(
+/// What only [`v1::ScanOption`] can set.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Options {
+    /// The replicas that gathering waits for. If there are none, it only counts.
+    pub replica_names: BTreeSet<String>,
+    pub keep_going: bool,
+    pub attempts: Option<u32>,
+    pub keep_until_closed: bool,
+}
+
+impl Options {
+    pub fn changed(
+        mut self,
+        settings: &v1::StartScan,
+        options: Vec<v1::ScanOption>,
+        limits: &Limits,
+    ) -> Result<Self> {
+        for option in options {
+            match option.kind.ok_or_else(unknown_kind)? {
+                scan_option::Kind::ReplicaNames(listed) => {
+                    self.replica_names = replica_names(settings, listed.names, limits)?;
+                }
+                scan_option::Kind::KeepGoing(keep_going) => self.keep_going = keep_going,
+                scan_option::Kind::Attempts(attempts) => {
+                    check_range("the number of attempts", attempts.into(), 1..=MOST_ATTEMPTS)?;
+                    self.attempts = Some(attempts);
+                }
+                scan_option::Kind::KeepUntilClosed(keep) => self.keep_until_closed = keep,
+            }
+        }
+        if settings.min_replicas.is_some() && !self.replica_names.is_empty() {
+            return Err(ErrorCode::InvalidArgument
+                .because("a scan that names its replicas has no least number of them"));
+        }
+        Ok(self)
+    }
+
+    pub fn attempts(&self, limits: &Limits) -> usize {
+        self.attempts.map_or(limits.failures_per_task, u64::from) as usize
+    }
+}
+
+fn replica_names(
     settings: &v1::StartScan,
-    options: Vec<v1::ScanOption>,
+    names: Vec<String>,
     limits: &Limits,
 ) -> Result<BTreeSet<String>> {
     let invalid = |why: String| Err(ErrorCode::InvalidArgument.because(why));
+    let (count, replicas) = (names.len(), settings.replicas);
+    if count != replicas as usize {
+        return invalid(format!("the scan is for {replicas} replicas, and names {count}"));
+    }
     let mut distinct = BTreeSet::new();
-    for option in options {
-        let scan_option::Kind::ReplicaNames(listed) = option.kind.ok_or_else(unknown_kind)?;
-        let (count, replicas) = (listed.names.len(), settings.replicas);
-        if count != replicas as usize {
-            return invalid(format!("the scan is for {replicas} replicas, and names {count}"));
-        } else if settings.min_replicas.is_some() {
-            return invalid("a scan that names its replicas has no least number of them".into());
-        }
-        for name in listed.names {
-            check_name("a replica's name", &name, limits)?;
-            if let Some(name) = distinct.replace(name) {
-                return invalid(format!("the replica {name:?} is named twice"));
-            }
+    for name in names {
+        check_name("a replica's name", &name, limits)?;
+        if let Some(name) = distinct.replace(name) {
+            return invalid(format!("the replica {name:?} is named twice"));
         }
     }
     Ok(distinct)

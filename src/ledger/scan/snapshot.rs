@@ -1,9 +1,9 @@
 //! A scan in a snapshot.
 
-use allot_proto::internal::{DraftRecord, ReplicaRecord, ScanRecord};
+use allot_proto::internal::{DraftRecord, Limits, ReplicaRecord, ScanRecord};
 
-use super::{Draft, Replica, Scan};
-use crate::board::Board;
+use super::{Draft, Options, Replica, Scan};
+use crate::board::{Board, Heritage};
 use crate::catalog::Catalog;
 use crate::ids::{HoldId, LeaseId, ListedId, ReplicaId, ScanNumber};
 
@@ -18,7 +18,17 @@ impl Scan {
         ScanRecord {
             number: self.number.0,
             settings: Some(self.settings.clone()),
-            replica_names: self.replica_names.iter().cloned().collect(),
+            replica_names: self.options.replica_names.iter().cloned().collect(),
+            keep_going: self.options.keep_going,
+            attempts: self.options.attempts,
+            keep_until_closed: self.options.keep_until_closed,
+            storages: self.storages.clone(),
+            was_busy: self.was_busy,
+            excuses: self.excuses.clone(),
+            first_scan: self.first_scan.map_or(0, |first| first.0),
+            resumption: self.resumption.clone(),
+            heritage: self.heritage.as_deref().map(Heritage::save),
+            redo: self.redo.iter().cloned().collect(),
             terms: self.terms.clone(),
             state: self.state.into(),
             error: self.error.clone(),
@@ -36,8 +46,14 @@ impl Scan {
         }
     }
 
-    pub fn restore(record: ScanRecord) -> Self {
+    pub fn restore(record: ScanRecord, limits: &Limits) -> Self {
         let (state, names) = (record.state(), record.names());
+        let options = Options {
+            replica_names: record.replica_names.into_iter().collect(),
+            keep_going: record.keep_going,
+            attempts: record.attempts,
+            keep_until_closed: record.keep_until_closed,
+        };
         let replicas: Vec<Replica> = record.replicas.into_iter().map(Replica::from).collect();
         let with_ids = || (0..).map(ReplicaId).zip(&replicas);
         // Until a scan's kind of names is fixed, its drafts may differ in that.
@@ -50,10 +66,12 @@ impl Scan {
         let listed = replicas.iter().flat_map(|it| it.announced.iter().chain(&it.superseded));
         drafted.chain(listed.copied()).for_each(|id| catalog.mention(id));
         let board = record.board.map(|saved| {
-            let mut board = Board::restore(saved, names, replicas.len());
+            let mut board = Board::restore(saved, names, replicas.len(), options.attempts(limits));
             catalog.place_in(&board.plan.cover);
-            for (id, replica) in with_ids().filter(|(_, replica)| replica.lease.is_some()) {
-                board.seat(id, replica.parts_in_cover(&catalog));
+            for (id, replica) in
+                with_ids().filter(|(_, it)| it.lease.is_some() || !it.announced.is_empty())
+            {
+                board.seat(id, replica.parts_in_cover(&catalog), replica.lease.is_some());
             }
             if state.has_ended() {
                 board.freeze();
@@ -67,7 +85,14 @@ impl Scan {
         Self {
             number: ScanNumber(record.number),
             settings: record.settings.unwrap_or_default(),
-            replica_names: record.replica_names.into_iter().collect(),
+            options,
+            storages: record.storages,
+            was_busy: record.was_busy,
+            excuses: record.excuses,
+            first_scan: (record.first_scan > 0).then_some(ScanNumber(record.first_scan)),
+            resumption: record.resumption,
+            heritage: record.heritage.map(|saved| Heritage::restore(saved).into()),
+            redo: record.redo.into_iter().collect(),
             terms: record.terms,
             state,
             own_bytes: record.own_bytes,

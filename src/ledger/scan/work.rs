@@ -3,10 +3,11 @@
 use allot_proto::v1::{self, ErrorCode, ScanState};
 use bytes::Bytes;
 
-use super::{Context, Scan};
+use super::report::marks_in_words;
+use super::{Context, Exit, Scan};
 use crate::Result;
 use crate::board::{Board, Grant};
-use crate::ids::{LeaseId, ReplicaId, Token};
+use crate::ids::{LeaseId, ReplicaId, TaskId, Token};
 use crate::limits::{check_range, limit};
 
 impl Scan {
@@ -65,7 +66,8 @@ impl Scan {
             return self.check_sound().map(|()| false);
         }
         // A slice would keep its whole log entry in memory.
-        let had_rivals = board.commit(grant, Bytes::copy_from_slice(&commit.output));
+        let had_rivals =
+            board.commit(grant, Bytes::copy_from_slice(&commit.output), context.now_ms);
         self.own_bytes += bytes;
         self.note_progress(context);
         Ok(had_rivals)
@@ -77,6 +79,7 @@ impl Scan {
             true => self.lose_pin(grant, "gave them back", context),
             false => board.give_back(grant),
         }
+        self.review(Some(grant.task), context);
         Ok(())
     }
 
@@ -88,12 +91,19 @@ impl Scan {
         context: &Context,
     ) -> Result<()> {
         let error = &error[..error.floor_char_boundary(context.limits.error_bytes as usize)];
+        let has_memory = self.check_memory(error.len() as u64, context).is_ok();
         let (board, grant) = self.held(lease, token)?;
         if board.pins.contains(&token) {
             self.lose_pin(grant, &format!("failed ({error})"), context);
             return Ok(());
         }
-        let failures = board.fail(grant);
+        if context.limits.rules() >= 2 {
+            let error = if has_memory { error } else { "(the scan has no memory left for it)" };
+            self.own_bytes += board.fail(grant, error, context.now_ms) as u64;
+            self.review(Some(grant.task), context);
+            return Ok(());
+        }
+        let failures = board.fail_outright(grant);
         // Failed backups must not end a scan whose first attempt may yet succeed.
         if failures as u64 >= context.limits.failures_per_task && !board.is_held(grant.task) {
             let (marks, replica) = self.in_words(grant);
@@ -105,17 +115,36 @@ impl Scan {
         Ok(())
     }
 
-    /// `how` completes the sentence "The replica".
-    pub(super) fn unseat(&mut self, id: ReplicaId, how: &str, context: &Context) {
-        self.replicas[id.index()].lease = None;
-        let Some(board) = &mut self.board else { return };
-        match board.seats[id.index()].tokens.iter().find(|token| board.pins.contains(token)) {
-            Some(pin) => {
-                let grant = board.grants[pin];
-                self.lose_pin(grant, how, context);
-            }
-            None => board.unseat(id),
+    pub fn has_troubles(&self) -> bool {
+        self.board.as_ref().is_some_and(Board::has_troubles)
+    }
+
+    /// Sets aside what has used up its attempts: this task, or any. That may end the scan.
+    pub(super) fn review(&mut self, task: Option<TaskId>, context: &Context) {
+        let Some(board) = self.board.as_mut().filter(|_| context.limits.rules() >= 2) else {
+            return;
+        };
+        match task {
+            Some(task) => board.review(task),
+            None => board.review_all(),
         }
+        self.end_if_through(context);
+    }
+
+    /// `how` completes the sentence "The replica".
+    pub(super) fn unseat(&mut self, id: ReplicaId, how: &str, exit: Exit, context: &Context) {
+        let replica = &mut self.replicas[id.index()];
+        replica.lease = None;
+        let Some(board) = &mut self.board else { return };
+        let tokens = &board.seats[id.index()].tokens;
+        if let Some(pin) = tokens.iter().find(|token| board.pins.contains(token)) {
+            let grant = board.grants[pin];
+            return self.lose_pin(grant, how, context);
+        }
+        if exit == Exit::Death && context.limits.rules() >= 2 {
+            board.suspect_tasks_of(id, &replica.name);
+        }
+        board.unseat(id);
     }
 
     fn lose_pin(&mut self, grant: Grant, how: &str, context: &Context) {
@@ -129,9 +158,8 @@ impl Scan {
 
     /// A grant's marks, and its replica.
     fn in_words(&self, grant: Grant) -> (String, String) {
-        let task = self.board.as_ref().map(|board| self.granted_task(board, grant));
-        let v1::GrantedTask { replica, part, begin, end, .. } = task.unwrap_or_default();
-        (format!("marks {begin}..{end} of {part:?}"), replica)
+        let marks = self.board.as_ref().map(|board| marks_in_words(board, grant.task));
+        (marks.unwrap_or_default(), self.replicas[grant.replica.index()].name.clone())
     }
 
     /// The grant with this token, if the lease holds it.

@@ -89,7 +89,9 @@ fn nodes(members: &[v1::Member], statuses: &[Option<v1::NodeStatus>]) -> Markup 
 }
 
 fn scan(scan: &ScanMap) -> Markup {
-    let v1::Progress { tasks, committed_tasks, held_tasks, .. } = scan.progress;
+    let v1::Progress {
+        tasks, committed_tasks, held_tasks, inherited_tasks, set_aside_tasks, ..
+    } = scan.progress;
     html! {
         section.scan {
             h3 { bdi { (scan.id) } " " span class={ "state " (word(scan.state)) } { (word(scan.state)) } }
@@ -97,18 +99,23 @@ fn scan(scan: &ScanMap) -> Markup {
             @if tasks > 0 {
                 p.quiet {
                     (committed_tasks) " of " (tasks) " tasks are committed (filled), and " (held_tasks) " held (outlined)."
+                    @if inherited_tasks > 0 { " " (inherited_tasks) " of the commits are inherited (grey)." }
+                    @if set_aside_tasks > 0 { " " (set_aside_tasks) " tasks are set aside (crossed)." }
                     @if scan.tasks_per_cell > 1 { " The map shows one task in " (scan.tasks_per_cell) "." }
                 }
                 div.map {
                     @for cell in &scan.cells {
                         @match *cell {
                             Cell::Free => i.free {},
+                            Cell::Inherited => i.inherited {},
+                            Cell::Failed => i.given-up {},
                             Cell::Held(replica) => i.held style=(colour(replica)) {},
                             Cell::Committed(replica) => i.committed style=(colour(replica)) {},
                         }
                     }
                 }
             }
+            (setbacks(scan))
             ul.legend {
                 @for (position, replica) in scan.replicas.iter().enumerate().take(MOST_REPLICAS) {
                     li {
@@ -118,6 +125,9 @@ fn scan(scan: &ScanMap) -> Markup {
                             " " (replica.committed_tasks) " tasks, " (ByteSize(replica.committed_bytes))
                             @if !replica.live && !scan.state.has_ended() { ", away" }
                         }
+                        @if !replica.set_aside.is_empty() {
+                            " " span.alarm { "Set aside: " bdi { (replica.set_aside) } }
+                        }
                     }
                 }
                 @if scan.replicas.len() > MOST_REPLICAS {
@@ -125,6 +135,31 @@ fn scan(scan: &ScanMap) -> Markup {
                 }
             }
         }
+    }
+}
+
+fn setbacks(scan: &ScanMap) -> Markup {
+    let unlisted = scan.progress.set_aside_tasks as usize - scan.failed_tasks.len();
+    html! {
+        @if let Some(v1::Resumption { why_nothing, changed_parts, gone_parts, gone_names }) = &scan.resumption {
+            p.quiet {
+                "It resumes an earlier scan."
+                @if !why_nothing.is_empty() { " It inherits nothing, since " (why_nothing) "." }
+                @if *changed_parts > 0 { " " (changed_parts) " parts have changed." }
+                @if let Some(first) = gone_names.first() {
+                    " " (gone_parts) " parts are gone, beginning with " bdi { (first) } "."
+                }
+            }
+        }
+        @if !scan.failed_tasks.is_empty() {
+            table {
+                (header(&["Set aside", "Marks", "Last error"]))
+                @for task in &scan.failed_tasks {
+                    tr { td { (task.part) } td { (task.begin) ".." (task.end) } td { (task.error) } }
+                }
+            }
+        }
+        @if unlisted > 0 { p.quiet { "For the other " (unlisted) ", run allot scan show." } }
     }
 }
 

@@ -48,7 +48,7 @@ pub(super) struct Policy {
 
 impl Policy {
     pub fn new(options: &ReplicaOptions, announced: &[v1::Part], mut plan: Plan) -> Result<Self> {
-        let is_short_scan = plan.bytes <= options.short_scan_bytes;
+        let is_short_scan = plan.bytes <= options.short_scan_bytes && !options.just_in_time;
         let own_seed = xxh3_64(options.name.as_bytes());
         let seeds: Vec<_> = plan.replicas.iter().map(|name| xxh3_64(name.as_bytes())).collect();
         let most_holders = plan.parts.iter().map(|part| part.holders.len()).max();
@@ -72,7 +72,7 @@ impl Policy {
             }
         }
         ranked.sort_unstable();
-        let shrinks = options.shrink_budget && !is_short_scan;
+        let shrinks = options.shrink_budget && !is_short_scan && !options.just_in_time;
         Ok(Self {
             is_short_scan,
             taken: FixedBitSet::with_capacity(tasks.len()),
@@ -87,7 +87,7 @@ impl Policy {
     }
 
     /// The next claim's budget and proposals.
-    pub fn next_claim(&mut self) -> (u64, Vec<u32>) {
+    pub fn next_claim(&mut self, most_tasks: Option<usize>) -> (u64, Vec<u32>) {
         let budget = self.byte_budget.min(self.free_bytes / self.shares).max(1);
         let (mut bytes, mut is_full) = (0, false);
         while !is_full
@@ -97,7 +97,10 @@ impl Policy {
             let more = self.tasks[position as usize].marks.bytes;
             if self.taken.contains(position as usize) {
                 self.order.pop_front();
-            } else if bytes + more <= budget || self.proposed.is_empty() {
+            } else if self.proposed.is_empty()
+                || (bytes + more <= budget
+                    && self.proposed.len() < most_tasks.unwrap_or(usize::MAX))
+            {
                 bytes += more;
                 self.proposed.extend(self.order.pop_front());
             } else {

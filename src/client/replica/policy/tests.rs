@@ -75,31 +75,31 @@ fn a_new_replica_takes_from_each_share_and_nothing_else_moves() {
 
 #[test]
 fn a_claim_leaves_no_gap_for_the_ledger_to_fill() {
-    assert_eq!(alone(options("a").byte_budget(250)).next_claim(), (200, vec![0, 1]));
+    assert_eq!(alone(options("a").byte_budget(250)).next_claim(None), (200, vec![0, 1]));
 }
 
 #[test]
 fn the_budget_shrinks_to_one_task() {
     let mut policy = alone(options("a"));
-    assert_eq!(policy.next_claim(), (300, vec![0, 1, 2]));
+    assert_eq!(policy.next_claim(None), (300, vec![0, 1, 2]));
     policy.learn(&claimed(&[0, 1, 2], &[], 200));
-    assert_eq!(policy.next_claim(), (50, vec![3]));
-    assert_eq!(alone(options("a").shrink_budget(false)).next_claim().0, 1200);
+    assert_eq!(policy.next_claim(None), (50, vec![3]));
+    assert_eq!(alone(options("a").shrink_budget(false)).next_claim(None).0, 1200);
 }
 
 #[test]
 fn what_others_took_is_not_proposed_again_and_what_did_not_fit_is() {
     let mut policy = alone(options("a").byte_budget(300));
-    policy.next_claim();
+    policy.next_claim(None);
     policy.learn(&claimed(&[0], &[(2, 4), (5, 9)], 1200));
-    assert_eq!(policy.next_claim().1, [1, 4, 9]);
+    assert_eq!(policy.next_claim(None).1, [1, 4, 9]);
 }
 
 #[test]
 fn tasks_keep_their_numbers_when_parts_come_out_of_order_and_with_gaps() {
     let mut policy = policy(options("a").shrink_budget(false), &["a"], &[(20..23, 1), (5..8, 1)]);
     policy.learn(&claimed(&[5], &[(7, 21)], 600));
-    assert_eq!(policy.next_claim().1, [6, 21, 22]);
+    assert_eq!(policy.next_claim(None).1, [6, 21, 22]);
     assert_eq!(
         [6, 8, 21].map(|task| policy.task(task).map(|it| it.part)),
         [Some(1), None, Some(0)]
@@ -109,6 +109,6 @@ fn tasks_keep_their_numbers_when_parts_come_out_of_order_and_with_gaps() {
 #[test]
 fn a_short_scan_is_asked_for_whole() {
     let options = options("a").byte_budget(100).short_scan_bytes(1200);
-    let (budget, proposals) = policy(options, &["a", "b"], &[(0..12, 2)]).next_claim();
+    let (budget, proposals) = policy(options, &["a", "b"], &[(0..12, 2)]).next_claim(None);
     assert_eq!((budget, proposals.len()), (1200, 12));
 }

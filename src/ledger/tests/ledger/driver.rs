@@ -129,6 +129,16 @@ impl Driver {
         extract!(outcome::Kind::Started, self.operate(lease, Op::StartScan(start))).map(|s| s.scan)
     }
 
+    pub fn resume(&mut self, lease: u64, resume: v1::ResumeScan) -> Result<u64> {
+        extract!(outcome::Kind::Started, self.operate(lease, Op::ResumeScan(resume)))
+            .map(|s| s.scan)
+    }
+
+    pub fn failed_tasks(&self, scan: u64) -> Result<Vec<v1::FailedTask>> {
+        let list = read::Kind::ListFailedTasks(v1::ListFailedTasks { scan, cursor: 0 });
+        extract!(read_reply::Kind::FailedTasks, self.read(list)).map(|page| page.tasks)
+    }
+
     pub fn announce(
         &mut self,
         lease: u64,
@@ -150,8 +160,13 @@ impl Driver {
         byte_budget: u64,
         proposals: Vec<u32>,
     ) -> Result<v1::Claimed> {
-        let claim =
-            v1::Claim { scan, replica: replica.into(), byte_budget, proposals, backup: None };
+        let claim = v1::Claim {
+            scan,
+            replica: replica.into(),
+            byte_budget,
+            proposals,
+            ..Default::default()
+        };
         extract!(outcome::Kind::Claimed, self.operate(lease, Op::Claim(claim)))
     }
 

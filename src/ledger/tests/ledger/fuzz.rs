@@ -33,7 +33,7 @@ fn text(usual: &'static [&'static str]) -> impl Strategy<Value = String> {
 }
 
 fn scan() -> impl Strategy<Value = u64> {
-    number(1..3)
+    prop_oneof![5 => number(1..3), 1 => Just(3)]
 }
 
 fn replica() -> impl Strategy<Value = String> {
@@ -133,23 +133,46 @@ fn hold_operation() -> impl Strategy<Value = Op> {
     ]
 }
 
+fn options() -> impl Strategy<Value = Vec<v1::ScanOption>> {
+    use v1::scan_option::Kind;
+    let kind = prop_oneof![
+        vec(replica(), 0..3).prop_map(|names| Kind::ReplicaNames(v1::ReplicaNames { names })),
+        any::<bool>().prop_map(Kind::KeepGoing),
+        number(1..4).prop_map(|attempts| Kind::Attempts(attempts as u32)),
+        any::<bool>().prop_map(Kind::KeepUntilClosed),
+    ];
+    vec(option::weighted(0.95, kind).prop_map(|kind| v1::ScanOption { kind }), 0..3)
+}
+
+fn resume() -> impl Strategy<Value = v1::ResumeScan> {
+    let unchanged = text(&["q", "r"]).prop_map(|id| v1::StartScan { id, ..Default::default() });
+    let changes = (prop_oneof![4 => unchanged, 1 => start()], option::weighted(0.2, scan_ref()));
+    let (redo, rarely) =
+        (vec(text(&["all_1_1_0", "all_2_2_0"]), 0..2), || prop::bool::weighted(0.1));
+    (scan(), changes, options(), redo, rarely(), rarely()).prop_map(
+        |(scan, (changes, r#ref), options, redo, changes_spec, more)| {
+            let changes = Some(v1::StartScan { r#ref, ..changes });
+            v1::ResumeScan { scan, changes, changes_spec, options, redo, more }
+        },
+    )
+}
+
 fn operation() -> impl Strategy<Value = Op> {
     let token = || number(1..12);
     let names = prop_oneof![12 => Just(2), 1 => 0..4];
     let backup = option::of((number(0..2), any::<bool>()))
         .prop_map(|wish| wish.map(|(spare, again)| v1::Backup { spare: spare as u32, again }));
     let offset = prop_oneof![6 => Just(0), 1 => 0..4u32];
-    let named = option::weighted(0.9, vec(replica(), 0..3)).prop_map(|names| v1::ScanOption {
-        kind: names.map(|names| v1::scan_option::Kind::ReplicaNames(v1::ReplicaNames { names })),
-    });
     let terms = option::weighted(0.3, text(&["sum x", "sum y"]));
     prop_oneof![
         1 => Just(Op::CloseLease(v1::CloseLease {})),
         8 => (start(), option::weighted(0.4, scan_ref())).prop_map(|(start, r#ref)| Op::StartScan(v1::StartScan { r#ref, ..start })),
-        4 => (start(), vec(named, 0..3)).prop_map(
+        4 => (start(), options()).prop_map(
             |(start, options)| Op::StartScanWith(v1::StartScanWith { start: Some(v1::StartScan { min_replicas: None, ..start }), options })
         ),
         1 => number(1..4).prop_map(|lease| Op::EndLease(v1::EndLease { lease })),
+        12 => resume().prop_map(Op::ResumeScan),
+        1 => (scan(), replica(), text(&["no disk"])).prop_map(|(scan, replica, reason)| Op::Excuse(v1::Excuse { scan, replica, reason })),
         50 => hold_operation(),
         1 => scan().prop_map(|scan| Op::CancelScan(v1::CancelScan { scan })),
         2 => scan().prop_map(|scan| Op::CloseScan(v1::CloseScan { scan })),
@@ -163,8 +186,8 @@ fn operation() -> impl Strategy<Value = Op> {
             }
         ),
         2 => (scan(), replica()).prop_map(|(scan, replica)| Op::Leave(v1::Leave { scan, replica })),
-        30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3), backup).prop_map(
-            |(scan, replica, byte_budget, proposals, backup)| Op::Claim(v1::Claim { scan, replica, byte_budget, proposals, backup })
+        30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3), backup, number(0..3), number(0..3)).prop_map(
+            |(scan, replica, byte_budget, proposals, backup, most, slots)| Op::Claim(v1::Claim { scan, replica, byte_budget, proposals, backup, most_tasks: most as u32, slots: slots as u32 })
         ),
         6 => (scan(), token()).prop_map(|(scan, token)| Op::Pin(v1::Pin { scan, token })),
         40 => (scan(), token(), select(&[0, 10, 1500, 3000][..]))
@@ -275,7 +298,11 @@ fn all_reads() -> Vec<v1::Read> {
     kinds.extend(
         (2..12).map(|n| read::Kind::AwaitHold(v1::AwaitHold { hold: n / 2, lease: 1 + n % 2 })),
     );
-    for scan in 1..3 {
+    for scan in 1..4 {
+        kinds.push(read::Kind::ListFailedTasks(v1::ListFailedTasks {
+            scan,
+            cursor: scan as u32 - 1,
+        }));
         kinds.push(read::Kind::AwaitScanRef(v1::AwaitScanRef { scan }));
         for cursor in [0, 1, u32::MAX] {
             kinds.push(read::Kind::Collect(v1::Collect { scan, cursor }));

@@ -3,6 +3,7 @@
 mod cover;
 mod driver;
 mod fuzz;
+mod jobs;
 mod model;
 mod notation;
 mod pages;

@@ -1,4 +1,6 @@
 //! Random operations against the ledger and its plain model, which must agree.
+//!
+//! The model is of rules 1, in which a failure or a death has no further effect. `jobs` checks those.
 
 use allot_proto::v1::{self, ErrorCode, Names, operation::Kind as Op, outcome, read, read_reply};
 use proptest::collection::vec;
@@ -54,6 +56,7 @@ struct Pair {
 impl Pair {
     fn new() -> Self {
         let mut driver = Driver::default();
+        driver.rules = 1;
         let lease = driver.open(None).unwrap();
         let scan = driver.start(lease, driver::scan(REPLICAS, 1)).unwrap();
         let mut pair = Self { model: Model::default(), driver, scan };
@@ -92,6 +95,7 @@ impl Pair {
             byte_budget: budget_tasks * MARK_BYTES + 1,
             proposals: proposals.iter().map(|&task| task as u32).collect(),
             backup,
+            ..Default::default()
         };
         let claimed =
             extract!(outcome::Kind::Claimed, self.driver.operate(lease, Op::Claim(claim)));

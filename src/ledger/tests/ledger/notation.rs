@@ -5,11 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use allot_proto::v1::{self, start_scan::TaskSize};
+use allot_proto::v1::start_scan::{Ref, TaskSize};
+use allot_proto::v1::{self, scan_option::Kind};
 
 use crate::driver;
 
-pub fn start(id: &str, settings: &[(String, u64)]) -> v1::StartScan {
+pub fn start(id: &str, settings: &[(String, u64)]) -> (v1::StartScan, Vec<v1::ScanOption>) {
+    let mut options = Vec::new();
     let mut start = v1::StartScan { id: id.into(), ..Default::default() };
     for &(ref name, value) in settings {
         match name.as_str() {
@@ -20,10 +22,17 @@ pub fn start(id: &str, settings: &[(String, u64)]) -> v1::StartScan {
             "stall_ms" => start.stall_ms = Some(value),
             "retention_ms" => start.retention_ms = Some(value),
             "spec_bytes" => start.spec = vec![0; value as usize].into(),
+            "keep_going" => options.push(Kind::KeepGoing(value > 0)),
+            "attempts" => options.push(Kind::Attempts(value as u32)),
+            "keep_until_closed" => options.push(Kind::KeepUntilClosed(value > 0)),
+            "ref" => {
+                start.r#ref = Some(Ref::Storages(v1::Storages { names: vec![format!("s{value}")] }))
+            }
+            "share_ref" => start.r#ref = Some(Ref::ShareWith(value)),
             other => panic!("unknown setting {other}"),
         }
     }
-    start
+    (start, options.into_iter().map(|kind| v1::ScanOption { kind: Some(kind) }).collect())
 }
 
 pub fn part(text: &str) -> v1::Part {

@@ -47,6 +47,9 @@ enum Command {
     Start(String, #[arg(key, many, optional)] Vec<(String, u64)>),
     /// Starts a scan that waits for these replicas.
     StartNamed(String, Vec<String>),
+    /// Resumes a scan, and redoes these parts. `number` is that of an earlier scan of its id.
+    Resume(String, #[arg(optional)] Vec<String>, #[arg(key, many, optional)] Vec<(String, u64)>),
+    Excuse(String, String, String),
     Cancel(String),
     /// Cancels a scan, closes it and starts another, in one write with no lease.
     WithoutLease(String),
@@ -74,6 +77,10 @@ enum Command {
         client: String,
         #[arg(key)]
         budget: Option<u64>,
+        #[arg(key, optional)]
+        most: u32,
+        #[arg(key, optional)]
+        slots: u32,
         #[arg(optional)]
         proposals: Vec<u32>,
     },
@@ -156,7 +163,7 @@ impl Story {
                     .collect());
             }
             Command::StartNamed(id, names) => {
-                let start = Some(start(id, &[("replicas".into(), names.len() as u64)]));
+                let start = Some(start(id, &[("replicas".into(), names.len() as u64)]).0);
                 let names = v1::ReplicaNames { names: names.clone() };
                 let kind = Some(v1::scan_option::Kind::ReplicaNames(names));
                 let with = v1::StartScanWith { start, options: vec![v1::ScanOption { kind }] };
@@ -200,9 +207,19 @@ impl Story {
                 return Ok(format!("next tick: {:?}", self.driver.ledger.next_tick_ms()));
             }
             Command::Start(id, settings) => {
-                let number =
-                    self.as_initiator(|driver, lease| driver.start(lease, start(id, settings)))?;
-                self.scans.insert(id.clone(), number);
+                let operation = match start(id, settings) {
+                    (start, options) if options.is_empty() => Op::StartScan(start),
+                    (start, options) => {
+                        Op::StartScanWith(v1::StartScanWith { start: Some(start), options })
+                    }
+                };
+                let started = self.as_initiator(|driver, lease| driver.operate(lease, operation));
+                self.scans.insert(id.clone(), extract!(outcome::Kind::Started, started)?.scan);
+            }
+            Command::Resume(id, redo, settings) => return self.resume(id, redo, settings),
+            Command::Excuse(scan, client, reason) => {
+                let (scan, replica, reason) = (self.select(scan), replica(client), reason.clone());
+                return self.operate(client, Op::Excuse(v1::Excuse { scan, replica, reason }));
             }
             Command::Cancel(id) | Command::Close(id) => {
                 let scan = self.select(id);
@@ -238,13 +255,15 @@ impl Story {
                 self.select(scan);
                 return clients.iter().map(|client| self.plan(client)).collect();
             }
-            Command::Claim { scan, client, budget, proposals } => {
+            Command::Claim { scan, client, budget, most, slots, proposals } => {
                 let claim = v1::Claim {
                     scan: self.select(scan),
                     replica: replica(client),
                     byte_budget: budget.unwrap_or(1 << 30),
                     proposals: proposals.clone(),
                     backup: None,
+                    most_tasks: *most,
+                    slots: *slots,
                 };
                 return self.operate(client, Op::Claim(claim));
             }
@@ -253,8 +272,8 @@ impl Story {
                     scan: self.select(scan),
                     replica: replica(client),
                     byte_budget: 1,
-                    proposals: vec![],
                     backup: Some(v1::Backup { spare: *spare, again: *again }),
+                    ..Default::default()
                 };
                 return self.operate(client, Op::Claim(claim));
             }
@@ -296,6 +315,23 @@ impl Story {
             Command::Show(scan) => return self.show(scan),
         }
         Ok(String::new())
+    }
+
+    fn resume(&mut self, id: &str, redo: &[String], settings: &[(String, u64)]) -> Result<String> {
+        let value = |key| settings.iter().find(|(name, _)| name == key).map(|&(_, value)| value);
+        let changes = settings.iter().filter(|(name, _)| !["number", "more"].contains(&&**name));
+        let (changes, options) = start(id, &Vec::from_iter(changes.cloned()));
+        let resume = v1::ResumeScan {
+            scan: value("number").unwrap_or(self.select(id)),
+            changes: Some(changes),
+            changes_spec: value("spec_bytes").is_some(),
+            options,
+            redo: redo.to_vec(),
+            more: value("more").is_some(),
+        };
+        let number = self.as_initiator(|driver, lease| driver.resume(lease, resume))?;
+        self.scans.insert(id.into(), number);
+        Ok(format!("{id} is scan {number}"))
     }
 
     fn set_limits(&mut self, settings: &[(String, u64)]) {
@@ -402,7 +438,8 @@ impl Story {
         let scan = self.select(scan);
         let page = self.driver.collect(scan, cursor)?;
         let line = |commit: &v1::CommitRecord| {
-            format!("commit by {}: {}\n", commit.tasks[0].replica, granted(&commit.tasks[0]))
+            let kind = if commit.inherited { "inherited commit" } else { "commit" };
+            format!("{kind} by {}: {}\n", commit.tasks[0].replica, granted(&commit.tasks[0]))
         };
         let end = if page.done { "done" } else { "not done" };
         Ok(page.commits.iter().map(line).collect::<String>() + end)
@@ -419,11 +456,30 @@ impl Story {
         if !description.waiting_for.is_empty() {
             text += &format!(", waiting for {}", description.waiting_for);
         }
+        if !description.storages.is_empty() {
+            text += &format!("\n  its ref is on {:?}", description.storages);
+        }
+        if let Some(it) = description.resumption {
+            let inherited = summary.progress.unwrap().inherited_tasks;
+            text += &format!(
+                "\n  inherited={inherited} changed={} gone={:?}",
+                it.changed_parts, it.gone_names
+            );
+            text.extend(
+                (!it.why_nothing.is_empty()).then(|| format!(", since {}", it.why_nothing)),
+            );
+        }
+        for v1::FailedTask { part, begin, end, error } in self.driver.failed_tasks(scan)? {
+            text += &format!("\n  set aside {part}[{begin}..{end}]: {error}");
+        }
         for replica in description.replicas {
             let v1::ReplicaReport { name, live, gathered, extra_parts, .. } = &replica;
             text +=
                 &format!("\n  {name}: live={live} gathered={gathered} extra_parts={extra_parts}");
             text += &format!(" held={} committed={}", replica.held_tasks, replica.committed_tasks);
+            text.extend(
+                (!replica.set_aside.is_empty()).then(|| format!(", {}", replica.set_aside)),
+            );
         }
         Ok(text)
     }
