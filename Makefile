@@ -19,10 +19,10 @@ LAST_RELEASE := 6100e53
 
 PYTHON := .deps/python/bin/python
 
-BENCHES := $(addprefix bench-,scale soak failover saturation overload footprint stragglers executor starvation)
+BENCHES := $(addprefix bench-,jobs scale soak failover saturation overload footprint stragglers executor starvation)
 
 .PHONY: build build-allot demo clickhouse test upgrade-test chaos mutants lint check-install bench soak $(BENCHES)
-.PHONY: setup setup-chaos setup-etcd setup-overload setup-python
+.PHONY: setup setup-chaos setup-etcd setup-overload setup-parallel setup-python
 
 build: setup
 	cargo build --release --workspace --locked
@@ -59,6 +59,7 @@ soak: bench-soak
 bench-failover: setup-chaos setup-etcd
 bench-saturation: setup-etcd
 bench-overload: setup-overload
+bench-jobs: setup-parallel
 
 $(BENCHES): bench-%: build
 	"$(RELEASE)/allot-bench" $* $(ARGS)
@@ -92,6 +93,9 @@ setup-etcd:
 
 setup-overload:
 	@scripts/setup.sh overload
+
+setup-parallel:
+	@scripts/setup.sh parallel
 
 setup-python:
 	@scripts/setup.sh python

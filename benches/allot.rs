@@ -115,6 +115,6 @@ pub fn command(endpoints: &[String]) -> Result<tokio::process::Command> {
     Ok(command.into())
 }
 
-fn program() -> Result<String> {
+pub fn program() -> Result<String> {
     Ok(std::env::current_exe()?.with_file_name("allot").to_string_lossy().into())
 }

@@ -9,6 +9,7 @@ mod failover;
 mod filler;
 mod footprint;
 mod hosts;
+mod jobs;
 mod measure;
 mod overload;
 #[allow(dead_code)]
@@ -32,6 +33,8 @@ use tokio::runtime::Builder;
 enum Benchmark {
     /// Claims beside etcd's, a short scan, and a Parquet scan
     Versus(versus::Args),
+    /// A COMMAND over files: its overhead beside GNU parallel's, how it spreads, and reruns
+    Jobs(jobs::Args),
     /// Scans of up to a million tasks, and long queues
     Scale(scale::Args),
     /// Whether memory, disk and latency level off
@@ -62,6 +65,7 @@ fn main() -> Result<()> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let result = match Benchmark::parse() {
         Benchmark::Versus(args) => runtime.block_on(versus::run(args)),
+        Benchmark::Jobs(args) => runtime.block_on(jobs::run(args)),
         Benchmark::Scale(args) => runtime.block_on(scale::run(args)),
         Benchmark::Soak(args) => runtime.block_on(soak::run(args)),
         Benchmark::Failover(args) => runtime.block_on(failover::run(args)),

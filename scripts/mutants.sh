@@ -68,10 +68,11 @@ header_of() { sed -n "s/^$2: //p" "$mutants/$1.patch"; }
 
 # Leaves the harness's verdicts in $work/output. With none at all, the harness could not run.
 play() {
-    local name=$1
+    local name=$1 workload
     shift
-    "$chaos" run --time "$time" --allot "$work/target/debug/allot" --out "$work/runs/$name" "$@" \
-        >"$work/output" || grep -q '^seed ' "$work/output" || exit 2
+    workload=$(header_of "$name" Workload)
+    "$chaos" run --time "$time" --allot "$work/target/debug/allot" --out "$work/runs/$name" \
+        --workload "${workload:-all}" "$@" >"$work/output" || grep -q '^seed ' "$work/output" || exit 2
 }
 
 count() { grep -c "$1" "$work/output" || true; }

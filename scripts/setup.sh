@@ -8,6 +8,7 @@
 #   setup.sh linters    ShellCheck, buf, promtool and systemd-analyze
 #   setup.sh etcd       etcd
 #   setup.sh overload   curl and strace
+#   setup.sh parallel   GNU parallel
 #   setup.sh python     the packages of examples/requirements.txt, into .deps/
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -110,6 +111,9 @@ overload)
     has curl || install_packages curl curl curl curl
     has strace || install_packages strace strace strace strace
     ;;
+parallel)
+    unpack_from_debian parallel parallel
+    ;;
 python)
     cmp -s examples/requirements.txt .deps/python/requirements.txt && exit
     python3 -c 'import ensurepip' 2>/dev/null || install_packages Python python3-venv python3 python
@@ -132,7 +136,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|python" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|python" >&2
     exit 2
     ;;
 esac

@@ -7,6 +7,7 @@ mod delay_line;
 mod disk;
 mod faults;
 mod history;
+mod jobs;
 mod network;
 mod process;
 mod report;
@@ -127,12 +128,13 @@ async fn dispatch(command: Command) -> Result<Exit> {
 async fn run(args: RunArgs) -> Result<Exit> {
     let is_chosen = |kind: &Kind| args.faults.is_empty() || args.faults.concat().contains(kind);
     let mut faults: Vec<_> = KINDS.iter().map(|&(_, kind)| kind).filter(is_chosen).collect();
-    faults.retain(|kind| args.workload != Workload::Scans || !kind.needs_movers());
-    ensure!(!faults.is_empty(), "the workload scans has no movers to strike");
+    faults.retain(|kind| args.workload.has_moves() || !kind.needs_movers());
+    faults.retain(|kind| args.workload != Workload::Jobs || !kind.needs_clients());
+    ensure!(!faults.is_empty(), "this workload has no such client to strike");
     let allot = args.allot.clone().unwrap_or(std::env::current_exe()?.with_file_name("allot"));
     ensure!(allot.is_file(), "{} is missing. Run `make build`, or pass --allot", allot.display());
     let allot = std::path::absolute(allot)?;
-    if let Err(error) = sandbox::check_machine(&faults).await {
+    if let Err(error) = sandbox::check_machine(&faults, args.workload).await {
         eprintln!("error: {error:#}");
         return Ok(Exit::UnfitMachine);
     }

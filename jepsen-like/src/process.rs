@@ -32,11 +32,19 @@ impl Process {
         recorder: &Arc<Recorder>,
         command: impl Fn(u32) -> Command + 'static,
     ) -> Result<Self> {
+        let mut process = Self::new(name, recorder, command)?;
+        process.start().map(|()| process)
+    }
+
+    /// It does not run until it is started.
+    pub fn new(
+        name: String,
+        recorder: &Arc<Recorder>,
+        command: impl Fn(u32) -> Command + 'static,
+    ) -> Result<Self> {
         let (log, recorder) = (Arc::new(recorder.create_log(&name)?), recorder.clone());
         let command = Box::new(command);
-        let mut process =
-            Self { name, command, recorder, log, starts: 0, spawned_at: 0, running: None };
-        process.start().map(|()| process)
+        Ok(Self { name, command, recorder, log, starts: 0, spawned_at: 0, running: None })
     }
 
     pub fn start(&mut self) -> Result<()> {

@@ -31,7 +31,7 @@ pub struct Trial {
 }
 
 /// Fails, and says what to do, unless this machine can make all of these faults.
-pub async fn check_machine(faults: &[Kind]) -> Result<()> {
+pub async fn check_machine(faults: &[Kind], workload: Workload) -> Result<()> {
     let needs_nft = faults.iter().any(|kind| kind.needs_nftables());
     let nft = needs_nft.then_some(("nft", "nftables"));
     for (tool, package) in [("unshare", "util-linux"), ("ip", "iproute2")].into_iter().chain(nft) {
@@ -45,9 +45,9 @@ pub async fn check_machine(faults: &[Kind]) -> Result<()> {
          or on Ubuntu after `sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
         String::from_utf8_lossy(&entered.stderr).trim()
     );
-    if faults.iter().any(|kind| kind.needs_fuse()) {
+    if workload == Workload::Jobs || faults.iter().any(|kind| kind.needs_fuse()) {
         File::options().read(true).write(true).open("/dev/fuse").context(
-            "faults of the disk need /dev/fuse. Install the package fuse3 and run `modprobe fuse`, \
+            "faults of the disk, and the workload jobs, need /dev/fuse. Install the package fuse3 and run `modprobe fuse`, \
              or leave them out of --faults",
         )?;
     }

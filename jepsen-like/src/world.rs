@@ -13,11 +13,13 @@ use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::actors::{self, Orders, Role};
 use crate::disk::Disk;
 use crate::faults::{self, Schedule};
-use crate::history::{Event, Facts, Micros, Recorder};
+use crate::history::{Event, Facts, Micros, Recorder, Workload};
+use crate::jobs;
 use crate::network::{self, CLIENTS, Host, NODES};
 use crate::process::Process;
 use crate::sandbox::{SCRATCH, Trial};
@@ -52,17 +54,18 @@ pub struct World {
 
 pub async fn play(trial: &Trial) -> Result<()> {
     let world = World::create(trial).await?;
-    let started = Instant::now();
-    world.recover().await;
-    for round in Schedule::new(trial.seed, &trial.faults) {
-        if started.elapsed() >= trial.time || world.facts(|facts| facts.is_broken) {
-            break;
+    let closing_time = CancellationToken::new();
+    let faults = async {
+        let _closes = closing_time.clone().drop_guard();
+        world.follow_schedule(trial).await
+    };
+    let jobs = async {
+        match trial.workload {
+            Workload::Jobs => jobs::play(&world, trial, &closing_time).await,
+            _ => Ok(()),
         }
-        try_join_all(round.faults.into_iter().map(|fault| faults::inflict(&world, fault))).await?;
-        world.check_alive().await?;
-        world.recover().await;
-        sleep(round.calm).await;
-    }
+    };
+    tokio::try_join!(faults, jobs)?;
     world.finish().await
 }
 
@@ -96,6 +99,22 @@ impl World {
             world.clients.push((role, Mutex::new(process)));
         }
         Ok(world)
+    }
+
+    async fn follow_schedule(&self, trial: &Trial) -> Result<()> {
+        let started = Instant::now();
+        self.recover().await;
+        for round in Schedule::new(trial.seed, &trial.faults) {
+            if started.elapsed() >= trial.time || self.facts(|facts| facts.is_broken) {
+                break;
+            }
+            try_join_all(round.faults.into_iter().map(|fault| faults::inflict(self, fault)))
+                .await?;
+            self.check_alive().await?;
+            self.recover().await;
+            sleep(round.calm).await;
+        }
+        Ok(())
     }
 
     async fn found(&self) -> Result<()> {

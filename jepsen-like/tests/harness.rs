@@ -56,6 +56,13 @@ fn a_minute_of_every_fault_breaks_no_promise() {
 }
 
 #[test]
+fn jobs_outlast_kills_and_power_cuts() {
+    let dir = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let run = chaos(dir, "run --workload jobs --time 40s --out chaos-jobs").output().unwrap();
+    assert!(is_skipped(&run) || run.status.success(), "in {}: {}", dir.display(), text(&run));
+}
+
+#[test]
 fn a_full_disk_stops_a_node_with_its_cause_and_no_abort() {
     let dir = tempfile::tempdir().unwrap();
     let run = chaos(dir.path(), "run --time 15s --faults disk-full").output().unwrap();

@@ -36,8 +36,16 @@ pub fn describe_gap(lines: u64) -> String {
 
 pub fn start(format: Format) {
     // openraft logs each missed heartbeat. The server reports what matters of that itself.
-    let filter =
-        EnvFilter::try_from_env("ALLOT_LOG").unwrap_or_else(|_| "info,openraft=off".into());
+    start_with(format, "info,openraft=off");
+}
+
+/// A coordinator inside a client speaks only through the errors that it returns.
+pub fn start_for_client() {
+    start_with(Format::Text, "info,openraft=off,allot_server=off");
+}
+
+fn start_with(format: Format, default_filter: &str) {
+    let filter = EnvFilter::try_from_env("ALLOT_LOG").unwrap_or_else(|_| default_filter.into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     let logs = logs.with_writer(|| Queued);
     match FORMAT.get_or_init(|| format) {

@@ -11,6 +11,7 @@ mod options;
 mod output;
 mod parquet;
 mod processes;
+mod run;
 mod scan;
 mod serve;
 mod signals;
@@ -32,11 +33,12 @@ use signals::Exit;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const HELP: &str = "\
-Example:
+Examples:
+  allot run nightly --files 'in/*.gz' --output-dir out -- ./clean {}
   allot demo
 
 Exit status:
-  0        Success. For `scan wait` and `work`: the scan is done. For `status`: all is well
+  0        Success. For `run`, `scan wait` and `work`: the scan is done. For `status`: all is well
   1        An error, which standard error names
   2        Wrong usage
   128 + N  Stopped by signal N, or by a closed pipe (141)";
@@ -58,6 +60,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Runs a COMMAND for each of many files. It resumes where it stopped, and spreads over machines
+    #[command(after_help = run::HELP)]
+    Run(Box<run::Args>),
     /// Shows a scan surviving a slow replica, and the deaths of another, its leader and its initiator
     #[command(after_help = "Example:\n  allot demo --dir ./sales --sum amount")]
     Demo(demo::Args),
@@ -90,7 +95,7 @@ enum Command {
     Scan(scan::Command),
     /// Joins a scan as a replica, and reads Parquet files or runs a COMMAND for each task
     #[command(after_help = work::HELP)]
-    Work(work::Args),
+    Work(Box<work::Args>),
     /// Runs a COMMAND while no data moves in or out of the storages
     #[command(after_help = hold::REF_HELP)]
     Ref(hold::RefArgs),
@@ -143,9 +148,10 @@ fn main() {
 async fn run(Cli { access, command, .. }: Cli) -> Result<()> {
     // A coordinator's log format is among its settings.
     if !matches!(command, Command::Serve(_)) {
-        logs::start(logs::Format::Text);
+        logs::start_for_client();
     }
     match command {
+        Command::Run(args) => run::run(&access, *args).await,
         Command::Demo(args) => demo::run(args).await,
         Command::Dev(args) => dev::run(args).await,
         Command::Serve(args) => serve::run(access, *args).await,
@@ -159,7 +165,7 @@ async fn run(Cli { access, command, .. }: Cli) -> Result<()> {
             let client = access.connect(!matches!(command, scan::Command::Wait(_))).await?;
             closing(client, async |client| scan::run(client, command).await).await
         }
-        Command::Work(args) => work::run(&access, args).await,
+        Command::Work(args) => work::run(&access, *args).await,
         Command::Ref(args) => hold::run_ref(&access, args).await,
         Command::Move(args) => hold::run_move(&access, args).await,
         Command::Storage(command) => {

@@ -10,14 +10,14 @@ use anyhow::Result;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Access {
-    /// The coordinators. Any one will do, except to found a cluster
+    /// The coordinators. Any one will do, except to found a cluster [default: those of `allot dev`,
+    /// 127.0.0.1:7400 to 7402, but for `run` one inside the process]
     #[arg(
         long,
         global = true,
         env = "ALLOT_ENDPOINTS",
         value_name = "HOST:PORT,...",
-        value_delimiter = ',',
-        default_value = "127.0.0.1:7400,127.0.0.1:7401,127.0.0.1:7402"
+        value_delimiter = ','
     )]
     endpoints: Vec<String>,
 
@@ -44,11 +44,22 @@ impl Access {
     /// A command that ends soon also gets in when the coordinators have their limit of connections.
     pub async fn connect(&self, ends_soon: bool) -> Result<Client> {
         let options = self.options().reserved_connection(ends_soon);
-        Ok(Client::connect_with(&self.endpoints, options).await?)
+        Ok(Client::connect_with(self.endpoints(), options).await?)
     }
 
     pub fn admin(&self) -> Result<Admin> {
-        Ok(Admin::new(&self.endpoints, self.options())?)
+        Ok(Admin::new(self.endpoints(), self.options())?)
+    }
+
+    pub fn has_endpoints(&self) -> bool {
+        !self.endpoints.is_empty()
+    }
+
+    fn endpoints(&self) -> Vec<&str> {
+        match self.has_endpoints() {
+            true => self.endpoints.iter().map(String::as_str).collect(),
+            false => vec!["127.0.0.1:7400", "127.0.0.1:7401", "127.0.0.1:7402"],
+        }
     }
 
     fn options(&self) -> ClientOptions {
@@ -67,7 +78,7 @@ pub struct Lease {
 impl Lease {
     pub async fn connect(&self, access: &Access) -> Result<Client> {
         let options = with(access.options(), ClientOptions::lease, self.lease.map(Into::into));
-        Ok(Client::connect_with(&access.endpoints, options).await?)
+        Ok(Client::connect_with(access.endpoints(), options).await?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Printing. Results go to standard output, and everything else to standard error.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -38,10 +38,16 @@ pub(crate) use note;
 
 /// Prints a line of the result, and flushes it.
 pub fn line(text: impl Display) -> Result<()> {
+    print(|stdout| writeln!(stdout, "{text}"))
+}
+
+pub fn print(write: impl FnOnce(&mut io::StdoutLock) -> io::Result<()>) -> Result<()> {
     // Earlier notes come first. On one stream, whatever holds them up would hold up this line too.
     stderr::flush(if *STREAMS_ARE_ONE { Duration::MAX } else { NOTES_PATIENCE });
     let mut stdout = io::stdout().lock();
-    match writeln!(stdout, "{text}").and_then(|()| stdout.flush()) {
+    let is_terminal = stdout.is_terminal();
+    let write = || write(&mut stdout).and_then(|()| stdout.flush());
+    match if is_terminal { stderr::beside_bar(write) } else { write() } {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
             Err(Exit::by(Signal::PIPE).into())
         }

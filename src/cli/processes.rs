@@ -1,6 +1,9 @@
-//! This machine's processes, and who started whom.
+//! This machine's programs and processes, and who started whom.
 
-use anyhow::Result;
+use std::ffi::OsStr;
+use std::path::Path;
+
+use anyhow::{Result, bail};
 use rustix::process::Pid;
 use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -27,4 +30,18 @@ impl ProcessTable {
 
 pub fn pid_of(process: &Process) -> Option<Pid> {
     Pid::from_raw(process.pid().as_u32() as i32)
+}
+
+pub fn check_runnable(program: &OsStr) -> Result<()> {
+    match (which::which(program), Path::new(program).is_file()) {
+        (Ok(_), _) => Ok(()),
+        (Err(_), false) => bail!("cannot run {program:?}: there is no such program"),
+        (Err(_), true) if program.as_encoded_bytes().contains(&b'/') => {
+            bail!("cannot run {program:?}: it is not executable. Try `chmod +x`")
+        }
+        (Err(_), true) => bail!(
+            "cannot run {program:?}: it is not in PATH. For the file here, write {:?}",
+            Path::new(".").join(program)
+        ),
+    }
 }

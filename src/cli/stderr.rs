@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use indicatif::{ProgressBar, WeakProgressBar};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
@@ -28,6 +29,7 @@ static QUEUE: LazyLock<Mutex<Queue>> = LazyLock::new(|| {
     std::thread::spawn(write_queued);
     Mutex::default()
 });
+static BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
 static QUEUED: Condvar = Condvar::new();
 static WRITTEN: Condvar = Condvar::new();
 static ROOM_MADE: Notify = Notify::const_new();
@@ -95,6 +97,19 @@ fn count_as_dropped(text: &[u8]) -> u64 {
     lines
 }
 
+/// From now on, the bar makes way for each text.
+pub fn share_with(bar: &ProgressBar) {
+    *BAR.lock() = Some(bar.downgrade()).filter(|_| !bar.is_hidden());
+}
+
+pub fn beside_bar<T>(write: impl FnOnce() -> T) -> T {
+    let bar = BAR.lock().as_ref().and_then(WeakProgressBar::upgrade);
+    match bar.filter(|bar| !bar.is_finished()) {
+        Some(bar) => bar.suspend(write),
+        None => write(),
+    }
+}
+
 /// Queues whole lines of this process's own.
 pub fn write(lines: &[u8]) {
     QUEUE.lock().push_or_drop(Origin::Own, lines, true);
@@ -144,7 +159,7 @@ fn write_queued() {
         QUEUED.wait_while(&mut queue, |queue| queue.entries.is_empty());
         let Some(entry) = queue.entries.pop_front() else { continue };
         drop(queue);
-        writer.write(&entry);
+        beside_bar(|| writer.write(&entry));
 
         let mut queue = QUEUE.lock();
         if let Entry::Text(origin, text) = &entry {

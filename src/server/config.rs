@@ -37,6 +37,7 @@ pub struct Config {
     pub log_digests: bool,
     /// Counts the lines that the program's log has dropped, for the metrics.
     pub dropped_log_lines: Arc<AtomicU64>,
+    pub(crate) is_alone: bool,
 }
 
 impl Config {
@@ -56,6 +57,7 @@ impl Config {
             hold_rules: None,
             log_digests: false,
             dropped_log_lines: Arc::default(),
+            is_alone: false,
         }
     }
 }

@@ -9,6 +9,7 @@
 //! Every call comes in through `net`. Operators are served by `admin` and `web`.
 
 mod admin;
+mod alone;
 mod backup;
 mod compaction;
 mod config;

@@ -40,10 +40,12 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A running coordinator. It takes no part in Raft until it is made a member of a cluster.
 pub struct Node {
-    coordinator: Arc<Coordinator>,
+    pub(crate) coordinator: Arc<Coordinator>,
+    pub(crate) bound: SocketAddr,
+    is_alone: bool,
     page: Option<SocketAddr>,
     /// Each ends only on a failure, and says which.
-    parts: JoinSet<io::Result<()>>,
+    pub(crate) parts: JoinSet<io::Result<()>>,
     disk_closed: CancellationToken,
 }
 
@@ -101,8 +103,11 @@ impl Node {
             changing,
             held_rules: config.hold_rules,
         });
+        let listen_error = |error| Error::Listen(config.listen.clone(), error);
         let mut node = Self {
             coordinator: coordinator.clone(),
+            bound: main.local_addr().map_err(listen_error)?,
+            is_alone: config.is_alone,
             page: None,
             parts: JoinSet::new(),
             disk_closed,
@@ -118,7 +123,6 @@ impl Node {
         node.parts.spawn(compaction::run(coordinator.clone(), snapshots, config.clone()));
 
         // Until now connections were refused, which sends clients on to a node that can serve them.
-        let listen_error = |error| Error::Listen(config.listen.clone(), error);
         let routes = node.routes().await;
         let listener = main.listen(CONNECTION_BACKLOG).map_err(listen_error)?;
         node.spawn(net::serve_main(listener, coordinator.clone(), routes));
@@ -152,13 +156,15 @@ impl Node {
 
     /// Serves until `stop` is ready, or until the node fails. A leader hands over before it stops.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { coordinator, mut parts, disk_closed, .. } = self;
+        let Self { coordinator, mut parts, disk_closed, is_alone, .. } = self;
         let stopped_part = tokio::select! {
             () = stop => None,
             ended = parts.join_next() => ended,
         };
         coordinator.elections.retire();
-        if stopped_part.is_none()
+        if stopped_part.is_none() && is_alone {
+            coordinator.save_parting_snapshot().await;
+        } else if stopped_part.is_none()
             && coordinator.status().has_quorum
             && let Err(status) = coordinator.hand_over(None).await
         {

@@ -31,6 +31,9 @@ impl Ports {
         let (bound, main) = bind().map_err(|error| Error::Listen(config.listen.clone(), error))?;
         let address = advertised(config, bound)?;
         let tls = load_tls(config, &address)?;
+        if config.is_alone {
+            return Ok(Self { main, page: None, address, tls });
+        }
         let page_address = wanted_page.unwrap_or_else(|| default_page(wanted));
         let page = match TcpListener::bind(page_address).await {
             Ok(listener) => Some(listener),

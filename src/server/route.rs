@@ -65,7 +65,8 @@ fn look(node: &Coordinator, changed_at: Instant) -> View {
             metrics.last_quorum_acked.as_ref().map_or(changed_at.elapsed(), |at| at.elapsed());
         // Followers whose disks have stalled still answer pulses.
         let lease = Duration::from_millis(node.raft.config().election_timeout_max);
-        return if silence < lease && !node.elections.is_cut_off(term) {
+        let is_only_voter = metrics.membership_config.voter_ids().eq([metrics.id]);
+        return if (is_only_voter || silence < lease) && !node.elections.is_cut_off(term) {
             View::Leading { term }
         } else {
             View::CutOff

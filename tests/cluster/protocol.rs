@@ -27,8 +27,13 @@ async fn a_write_whose_reply_was_lost_acts_once_under_a_new_leader() {
         v1::Announce { scan: number, replica: replica.clone(), names, parts, ..Default::default() };
     answer(&cluster.channel(0), lease.write(1, operation::Kind::Announce(announce))).await;
 
-    let claim =
-        v1::Claim { scan: number, replica, byte_budget: 1, proposals: vec![2], backup: None };
+    let claim = v1::Claim {
+        scan: number,
+        replica,
+        byte_budget: 1,
+        proposals: vec![2],
+        ..Default::default()
+    };
     let commit = v1::Commit { scan: number, token: 1, output: "once".into() };
     let grants = vec![v1::Grant { task: 2, token: 1 }];
     let claimed =

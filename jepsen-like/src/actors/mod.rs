@@ -66,10 +66,10 @@ pub fn cast(workload: Workload) -> Vec<Role> {
     let mut cast = vec![Role::Prober, Role::Reader, Role::Reader];
     let kinds_of_scan = [Workload::Scans, Workload::Moving].into_iter();
     cast.extend(kinds_of_scan.filter(|&kind| workload.has(kind)).map(Role::Initiator));
-    if workload != Workload::Holds {
+    if workload.has_scans() {
         cast.extend(data::STORAGES.map(|name| Role::Replica(name.into())));
     }
-    if workload != Workload::Scans {
+    if workload.has_moves() {
         cast.extend([Role::Mover, Role::Mover, Role::Mover, Role::Adopter, Role::Adopter]);
     }
     cast.extend(workload.has(Workload::Holds).then_some(Role::Crowd));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::{service, steady};
-use crate::history::{Call, Event, History, HoldKind, NEVER, Op, Workload};
+use crate::history::{Call, Event, History, HoldKind, NEVER, Op, Record, RunEnd, Workload};
 
 /// Fewer successes than this show too little, and this many faults that all miss are no chance.
 const FEW: usize = 3;
@@ -23,9 +23,10 @@ pub fn doubts(history: &History) -> Vec<String> {
 /// Whether the run's workload and faults gave this checker anything to judge.
 pub fn is_exercised(checker: &str, history: &History) -> bool {
     match checker {
-        "once" | "complete" | "durable" => history.workload != Workload::Holds,
+        "once" | "complete" | "durable" => history.workload.has_scans(),
+        "resumes" | "published" => history.workload == Workload::Jobs,
         "totals" => history.workload.has(Workload::Moving),
-        "exclusion" => history.workload != Workload::Scans,
+        "exclusion" => history.workload.has_moves(),
         "quotas" => history.workload.has(Workload::Holds),
         "service" => service::judged(history).next().is_some(),
         "steady" => steady::judged(history).next().is_some(),
@@ -55,13 +56,20 @@ fn too_few_successes(history: &History) -> Vec<String> {
     }
     let compared = reporters.values().filter(|&&nodes| nodes >= 3).count();
     let has = |part| history.workload.has(part);
-    let holds = history.workload != Workload::Scans;
+    let holds = history.workload.has_moves();
+    let runs = |how| {
+        let is_so =
+            |note: &&Record| matches!(note.event, Event::RunEnded { end, .. } if end == how);
+        history.notes.iter().filter(is_so).count()
+    };
     let counts = [
         ("acknowledged probes", true, count(&|call| matches!(call, Call::SetCounter { .. }))),
         ("reads", true, count(&|call| *call == Call::ReadCounter)),
         ("states compared on three nodes", true, compared),
         ("scans of diverging parts", has(Workload::Scans), answered(false)),
         ("scans of moving files", has(Workload::Moving), answered(true)),
+        ("runs that succeeded", has(Workload::Jobs), runs(RunEnd::Succeeded)),
+        ("runs that lost power", has(Workload::Jobs), runs(RunEnd::PowerCut)),
         ("refs", holds, count(&|call| matches!(call, Call::Hold { kind: HoldKind::Ref, .. }))),
         ("moves", holds, count(&|call| matches!(call, Call::BeginMove { .. }))),
     ];

@@ -9,8 +9,10 @@ mod finishes;
 mod fresh;
 mod leaders;
 mod once;
+mod published;
 pub mod quotas;
 mod repairs;
+mod resumes;
 mod retries;
 pub mod service;
 mod states;
@@ -26,10 +28,12 @@ use crate::history::{History, Micros, NEVER, Op, Record};
 
 type Checker = fn(&History) -> Vec<Violation>;
 
-const CHECKERS: [(&str, &str, Checker); 15] = [
+const CHECKERS: [(&str, &str, Checker); 17] = [
     ("once", "Every mark of a done scan has exactly one commit", once::check),
     ("complete", "A done scan has every block that was announced", complete::check),
     ("totals", "A scan with a ref gets the known total while data moves", totals::check),
+    ("resumes", "A job keeps what is committed, and nothing that is out of date", resumes::check),
+    ("published", "An output is whole, and a success leaves one for each input", published::check),
     ("durable", "Nothing that was acknowledged is lost", durable::check),
     ("retries", "A request acts once, and is refused only with cause", retries::check),
     ("tokens", "Tokens are unique, and rise in real-time order", tokens::check),

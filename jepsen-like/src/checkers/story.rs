@@ -74,6 +74,23 @@ pub fn fault(time: Range<Micros>, kind: &str) -> Fault {
     Fault { kind: kind.into(), target: String::new(), alone: true, start, end, bite }
 }
 
+pub fn written(name: &str, version: u32) -> Event {
+    Event::InputWritten { name: name.into(), version }
+}
+
+/// A whole output has a version and a token.
+pub fn ended(end: RunEnd, outputs: &[(&str, Option<(u32, u64)>)], hidden: u32) -> Event {
+    let output = |&(name, origin): &(&str, Option<_>)| {
+        (name.into(), origin.map(|(version, token)| Origin { version, token }))
+    };
+    Event::RunEnded { end, outputs: outputs.iter().map(output).collect(), hidden }
+}
+
+pub fn job(events: impl IntoIterator<Item = Event>) -> History {
+    let notes = (0..).zip(events).map(|(at, event)| note(at, "job", event));
+    History { notes: notes.collect(), ..History::default() }
+}
+
 pub fn of(ops: impl Into<Vec<Op>>) -> History {
     History { ops: ops.into(), ..History::default() }
 }

@@ -159,6 +159,10 @@ impl Kind {
         matches!(self, Self::Strike(_, Victims::Mover))
     }
 
+    pub fn needs_clients(self) -> bool {
+        matches!(self, Self::Strike(_, Victims::Client))
+    }
+
     pub fn needs_fuse(self) -> bool {
         matches!(
             self,

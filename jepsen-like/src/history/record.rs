@@ -82,6 +82,20 @@ pub enum Event {
     SavedSnapshot,
     SendingSnapshot,
     ReceivedSnapshot,
+    /// The next three are noted under the name of a job, while none of its runs is alive.
+    InputWritten {
+        name: String,
+        version: u32,
+    },
+    OutputDeleted {
+        name: String,
+    },
+    /// What the folder then shows. An output that is not whole has no origin.
+    RunEnded {
+        end: RunEnd,
+        outputs: Vec<(String, Option<Origin>)>,
+        hidden: u32,
+    },
     Crashed {
         how: String,
     },
@@ -106,12 +120,38 @@ pub enum Workload {
     /// The three at once
     #[default]
     All,
+    /// `allot run` over files that change, on a machine that is killed and loses power
+    Jobs,
 }
 
 impl Workload {
     pub fn has(self, part: Self) -> bool {
-        self == Self::All || self == part
+        self == part || (self == Self::All && part != Self::Jobs)
     }
+
+    pub fn has_scans(self) -> bool {
+        self.has(Self::Scans) || self.has(Self::Moving)
+    }
+
+    pub fn has_moves(self) -> bool {
+        self.has(Self::Holds) || self.has(Self::Moving)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunEnd {
+    Succeeded,
+    Failed,
+    Killed,
+    PowerCut,
+}
+
+/// The version of the input that an output is from, and the attempt that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub version: u32,
+    pub token: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

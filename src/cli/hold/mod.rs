@@ -82,8 +82,7 @@ struct Wrapper {
 impl Wrapper {
     /// A mistyped COMMAND would otherwise wait its turn, and then abandon a move.
     async fn connect(&self, access: &Access) -> Result<Client> {
-        let program = &self.command[0];
-        which::which(program).with_context(|| format!("cannot run {program:?}"))?;
+        crate::processes::check_runnable(&self.command[0])?;
         self.lease.connect(access).await
     }
 

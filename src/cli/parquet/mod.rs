@@ -9,9 +9,10 @@ mod tests;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use allot_data::files::Fence;
 use anyhow::{Context, Result, bail, ensure};
 use walkdir::{DirEntry, WalkDir};
 
@@ -22,10 +23,30 @@ const EXTENSION: &str = ".parquet";
 
 /// The Parquet files in a folder and below, following links. Any that is unreadable is an error.
 pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<Arc<ParquetFile>>> {
+    let (files, others) = survey(dir, sum_column, &Fence::default())?;
+    warn_of(&others);
+    Ok(files)
+}
+
+pub fn warn_of(others: &[PathBuf]) {
+    if let Some(first) = others.first() {
+        tracing::warn!(count = others.len(), ?first, "skipped files that are not Parquet");
+    }
+}
+
+/// Like [`list`], and also returns the files that are not Parquet.
+pub fn survey(
+    dir: &Path,
+    sum_column: Option<&str>,
+    fence: &Fence,
+) -> Result<(Vec<Arc<ParquetFile>>, Vec<PathBuf>)> {
     ensure!(dir.is_dir(), "{} is not a folder", dir.display());
     let walk = WalkDir::new(dir).follow_links(true).sort_by_file_name().min_depth(1);
-    let (mut files, mut targets) = (Vec::new(), HashMap::new());
-    for entry in walk.into_iter().filter_entry(|entry| !is_bookkeeping(entry)) {
+    let (mut files, mut others, mut targets) = (Vec::new(), Vec::new(), HashMap::new());
+    for entry in walk
+        .into_iter()
+        .filter_entry(|entry| !fence.excludes_entry(entry) && !is_bookkeeping(entry))
+    {
         let entry = entry?;
         let path = entry.path();
         let context = || format!("cannot read {}", path.display());
@@ -33,7 +54,7 @@ pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<Arc<ParquetFile>
             continue;
         }
         if !entry.file_type().is_file() || !is_parquet(path).with_context(context)? {
-            tracing::warn!(?path, "skipped a file that is not Parquet");
+            others.push(path.to_owned());
             continue;
         }
         if let Some(other) =
@@ -52,7 +73,8 @@ pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<Arc<ParquetFile>
             .with_context(context)?;
         files.push(Arc::new(ParquetFile::open(path, name, sum_column).with_context(context)?));
     }
-    Ok(files)
+    fence.check_root(dir, &Vec::from_iter(files.iter().map(|file| &file.name)))?;
+    Ok((files, others))
 }
 
 pub fn without_extension(name: &str) -> &str {

@@ -1,6 +1,9 @@
 //! `allot scan list` and `allot scan show`.
 
-use allot_client::{Grant, Progress, ReplicaReport, Scan, ScanReport, ScanSummary, TaskRange};
+use allot_client::{
+    FailedTask, Grant, Progress, ReplicaReport, Resumption, Scan, ScanReport, ScanSummary,
+    TaskRange,
+};
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde::Serialize;
@@ -9,7 +12,8 @@ use crate::lease;
 use crate::output::{self, Format, clean};
 
 /// `--json` has them all.
-const GRANTS_SHOWN: usize = 40;
+const TASKS_SHOWN: usize = 40;
+const NAMES_SHOWN: usize = 5;
 
 pub fn list(scans: &[ScanSummary], format: Format) -> Result<()> {
     #[derive(Serialize)]
@@ -37,7 +41,17 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
     if format.json {
         return output::json(&report);
     }
-    let ScanReport { summary, waiting_for, storages, replicas, grants, .. } = report;
+    let ScanReport {
+        summary,
+        waiting_for,
+        storages,
+        replicas,
+        grants,
+        failed_tasks,
+        resumption,
+        ..
+    } = report;
+    let gone = resumption.as_ref().filter(|it| it.gone_parts > 0);
     let [tasks, bytes] = committed(summary.progress);
     let spec =
         Some(String::from_utf8_lossy(scan.spec()).into_owned()).filter(|spec| !spec.is_empty());
@@ -47,6 +61,8 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
         ("state", Some(summary.state.to_string())),
         ("ref on", (!storages.is_empty()).then(|| storages.join(", "))),
         ("committed", (summary.progress.tasks > 0).then(|| format!("{tasks} tasks, {bytes}"))),
+        ("inherited", resumption.as_ref().map(|it| inheritance(it, summary.progress))),
+        ("gone", gone.map(|it| some_of(&it.gone_names, it.gone_parts))),
         ("waiting for", waiting_for),
         ("error", summary.error),
     ] {
@@ -69,18 +85,56 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
         ];
         output::table(header, replicas.iter().map(replica_row))?;
     }
-    if !grants.is_empty() {
-        output::line("")?;
-        let row = |Grant { replica, task, pinned, .. }: &Grant| {
-            let pinned = if *pinned { " (pinned)" } else { "" };
-            [task_name(task), replica.clone(), format!("{}{pinned}", task.token)]
-        };
-        output::table(["TASK", "HELD BY", "TOKEN"], grants.iter().take(GRANTS_SHOWN).map(row))?;
+    for ReplicaReport { name, set_aside, .. } in &replicas {
+        if let Some(why) = set_aside {
+            output::line(format_args!("replica {name:?} is set aside: {}", clean(why)))?;
+        }
     }
-    if grants.len() > GRANTS_SHOWN {
-        output::line(format_args!("and {} more, which --json lists", grants.len() - GRANTS_SHOWN))?;
+    let held = |Grant { replica, task, pinned, .. }: &Grant| {
+        let pinned = if *pinned { " (pinned)" } else { "" };
+        [task_name(task), replica.clone(), format!("{}{pinned}", task.token)]
+    };
+    task_table(["TASK", "HELD BY", "TOKEN"], grants.iter().map(held))?;
+    let failed = |FailedTask { part, begin, end, error, .. }: &FailedTask| {
+        [format!("{part}[{begin}..{end}]"), error.clone()]
+    };
+    task_table(["FAILED TASK", "LAST ERROR"], failed_tasks.iter().map(failed))
+}
+
+fn task_table<const N: usize>(
+    header: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> Result<()> {
+    let count = rows.len();
+    if count > 0 {
+        output::line("")?;
+        output::table(header, rows.take(TASKS_SHOWN))?;
+    }
+    if count > TASKS_SHOWN {
+        output::line(format_args!("and {} more, which --json lists", count - TASKS_SHOWN))?;
     }
     Ok(())
+}
+
+fn inheritance(resumption: &Resumption, progress: Progress) -> String {
+    match (&resumption.why_nothing_inherited, resumption.changed_parts) {
+        (Some(why), _) => format!("nothing, since {why}"),
+        _ if progress.tasks == 0 => "known once it is planned".into(),
+        (None, 0) => format!("{} tasks", progress.inherited_tasks),
+        (None, changed) => format!(
+            "{} tasks, and none of {changed} parts that have changed",
+            progress.inherited_tasks
+        ),
+    }
+}
+
+/// The first few of so many names.
+pub fn some_of(names: &[String], count: u32) -> String {
+    let shown = Vec::from_iter(names.iter().take(NAMES_SHOWN).map(|name| format!("{name:?}")));
+    match count as usize - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }
 
 pub fn task_name(task: &TaskRange) -> String {

@@ -1,15 +1,17 @@
 //! `allot scan wait`.
 
-use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use allot_client::{Commit, Progress, ReplicaReport, Scan, TaskRange};
+use allot_client::{Commit, Commits, Excuse, Progress, ReplicaReport, Scan, TaskRange};
 use anyhow::Result;
 use base64::Engine;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use crate::output::{self, Format, clean, note};
+use crate::stderr;
+
+const EXCUSE_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 struct CommitLine<'a> {
@@ -34,19 +36,43 @@ pub async fn run(scan: &Scan, format: Format) -> Result<()> {
         "{spinner} waiting for the first commit ({elapsed})",
     )?);
     bar.enable_steady_tick(Duration::from_millis(100));
-    let shares_terminal = io::stdout().is_terminal();
+    stderr::share_with(&bar);
 
-    let mut commits = scan.commits();
-    while let Some(commit) = commits.next().await? {
-        match shares_terminal {
-            true => bar.suspend(|| print(&commit, format))?,
-            false => print(&commit, format)?,
-        }
+    let (mut commits, mut excuses) = (scan.commits(), Vec::new());
+    while let Some(commit) = next_commit(scan, &mut commits, &mut excuses).await? {
+        print(&commit, format)?;
         show_progress(&bar, commits.progress())?;
     }
     drop(bar);
     warn_of_unread_data(scan).await;
     Ok(())
+}
+
+/// While none comes, it passes on why replicas could not join. That is otherwise heard only at a stall.
+async fn next_commit(
+    scan: &Scan,
+    commits: &mut Commits,
+    told: &mut Vec<Excuse>,
+) -> Result<Option<Commit>> {
+    let pass_on_excuses = async {
+        loop {
+            tokio::time::sleep(EXCUSE_CHECK_INTERVAL).await;
+            let Ok(report) = scan.report().await else { continue };
+            for excuse in report.excuses.iter().filter(|excuse| !told.contains(excuse)) {
+                note!(
+                    "warning: replica {:?} could not join: {}",
+                    excuse.replica,
+                    clean(&excuse.reason)
+                );
+            }
+            *told = report.excuses;
+        }
+    };
+    tokio::select! {
+        biased;
+        commit = commits.next() => Ok(commit?),
+        never = pass_on_excuses => never,
+    }
 }
 
 fn show_progress(bar: &ProgressBar, progress: Progress) -> Result<()> {
@@ -85,6 +111,10 @@ async fn warn_of_unread_data(scan: &Scan) {
             return;
         }
     };
+    if let Some(resumption) = report.resumption.as_ref().filter(|it| it.gone_parts > 0) {
+        let gone = super::some_of(&resumption.gone_names, resumption.gone_parts);
+        note!("warning: the scan that this one resumes had parts that are gone: {gone}");
+    }
     let gathered = report.replicas.iter().filter(|replica| replica.gathered).count();
     let expected = report.summary.expected_replicas as usize;
     if gathered < expected {

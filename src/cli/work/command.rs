@@ -1,68 +1,128 @@
 //! Runs the user's COMMAND for one task.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
 use allot_client::Task;
+use allot_data::outputs::Attempt;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::fault::Fault;
+use super::placeholder;
 use super::reaper::Reaper;
 use super::relay::Relay;
+use super::spec::Spec;
 
-/// Far above any output that can be committed. It stops a command that prints without end.
-const MOST_OUTPUT_BYTES: usize = 1 << 20;
+/// No cluster takes a larger commit. It stops a command that prints without end.
+pub const MOST_OUTPUT_BYTES: u64 = 512 << 10;
+/// A service manager signals the worker and its COMMANDs together. The worker must hear first.
+const SHUTDOWN_LAG: Duration = Duration::from_millis(500);
 
-/// Returns its standard output, if it succeeds. Dropping the future kills it.
-pub async fn run(
-    words: &[OsString],
-    task: &Task,
-    spec: &[u8],
-    path: Option<&Path>,
-    reaper: &Reaper,
-) -> Result<Vec<u8>> {
-    let (program, arguments) = words.split_first().context("no COMMAND")?;
-    let mut command = Command::new(program);
-    command
-        .args(arguments)
-        .env("ALLOT_PART", task.part())
-        .env("ALLOT_BEGIN", task.marks().start.to_string())
-        .env("ALLOT_END", task.marks().end.to_string())
-        .env("ALLOT_SPEC", OsStr::from_bytes(spec))
-        .env("ALLOT_TOKEN", task.token().to_string())
-        .env_remove("ALLOT_PATH")
-        .envs(path.map(|path| ("ALLOT_PATH", path)))
-        .stdin(Stdio::null())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0);
-    let mut child = command.spawn().with_context(|| format!("cannot run {program:?}"))?;
-    let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).context("no process")?;
-    let watched = reaper.watch(leader);
-    let stdout = child.stdout.take().context("no pipe")?;
-    let mut errors = Relay::of(&mut child);
-    let exit = async {
-        // Children that it leaves may keep standard output open, which only a success waits for.
-        let output = tokio::select! {
-            output = read_output(stdout) => output?,
-            Ok(true) = fails(leader) => Vec::new(),
-        };
-        if fails(leader).await? {
-            _ = kill_process_group(leader, Signal::KILL);
+pub struct Program {
+    words: Vec<OsString>,
+    /// Whether `{}` stands for the input's path, and is there.
+    takes_path: bool,
+    reaper: Reaper,
+}
+
+/// What one run of it is given.
+pub struct Call<'a> {
+    pub task: &'a Task,
+    pub spec: &'a Spec,
+    pub path: Option<&'a Path>,
+    /// Whether the task is all of the file at `path`.
+    pub is_whole_file: bool,
+}
+
+impl Program {
+    /// Fails if it could not be started, as far as that can be told beforehand.
+    pub fn new(words: &[OsString], fills_in_path: bool) -> Result<Self> {
+        let program = words.first().context("no COMMAND")?;
+        let takes_path = fills_in_path && words.iter().any(|word| placeholder::is_in(word));
+        if !(takes_path && placeholder::is_in(program)) {
+            crate::processes::check_runnable(program)?;
         }
-        watched.forget();
-        anyhow::Ok((output, child.wait().await?))
-    };
-    let (output, status) = errors.until(exit).await?;
-    let error_tail = errors.tail();
-    let separator = if error_tail.is_empty() { "" } else { ": " };
-    ensure!(status.success(), "{program:?} ended with {status}{separator}{error_tail}");
-    Ok(output)
+        // By the time that the scan starts, an upgrade may have replaced this binary.
+        Ok(Self { words: words.into(), takes_path, reaper: Reaper::start()? })
+    }
+
+    /// Fails if one of the paths would become code.
+    pub fn check_paths(&self, paths: impl Iterator<Item = impl AsRef<Path>>) -> Result<()> {
+        if self.takes_path { placeholder::check(&self.words, paths) } else { Ok(()) }
+    }
+
+    /// Returns its standard output, unless that goes to the attempt. Dropping the future kills it.
+    pub async fn run(&self, call: Call<'_>, attempt: Option<&mut Attempt>) -> Result<Vec<u8>> {
+        let program = &self.words[0];
+        let mut command = self.command(&call)?;
+        command.envs(attempt.as_ref().map(|attempt| ("ALLOT_OUTPUT", attempt.path())));
+        let mut child = command.spawn().context(Fault(format!("cannot run {program:?}")))?;
+        let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).context("no process")?;
+        let watched = self.reaper.watch(leader);
+        let stdout = child.stdout.take().context("no pipe")?;
+        let mut errors = Relay::of(&mut child);
+        let exit = async {
+            // Children that it leaves may keep standard output open, which only a success waits for.
+            let output = tokio::select! {
+                output = take_output(stdout, attempt) => output?,
+                Ok(true) = fails(leader) => Vec::new(),
+            };
+            if fails(leader).await? {
+                _ = kill_process_group(leader, Signal::KILL);
+            }
+            watched.forget();
+            anyhow::Ok((output, child.wait().await?))
+        };
+        let (output, status) = errors.until(exit).await?;
+        if was_told_to_stop(status) {
+            tokio::time::sleep(SHUTDOWN_LAG).await;
+        }
+        let error_tail = errors.tail();
+        let separator = if error_tail.is_empty() { "" } else { ": " };
+        ensure!(status.success(), "{program:?} ended with {status}{separator}{error_tail}");
+        Ok(output)
+    }
+
+    fn command(&self, &Call { task, spec, path, is_whole_file }: &Call) -> Result<Command> {
+        ensure!(!task.part().contains('\0'), "no variable can hold a name with a zero byte");
+        let filled = |word: &OsStr| match path.filter(|_| self.takes_path) {
+            Some(path) => placeholder::fill(word, path),
+            None => word.to_owned(),
+        };
+        // A filter would otherwise turn an empty input into an empty output, and succeed.
+        let stdin = match path.filter(|_| is_whole_file && !self.takes_path) {
+            Some(path) => File::open(path).with_context(|| format!("cannot read {path:?}"))?.into(),
+            None => Stdio::null(),
+        };
+        let mut command = Command::new(filled(&self.words[0]));
+        spec.give_to(&mut command)
+            .args(self.words[1..].iter().map(|word| filled(word)))
+            .env("ALLOT_PART", task.part())
+            .env("ALLOT_BEGIN", task.marks().start.to_string())
+            .env("ALLOT_END", task.marks().end.to_string())
+            .env("ALLOT_TOKEN", task.token().to_string())
+            .env_remove("ALLOT_PATH")
+            .env_remove("ALLOT_OUTPUT")
+            .envs(path.map(|path| ("ALLOT_PATH", path)))
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        Ok(command)
+    }
+}
+
+fn was_told_to_stop(status: ExitStatus) -> bool {
+    let signal = status.signal().or(status.code().map(|code| code - 128));
+    [Signal::TERM, Signal::INT].iter().any(|stop| signal == Some(stop.as_raw()))
 }
 
 /// Waits for its exit and leaves it unreaped, so that its id cannot come to mean another process.
@@ -77,12 +137,18 @@ async fn fails(child: Pid) -> Result<bool> {
     }
 }
 
-async fn read_output(stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>> {
+async fn take_output(
+    stdout: impl AsyncRead + Unpin,
+    attempt: Option<&mut Attempt>,
+) -> Result<Vec<u8>> {
     let mut output = Vec::new();
-    stdout.take(MOST_OUTPUT_BYTES as u64).read_to_end(&mut output).await?;
+    match attempt {
+        Some(attempt) => attempt.copy(stdout).await?,
+        None => _ = stdout.take(MOST_OUTPUT_BYTES + 1).read_to_end(&mut output).await?,
+    }
     ensure!(
-        output.len() < MOST_OUTPUT_BYTES,
-        "its output is too large: over {MOST_OUTPUT_BYTES} bytes"
+        output.len() as u64 <= MOST_OUTPUT_BYTES,
+        "its output is too large: over {MOST_OUTPUT_BYTES} bytes. With --output-dir it may have any size"
     );
     Ok(output)
 }

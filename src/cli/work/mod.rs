@@ -1,49 +1,59 @@
 //! `allot work`: a replica that reads Parquet files itself, or runs a COMMAND for each task.
 
-mod command;
+pub mod command;
+pub mod fault;
+pub mod inputs;
+mod membership;
 mod parts_file;
+mod placeholder;
 mod reaper;
 mod relay;
 mod source;
+pub mod spec;
 mod tuning;
+pub mod worker;
 
 use std::ffi::OsString;
-use std::time::Duration;
+use std::path::PathBuf;
 
-use allot_client::{
-    Client, ErrorKind, Executor, Job, Replica, ReplicaOptions, ReplicaStats, Scan, TaskOutcome,
-    TaskReport,
-};
-use anyhow::{Context, Result};
-use bytesize::ByteSize;
-use futures::FutureExt;
+use allot_client::{Client, ErrorKind, Scan, TaskOutcome, TaskReport};
+use anyhow::Result;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 
-use crate::options::{Access, Lease, closing, with};
+use crate::options::{Access, Lease, closing};
 use crate::output::{clean, note};
-use crate::parquet::Totals;
-use crate::scan::task_name;
+use crate::scan::{successor, task_name};
 use crate::signals;
-use reaper::Reaper;
+use command::Program;
+use fault::Fault;
+use membership::Member;
 pub use reaper::run as reap;
-use source::{Files, Source};
+use source::Source;
 use tuning::Tuning;
-
-/// How long the wait for a ref lasts before it is worth a word.
-const QUIET_WAIT: Duration = Duration::from_millis(500);
+pub use tuning::above_zero;
+use worker::Worker;
 
 pub const HELP: &str = "\
-COMMAND runs at least once for each task, without a shell. Its standard output, up to 64 KiB, is
-the task's result. It gets ALLOT_PART, ALLOT_BEGIN and ALLOT_END (marks, the end excluded),
-ALLOT_SPEC, ALLOT_TOKEN, and with --dir also ALLOT_PATH.
+COMMAND runs at least once for each task, without a shell. Its standard output is the task's result:
+up to 64 KiB, or with --output-dir of any size. It gets ALLOT_SCAN, ALLOT_PART, ALLOT_BEGIN and
+ALLOT_END (marks, the end excluded), ALLOT_SPEC, ALLOT_SPEC_FILE and ALLOT_TOKEN. With --dir or --files
+it gets ALLOT_PATH, and with --files also the file as its standard input.
 
 Examples:
   allot work nightly --replica a --dir ./sales --sum amount
-  allot work nightly --replica a --parts parts.jsonl --names merge-tree -- ./read-range.sh";
+  allot work nightly --replica a --parts parts.jsonl --names merge-tree -- ./read-range.sh
+  allot work --prefix logs- --replica a --files 'in/*.gz' --output-dir out -- gunzip";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The scan's id. The worker waits for it to start
-    id: String,
+    #[arg(required_unless_present = "prefix")]
+    id: Option<String>,
+
+    /// Serves every scan whose id begins so, now and later, until it is stopped
+    #[arg(long, value_name = "P", conflicts_with = "id")]
+    prefix: Option<String>,
 
     /// This replica's name. A worker that joins under it replaces the one before
     #[arg(long, value_name = "NAME")]
@@ -51,6 +61,11 @@ pub struct Args {
 
     #[command(flatten)]
     source: Source,
+
+    /// Makes each task's output the file DIR/PART, or with --prefix DIR/ID/PART. It is COMMAND's
+    /// standard output, or the file that it wrote at ALLOT_OUTPUT
+    #[arg(long, value_name = "DIR", requires = "command")]
+    output_dir: Option<PathBuf>,
 
     /// Adds up this column, as well as counting rows
     #[arg(long, value_name = "COLUMN", conflicts_with = "command")]
@@ -72,21 +87,50 @@ pub struct Args {
 }
 
 pub async fn run(access: &Access, args: Args) -> Result<()> {
-    args.source.check()?;
+    args.source.check(args.prefix.is_some())?;
     let has_command = !args.command.is_empty();
     args.tuning.check(has_command)?;
-    // By the time that the scan starts, an upgrade may have replaced this binary.
-    let reaper = has_command.then(Reaper::start).transpose()?;
-    let executor = Executor::new(args.tuning.executor(has_command).on_report(log))?;
+    let program = has_command.then(|| Program::new(&args.command, false)).transpose()?;
+    args.output_dir.as_deref().map(allot_data::outputs::prepare).transpose()?;
+    let mut worker = Worker::new(program, args.tuning.executor(has_command), log)?;
+    worker.pace = args.pace.map(Into::into);
+    let member = Member::new(&args, &worker);
     let client = args.lease.connect(access).await?;
-    let work = async |client: &Client| {
-        let scan = find_scan(client, &args.id).await?;
-        let (replica, files) = join(&scan, &args).await?;
-        let replica = SummedUp(replica, &args.replica);
-        let reader = Reader { scan, files, args: &args, reaper: reaper.as_ref() };
-        Ok(executor.serve(&replica.0, |job| reader.read(job)).await?)
+    let work = async |client: &Client| match (&args.id, &args.prefix) {
+        (Some(id), _) => serve_one(&member, find_scan(client, id).await?).await,
+        (None, prefix) => serve_all(&member, client, prefix.as_deref().unwrap_or_default()).await,
     };
     closing(client, async |client| signals::until_stopped(work(client)).await).await
+}
+
+/// It stays with the id if the scan is resumed under it.
+async fn serve_one(member: &Member<'_>, mut scan: Scan) -> Result<()> {
+    while let Err(error) = member.serve(&scan).await {
+        scan = successor(&scan, error).await?;
+        note!("scan {:?} was resumed, and this worker joins it again", scan.id());
+    }
+    Ok(())
+}
+
+/// What goes wrong in one scan leaves the others alone, unless it is wrong with the worker.
+async fn serve_all(member: &Member<'_>, client: &Client, prefix: &str) -> Result<()> {
+    note!("serving the scans whose ids begin with {prefix:?}");
+    let (mut watch, mut serving) = (client.watch_scans(prefix), FuturesUnordered::new());
+    let serve = async |scan: Scan| (member.serve(&scan).await, scan);
+    loop {
+        tokio::select! {
+            scan = watch.next() => serving.push(serve(scan?)),
+            Some((served, scan)) = serving.next() => match served {
+                Ok(()) => note!("scan {:?} is done", scan.id()),
+                Err(error) if error.is::<Fault>() || kind_of(&error) == Some(ErrorKind::Replaced) => return Err(error),
+                Err(error) => note!("warning: left scan {:?}: {}", scan.id(), clean(&format!("{error:#}"))),
+            },
+        }
+    }
+}
+
+pub fn kind_of(error: &anyhow::Error) -> Option<ErrorKind> {
+    error.downcast_ref().map(allot_client::Error::kind)
 }
 
 async fn find_scan(client: &Client, id: &str) -> Result<Scan> {
@@ -98,52 +142,6 @@ async fn find_scan(client: &Client, id: &str) -> Result<Scan> {
         found => return Ok(found?),
     }
     Ok(client.wait_for_scan(id).await?)
-}
-
-async fn join(scan: &Scan, args: &Args) -> Result<(Replica, Files)> {
-    args.source.check_fits(scan)?;
-    if args.command.is_empty() && !scan.spec().is_empty() {
-        note!("warning: the scan has a spec, which only a COMMAND can use. Every row is read");
-    }
-    let options = args.tuning.replica(&args.replica, args.source.names(), !args.command.is_empty());
-    // A sum of 0 from a worker that was not told the column would pass for part of the total.
-    let terms = args.command.is_empty().then(|| match &args.sum {
-        Some(column) => format!("rows, and --sum {column}"),
-        None => "rows, with no --sum".into(),
-    });
-    let options = with(options, ReplicaOptions::terms, terms);
-    let hint = tokio::time::sleep(QUIET_WAIT);
-    let id = scan.id().to_owned();
-    let hint = tokio::spawn(hint.map(move |()| note!("waiting for the ref of scan {id:?}")));
-    let mut files = Files::new();
-    let list = async || {
-        hint.abort();
-        args.source.list(scan, args.sum.clone(), &mut files).await
-    };
-    Ok((scan.join(options, list).await?, files))
-}
-
-/// Says what the replica did, however the work ends.
-struct SummedUp<'a>(Replica, &'a str);
-
-impl Drop for SummedUp<'_> {
-    fn drop(&mut self) {
-        let ReplicaStats {
-            committed_tasks,
-            committed_bytes,
-            failed_tasks,
-            sent_claims,
-            backups,
-            races_lost,
-            ..
-        } = self.0.stats();
-        note!(
-            "replica {:?}: tasks {committed_tasks}, bytes {committed_bytes} ({}), claims {sent_claims}, \
-             backups {backups}, races lost {races_lost}, failures {failed_tasks}",
-            self.1,
-            ByteSize(committed_bytes),
-        );
-    }
 }
 
 fn log(report: TaskReport) {
@@ -159,36 +157,5 @@ fn log(report: TaskReport) {
             tracing::warn!("task {name}: {}", clean(&error.to_string()));
         }
         _ => {}
-    }
-}
-
-struct Reader<'a> {
-    scan: Scan,
-    files: Files,
-    args: &'a Args,
-    /// There if there is a COMMAND.
-    reaper: Option<&'a Reaper>,
-}
-
-impl Reader<'_> {
-    async fn read(&self, job: Job) -> Result<Vec<u8>> {
-        if let Some(pace) = self.args.pace {
-            tokio::time::sleep(*pace).await;
-        }
-        let file = self.files.get(job.task().part()).cloned();
-        if let Some(reaper) = self.reaper {
-            let (task, spec) = (job.task(), self.scan.spec());
-            let path = file.as_ref().map(|file| &*file.path);
-            let check = || job.read_chunks(file.clone(), |file, _| file.reopen().map(drop));
-            check().await?;
-            let output = command::run(&self.args.command, task, spec, path, reaper).await?;
-            return check().await.map(|_| output);
-        }
-        let opened = job.read_chunks(file, |file, _| file.reopen()).await?.pop();
-        let opened = opened.context("the part is no file")?;
-        let groups = job.read_chunks(job.task().marks(), move |mark, stop| {
-            opened.read(mark, &|| stop.is_requested())
-        });
-        Ok(groups.await?.into_iter().sum::<Totals>().to_json().into_bytes())
     }
 }

@@ -7,6 +7,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+const FORM: &str = r#". Each line must be JSON, like {"name": "a", "marks": 1, "bytes": 100}. For plain files, use --files"#;
+
 #[derive(Deserialize)]
 struct Line {
     name: String,
@@ -45,7 +47,8 @@ pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>>
             // The position that it ends with counts from this line, and would mislead.
             let message = error.to_string();
             let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-            anyhow!("line {number}, column {}: {cause}", error.column())
+            let form = if text.trim_start().starts_with('{') { "" } else { FORM };
+            anyhow!("line {number}, column {}: {cause}{form}", error.column())
         })?;
         ensure!(!line.name.is_empty(), "line {number}: the name is empty");
         let part = Part::new(rename(&line.name), line.marks.0, line.bytes.0);

@@ -1,25 +1,21 @@
 //! Where a worker's list of parts comes from.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Arc;
 
 use allot_client::{Names, Part, Scan};
 use allot_ledger::MergeTreeName;
 use anyhow::{Context, Result, ensure};
 use tokio::task::spawn_blocking;
 
+use super::inputs::{self, Inputs, Lister};
 use super::parts_file;
 use super::relay::Relay;
+use super::spec::Spec;
 use crate::output::note;
-use crate::parquet::{self, ParquetFile};
-
-/// By part name. Empty unless the parts come from `--dir`.
-pub type Files = HashMap<String, Arc<ParquetFile>>;
+use crate::parquet;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("origin").required(true))]
@@ -27,6 +23,11 @@ pub struct Source {
     /// Holds the Parquet files in this folder and below. A row group is a mark
     #[arg(long, group = "origin")]
     dir: Option<PathBuf>,
+
+    /// Holds any files, each as one task, named by its path below the glob's fixed start. Put each
+    /// glob in quotes
+    #[arg(long, value_name = "GLOB", num_args = 1.., group = "origin", requires = "command", conflicts_with = "names")]
+    files: Vec<OsString>,
 
     /// Holds the parts in this JSON Lines file (- for standard input), each like
     /// {"name": "all_1_3_1", "marks": 120, "bytes": 4000000}, with optional "checksum" and "ranges"
@@ -64,7 +65,12 @@ impl Source {
     }
 
     /// A mistyped path should show now, and not once the scan has started.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self, lists_again: bool) -> Result<()> {
+        let is_stdin = self.parts.as_ref().is_some_and(|path| path == "-");
+        ensure!(
+            !(lists_again && is_stdin),
+            "standard input can be read only once. With --prefix, give --parts a file"
+        );
         if let Some(path) = self.dir.as_ref().or(self.parts.as_ref()).filter(|path| *path != "-") {
             path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
         }
@@ -75,39 +81,48 @@ impl Source {
     pub fn check_fits(&self, scan: &Scan) -> Result<()> {
         ensure!(
             !(scan.has_ref() && self.parts.is_some()),
-            "scan {:?} has a ref, so its parts must be listed once that is held. Use --dir or \
+            "scan {:?} has a ref, so its parts must be listed once that is held. Use --dir, --files or \
              --parts-command instead of --parts",
             scan.id()
         );
         Ok(())
     }
 
+    pub fn has_only_whole_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+
+    pub fn lister(&self, output_dir: Option<PathBuf>) -> Lister {
+        let (checksums, allow_empty) = (Default::default(), self.allow_empty);
+        Lister { checksums, allow_empty, output_dir, state_dir: None }
+    }
+
+    /// `inputs` gets the files, if the parts are any.
     pub async fn list(
         &self,
-        scan: &Scan,
+        lister: &Lister,
+        spec: &Spec,
         sum_column: Option<String>,
-        files: &mut Files,
+        inputs: &mut Inputs,
     ) -> Result<Vec<Part>> {
+        if self.has_only_whole_files() {
+            *inputs = lister.any_files(&self.files).await?;
+            return Ok(inputs::parts(inputs));
+        }
         let announced = |name: &str| match self.names {
             Some(NameKind::MergeTree) => parquet::without_extension(name).to_owned(),
             _ => name.to_owned(),
         };
         let mut parts = Vec::new();
-        if let Some(dir) = self.dir.clone() {
-            for file in spawn_blocking(move || parquet::list(&dir, sum_column.as_deref())).await?? {
-                let name = announced(&file.name);
-                parts.push(
-                    Part::new(&name, file.marks(), file.bytes())
-                        .checksum(format!("{:032x}", file.checksum)),
-                );
-                files.insert(name, file);
-            }
+        if let Some(dir) = &self.dir {
+            *inputs = lister.parquet_files(dir, sum_column, announced).await?;
+            parts = inputs::parts(inputs);
         } else if let Some(path) = self.parts.clone() {
             let context = format!("cannot read {}", path.display());
             let bytes = spawn_blocking(move || read(&path)).await?.context(context.clone())?;
             parts = parts_file::parse(&bytes, announced).context(context)?;
         } else if let Some(command) = &self.parts_command {
-            let bytes = run(command, scan.spec()).await?;
+            let bytes = run(command, spec).await?;
             parts = parts_file::parse(&bytes, announced)
                 .context("cannot read what --parts-command printed")?;
         }
@@ -117,11 +132,9 @@ impl Source {
 
     fn check_parts(&self, parts: &[Part]) -> Result<()> {
         if parts.is_empty() {
-            let place = self.dir.as_ref().map(|dir| format!("Parquet files in {}", dir.display()));
-            let what = place.unwrap_or("parts".into());
             ensure!(
                 self.allow_empty,
-                "found no {what}. If this replica holds none, pass --allow-empty"
+                "found no parts. If this replica holds none, pass --allow-empty"
             );
             return Ok(());
         }
@@ -159,9 +172,9 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     std::io::stdin().read_to_end(&mut bytes).map(|_| bytes)
 }
 
-async fn run(script: &str, spec: &[u8]) -> Result<Vec<u8>> {
+async fn run(script: &str, spec: &Spec) -> Result<Vec<u8>> {
     let mut command = tokio::process::Command::new("sh");
-    command.args(["-c", script]).env("ALLOT_SPEC", OsStr::from_bytes(spec));
+    spec.give_to(&mut command).args(["-c", script]);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().context("cannot run --parts-command")?;
     let output = Relay::of(&mut child).until(child.wait_with_output()).await?;

@@ -8,6 +8,7 @@ use allot_client::{ExecutorOptions, Names, ReplicaOptions};
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 
+use super::fault;
 use crate::options::with;
 
 #[derive(clap::Args)]
@@ -35,7 +36,8 @@ pub struct Tuning {
     #[arg(long, value_name = "TIME")]
     backup_delay: Option<humantime::Duration>,
 
-    /// The most data that one claim asks for [default: 1GiB]
+    /// The most data that one claim asks for [default: 1GiB. With a COMMAND, and without this flag
+    /// or the next two, a worker claims only the tasks that it is about to start]
     #[arg(long, value_name = "SIZE", value_parser = above_zero::<ByteSize>)]
     byte_budget: Option<ByteSize>,
 
@@ -63,7 +65,11 @@ impl Tuning {
     }
 
     pub fn replica(&self, name: &str, names: Names, has_command: bool) -> ReplicaOptions {
+        // A COMMAND's cost need not follow its bytes.
+        let goes_by_bytes =
+            self.byte_budget.is_some() || self.short_scan.is_some() || self.no_shrink_budget;
         let options = ReplicaOptions::new(name, names)
+            .just_in_time(has_command && !goes_by_bytes)
             .backups(self.backups || !has_command)
             .shrink_budget(!self.no_shrink_budget)
             .prefetch(!self.no_prefetch);
@@ -76,7 +82,8 @@ impl Tuning {
 
     pub fn executor(&self, has_command: bool) -> ExecutorOptions {
         let count = |count: NonZeroU16| count.get().into();
-        let jobs = self.jobs.map(count).or(has_command.then_some(1));
+        let jobs = self.jobs.map(count);
+        let jobs = if has_command { Some(fault::make_room_for(jobs.unwrap_or(1))) } else { jobs };
         let threads = self.threads.map(count).or(has_command.then_some(1));
         let options = with(ExecutorOptions::default(), ExecutorOptions::slots, jobs);
         let options = with(options, ExecutorOptions::threads_per_slot, threads);
@@ -85,7 +92,7 @@ impl Tuning {
 }
 
 /// Some programs take 0 for no limit. Here it would let nothing through.
-fn above_zero<T: FromStr<Err: Display> + Default + PartialEq>(text: &str) -> Result<T> {
+pub fn above_zero<T: FromStr<Err: Display> + Default + PartialEq>(text: &str) -> Result<T> {
     let value = text.parse().map_err(|error| anyhow!("{error}"))?;
     ensure!(value != T::default(), "it must be above 0. For the default, leave the flag out");
     Ok(value)

@@ -62,6 +62,11 @@ impl Task {
         self.granted.task.marks.begin..self.granted.task.marks.end
     }
 
+    /// Whether those are all the marks that the part has.
+    pub fn is_whole_part(&self) -> bool {
+        self.marks() == (0..self.member.parts[self.granted.task.part].marks)
+    }
+
     /// About how much data that is.
     pub fn bytes(&self) -> u64 {
         self.granted.task.marks.bytes

@@ -1,4 +1,4 @@
-//! The status page: this node's own copy of the ledger, with no specs, outputs or notes.
+//! The status page: this node's own copy of the ledger, with no specs, outputs or notes. It does show tasks' errors.
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! What the tests are made of.
 
 mod cluster;
+mod home;
 mod load;
 mod process;
 pub mod raw;
@@ -20,6 +21,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
 pub use cluster::Cluster;
+pub use home::Home;
 pub use load::Load;
 pub use process::{Process, allot, dies, is_running, path_with_allot, take_pid, this_version};
 

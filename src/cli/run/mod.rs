@@ -1,0 +1,227 @@
+//! `allot run`: starts or resumes a job over files, works on it, and waits for its end.
+//!
+//! A job is a line of scans with one id, whose spec has the COMMAND. `opening` finds the scan to work
+//! on, and `round` takes part in it. One `run` has several rounds if the scan is resumed under it.
+
+mod definition;
+mod dry_run;
+mod embedded;
+mod opening;
+mod printer;
+mod progress;
+mod round;
+mod summary;
+
+use std::ffi::OsString;
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use allot_client::{Client, ExecutorOptions};
+use allot_data::files::Checksums;
+use allot_data::outputs;
+use anyhow::{Context, Result, ensure};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::options::{Access, Lease, closing, with};
+use crate::output::{clean, note};
+use crate::signals;
+use crate::work::command::Program;
+use crate::work::inputs::{Input, Inputs, Lister};
+use crate::work::worker::Worker;
+use crate::work::{above_zero, fault};
+use progress::Progress;
+
+pub const HELP: &str = "\
+Run it again to go on: only what is new, changed or unfinished is done. Run it on more machines, with
+--endpoints, to go faster. It exits with 0 only when every input is done.
+
+COMMAND runs without a shell. `{}` in its words stands for the input's path, which is also in
+ALLOT_PATH. With no `{}`, an input of --files is its standard input.
+
+Examples:
+  allot run nightly --files 'in/**/*.jsonl.gz' --output-dir out --keep-going -- ./clean {}
+  allot run sizes --files 'logs/*.txt' -- wc -l {}";
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("origin").required(true))]
+pub struct Args {
+    /// The job's name, by which a later run finds it
+    id: String,
+
+    /// The inputs, each named by its path below the glob's fixed start. Put each glob in quotes
+    #[arg(long, value_name = "GLOB", num_args = 1.., group = "origin")]
+    files: Vec<OsString>,
+
+    /// Takes the Parquet files in this folder and below instead
+    #[arg(long, group = "origin")]
+    dir: Option<PathBuf>,
+
+    /// Makes each input's output the file DIR/NAME. It is COMMAND's standard output, or the file that
+    /// it wrote at ALLOT_OUTPUT [default: prints the outputs, in the order of the names]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+
+    /// Keeps the checksums of the inputs here, and with no --endpoints also the record of the job
+    #[arg(long, value_name = "DIR", default_value = ".allot")]
+    state: PathBuf,
+
+    /// COMMANDs to run at once [default: one for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroU16>,
+
+    /// Goes on with the other inputs when one has used up its attempts
+    #[arg(long)]
+    keep_going: bool,
+
+    /// How often COMMAND may fail for one input
+    #[arg(long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    attempts: u32,
+
+    /// Kills a COMMAND that has run for this long, which counts as a failure [default: none]
+    #[arg(long, value_name = "TIME", value_parser = above_zero::<humantime::Duration>)]
+    task_timeout: Option<humantime::Duration>,
+
+    /// Prints the inputs that would be done, and why, and does nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Drops the job's record first, so that every input is done again
+    #[arg(long)]
+    fresh: bool,
+
+    /// Cuts each Parquet file into tasks of this many row groups, from ALLOT_BEGIN to before ALLOT_END
+    #[arg(long, value_name = "N", conflicts_with = "files")]
+    task_marks: Option<NonZeroU64>,
+
+    /// For machines that hold different files: waits for this many, and does the files of them all
+    #[arg(long, value_name = "N", default_value = "1")]
+    replicas: NonZeroU32,
+
+    /// This process's name in the job [default: one made from the host's name]
+    #[arg(long, value_name = "NAME")]
+    replica: Option<String>,
+
+    /// Goes on also if there is no input
+    #[arg(long)]
+    allow_empty: bool,
+
+    #[command(flatten)]
+    lease: Lease,
+
+    /// What to run for each input
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+/// What stays the same through all rounds.
+struct Job<'a> {
+    args: &'a Args,
+    is_embedded: bool,
+    replica: String,
+    worker: Worker,
+    lister: Lister,
+    progress: Progress,
+}
+
+pub async fn run(access: &Access, args: Args) -> Result<()> {
+    let job = Job::new(&args, !access.has_endpoints())?;
+    let inputs = signals::until_stopped(job.list()).await?;
+    if !job.is_embedded {
+        job.finish(args.lease.connect(access).await?, inputs).await
+    } else if args.dry_run && !embedded::has_record(&args.job_dir()) {
+        dry_run::print(&job, None, &inputs).await
+    } else {
+        embedded::with_client(&args, async |client| job.finish(client, inputs).await).await
+    }
+}
+
+impl Args {
+    /// Each job has a folder of its own, so that jobs run side by side and one can be dropped alone.
+    fn job_dir(&self) -> PathBuf {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        match self.id.len() <= 100 && !self.id.starts_with('.') && self.id.bytes().all(is_plain) {
+            true => self.state.join(&self.id),
+            false => self.state.join(format!("~{:032x}", xxh3_128(self.id.as_bytes()))),
+        }
+    }
+
+    /// Where replicas are counted, one that restarts must not count twice. Elsewhere two in one
+    /// folder must not replace each other.
+    fn replica_name(&self) -> Result<String> {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let place = format!("{:?}", (std::env::current_dir()?, &self.files, &self.dir));
+        let suffix = if self.replicas.get() > 1 {
+            xxh3_64(place.as_bytes()) as u32
+        } else {
+            fastrand::u32(..)
+        };
+        Ok(self.replica.clone().unwrap_or(format!("{host}-{suffix:08x}")))
+    }
+}
+
+impl<'a> Job<'a> {
+    fn new(args: &'a Args, is_embedded: bool) -> Result<Self> {
+        ensure!(!args.id.is_empty(), "the job's name is empty");
+        ensure!(
+            !is_embedded || args.replicas.get() == 1,
+            "--replicas needs a cluster for the machines to share. Name it with --endpoints"
+        );
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let jobs = fault::make_room_for(args.jobs.map_or(cores, |jobs| jobs.get().into()));
+        let program = Program::new(&args.command, true)?;
+        args.output_dir.as_deref().filter(|_| !args.dry_run).map(outputs::prepare).transpose()?;
+
+        let options = ExecutorOptions::default().slots(jobs).threads_per_slot(1);
+        let options =
+            with(options, ExecutorOptions::task_timeout, args.task_timeout.map(Into::into));
+        let progress = Progress::new();
+        let lister = Lister {
+            checksums: Arc::new(Checksums::load(&args.job_dir().join("checksums"))),
+            allow_empty: args.allow_empty,
+            output_dir: args.output_dir.clone(),
+            state_dir: Some(args.state.clone()),
+        };
+        let worker = Worker::new(Some(program), options, progress.failure_log())?;
+        Ok(Self { args, is_embedded, replica: args.replica_name()?, worker, lister, progress })
+    }
+
+    async fn list(&self) -> Result<Inputs> {
+        let (args, checksums) = (self.args, self.lister.checksums.clone());
+        let listing = async {
+            match &args.dir {
+                Some(dir) => self.lister.parquet_files(dir, None, str::to_owned).await,
+                None => self.lister.any_files(&args.files).await,
+            }
+        };
+        let inputs = self.progress.while_listing(&checksums, listing).await?;
+        if !args.dry_run {
+            let path = args.job_dir().join("checksums");
+            let save =
+                move || checksums.save(&path).with_context(|| format!("cannot write {path:?}"));
+            if let Err(error) = tokio::task::spawn_blocking(save).await? {
+                note!(
+                    "warning: the next run has to read all inputs again: {}",
+                    clean(&format!("{error:#}"))
+                );
+            }
+        }
+        inputs
+            .keys()
+            .filter(|_| args.output_dir.is_some())
+            .try_for_each(|name| outputs::check_name(name))?;
+        self.worker
+            .program
+            .iter()
+            .try_for_each(|it| it.check_paths(inputs.values().map(Input::path)))?;
+        Ok(inputs)
+    }
+
+    async fn finish(&self, client: Client, inputs: Inputs) -> Result<()> {
+        let work = async |client: &Client| match self.args.dry_run {
+            true => dry_run::print(self, opening::find(client, self.args).await?, &inputs).await,
+            false => round::until_the_end(self, client, inputs).await,
+        };
+        closing(client, async |client| signals::until_stopped(work(client)).await).await
+    }
+}

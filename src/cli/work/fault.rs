@@ -1,0 +1,46 @@
+//! What is wrong with a worker, and not with its task. The worker then stops, and the task is charged nothing.
+
+use std::{fmt, io};
+
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::output::note;
+
+/// Two pipes, the process, and a file.
+const FILES_PER_JOB: u64 = 4;
+const OTHER_FILES: u64 = 64;
+
+/// The context of such an error.
+#[derive(Debug)]
+pub struct Fault(pub String);
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub fn is_workers(error: &anyhow::Error) -> bool {
+    let mut codes =
+        error.chain().filter_map(|cause| Errno::from_io_error(cause.downcast_ref::<io::Error>()?));
+    let shortages = [Errno::NOSPC, Errno::DQUOT, Errno::ROFS, Errno::MFILE, Errno::NFILE];
+    error.is::<Fault>() || codes.any(|code| shortages.contains(&code))
+}
+
+/// Returns how many of so many jobs there are files for. It raises the limit no further than it must,
+/// since each COMMAND inherits it.
+pub fn make_room_for(jobs: usize) -> usize {
+    let (needed, limit) = (FILES_PER_JOB * jobs as u64 + OTHER_FILES, getrlimit(Resource::Nofile));
+    let allowed = needed.min(limit.maximum.unwrap_or(u64::MAX));
+    if limit.current.is_some_and(|current| current < allowed) {
+        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(allowed), ..limit });
+    }
+    let possible = (allowed.saturating_sub(OTHER_FILES) / FILES_PER_JOB).max(1) as usize;
+    if possible < jobs {
+        note!(
+            "warning: running {possible} jobs and not {jobs}, which need {needed} open files. `ulimit -n` allows {allowed}"
+        );
+    }
+    possible
+}

@@ -1,0 +1,135 @@
+//! The part that `allot work` takes in one scan, from its listing to its last output.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_client::{ErrorKind, Names, Part, Replica, ReplicaOptions, ReplicaStats, Scan};
+use allot_data::outputs::{self, ScanOutputs};
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use futures::FutureExt;
+
+use super::inputs::{Inputs, Lister};
+use super::spec::Spec;
+use super::worker::{Assignment, Worker};
+use super::{Args, kind_of};
+use crate::options::with;
+use crate::output::note;
+
+/// How long the wait for a ref lasts before it is worth a word.
+const QUIET_WAIT: Duration = Duration::from_millis(500);
+
+pub struct Member<'a> {
+    args: &'a Args,
+    worker: &'a Worker,
+    lister: Lister,
+}
+
+impl<'a> Member<'a> {
+    pub fn new(args: &'a Args, worker: &'a Worker) -> Self {
+        Self { args, worker, lister: args.source.lister(args.output_dir.clone()) }
+    }
+
+    pub async fn serve(&self, scan: &Scan) -> Result<()> {
+        let (spec, mut inputs) = (Spec::of(scan)?, Inputs::new());
+        let joined = async {
+            let outputs = self.worker.outputs(scan, self.output_dir(scan)?.as_deref()).await?;
+            anyhow::Ok((self.join(scan, &spec, &mut inputs).await?, outputs))
+        };
+        let (replica, outputs) = match joined.await {
+            Ok((replica, outputs)) => (SummedUp(replica, &self.args.replica), outputs),
+            Err(error) => {
+                // Its own log may be on a machine that the initiator never looks at.
+                _ = scan.excuse(&self.args.replica, &format!("{error:#}")).await;
+                return Err(error);
+            }
+        };
+        let assignment = Assignment { inputs: &inputs, spec: &spec, outputs: outputs.as_ref() };
+        let served = self.worker.serve(&replica.0, &assignment).await;
+        drop(replica);
+        let Some(outputs) = outputs else { return served };
+        served.and(outputs.settle().await)?;
+        match self.remove_outdated(scan, &outputs).await {
+            Err(error) if kind_of(&error) == Some(ErrorKind::NotFound) => Ok(()),
+            removed => removed,
+        }
+    }
+
+    fn output_dir(&self, scan: &Scan) -> Result<Option<PathBuf>> {
+        match (&self.args.output_dir, &self.args.prefix) {
+            (Some(dir), Some(_)) => {
+                outputs::check_name(scan.id()).context("the scan's id cannot name a folder")?;
+                Ok(Some(dir.join(scan.id())))
+            }
+            (dir, _) => Ok(dir.clone()),
+        }
+    }
+
+    async fn join(&self, scan: &Scan, spec: &Spec, inputs: &mut Inputs) -> Result<Replica> {
+        let Args { source, command, tuning, replica, sum, output_dir, .. } = self.args;
+        source.check_fits(scan)?;
+        if command.is_empty() && !scan.spec().is_empty() {
+            note!("warning: the scan has a spec, which only a COMMAND can use. Every row is read");
+        }
+        // A sum of 0 from a worker that was not told the column would pass for part of the total.
+        let terms = match sum {
+            Some(column) => Some(format!("rows, and --sum {column}")),
+            None => command.is_empty().then(|| "rows, with no --sum".into()),
+        };
+        let options = tuning.replica(replica, source.names(), !command.is_empty());
+        let hint = tokio::time::sleep(QUIET_WAIT);
+        let id = scan.id().to_owned();
+        let hint = tokio::spawn(hint.map(move |()| note!("waiting for the ref of scan {id:?}")));
+        let list = async || {
+            hint.abort();
+            let parts = source.list(&self.lister, spec, sum.clone(), inputs).await?;
+            let mut named = parts.iter().map(Part::name).filter(|_| output_dir.is_some());
+            named.try_for_each(outputs::check_name).map(|()| parts)
+        };
+        let joined = scan.join(with(options, ReplicaOptions::terms, terms), list).await;
+        hint.abort();
+        joined
+    }
+
+    async fn remove_outdated(&self, scan: &Scan, outputs: &ScanOutputs) -> Result<()> {
+        if self.args.source.has_only_whole_files() {
+            return Ok(());
+        }
+        let resumption = scan.report().await?.resumption;
+        // The blocks of a MergeTree part that is gone are now in other parts.
+        let merged = resumption.filter(|_| self.args.source.names() == Names::MergeTree);
+        let (count, names) =
+            merged.map(|it| (it.gone_parts as usize, it.gone_names)).unwrap_or_default();
+        outputs.remove_outdated(&names).await?;
+        anyhow::ensure!(
+            count == names.len(),
+            "{count} parts are gone, and the scan names only {}. The folder may still have outputs \
+             of the others, whose rows would count twice. Use only the files that the commits name",
+            names.len()
+        );
+        Ok(())
+    }
+}
+
+/// Says what the replica did, however the work ends.
+struct SummedUp<'a>(Replica, &'a str);
+
+impl Drop for SummedUp<'_> {
+    fn drop(&mut self) {
+        let ReplicaStats {
+            committed_tasks,
+            committed_bytes,
+            failed_tasks,
+            sent_claims,
+            backups,
+            races_lost,
+            ..
+        } = self.0.stats();
+        note!(
+            "replica {:?}: tasks {committed_tasks}, bytes {committed_bytes} ({}), claims {sent_claims}, \
+             backups {backups}, races lost {races_lost}, failures {failed_tasks}",
+            self.1,
+            ByteSize(committed_bytes),
+        );
+    }
+}

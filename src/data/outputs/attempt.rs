@@ -1,0 +1,129 @@
+//! One attempt's output, until it is ready to be committed.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use allot_client::Task;
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::folder::{Folder, make_parent, sync};
+use super::names::{self, Receipt};
+use super::{Publisher, ScanOutputs};
+use crate::blocking;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// The output is the file at [`path`](Self::path), if there is one at the end, and otherwise what was
+/// [copied](Self::copy). Dropping the attempt removes both.
+pub struct Attempt {
+    publisher: Publisher,
+    token: u64,
+    /// What has been copied, and is not yet in the file.
+    buffer: Vec<u8>,
+    staging: Arc<Staging>,
+}
+
+/// Shared with the blocking thread, so that nothing is written after the clean-up.
+struct Staging {
+    folder: Arc<Folder>,
+    final_name: String,
+    written: String,
+    copied: String,
+    /// Set once that has become the output.
+    kept: std::sync::OnceLock<String>,
+}
+
+impl Attempt {
+    pub(super) fn new(outputs: &ScanOutputs, task: &Task) -> Result<Self> {
+        let (folder, final_name) = (outputs.folder.clone(), names::final_name(task));
+        names::check_name(&final_name)?;
+        let written =
+            names::hidden_name(&folder.prefix, outputs.scan.number(), task.token(), &final_name);
+        let copied = format!("{written}~");
+        let staging =
+            Arc::new(Staging { folder, final_name, written, copied, kept: Default::default() });
+        Ok(Self {
+            publisher: outputs.publisher.clone(),
+            token: task.token(),
+            buffer: Vec::new(),
+            staging,
+        })
+    }
+
+    /// Where a program may write the output itself. Nothing is there yet.
+    pub fn path(&self) -> PathBuf {
+        self.staging.folder.path.join(&self.staging.written)
+    }
+
+    /// Takes all that the stream has.
+    pub async fn copy(&mut self, mut stream: impl AsyncRead + Unpin) -> Result<()> {
+        while stream.read_buf(&mut self.buffer).await? > 0 {
+            if self.buffer.len() >= BUFFER_BYTES {
+                let full =
+                    std::mem::replace(&mut self.buffer, Vec::with_capacity(2 * BUFFER_BYTES));
+                let staging = self.staging.clone();
+                let appended = blocking(move || staging.append(&full).map(drop)).await;
+                appended.with_context(|| self.staging.folder.cannot("write"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the output durable, and returns what to commit.
+    pub async fn seal(self) -> Result<Vec<u8>> {
+        let Self { publisher, token, buffer, staging } = self;
+        let folder = staging.folder.clone();
+        let receipt = blocking(move || staging.seal(&buffer)).await?;
+        let output = serde_json::to_vec(&receipt)?;
+        publisher.sealed.lock().insert(token, (folder, receipt));
+        Ok(output)
+    }
+}
+
+impl Staging {
+    fn append(&self, bytes: &[u8]) -> io::Result<File> {
+        let mut file =
+            File::options().append(true).create(true).open(self.folder.path.join(&self.copied))?;
+        file.write_all(bytes).map(|()| file)
+    }
+
+    fn seal(&self, rest: &[u8]) -> Result<Receipt> {
+        let (dir, cannot_write) = (&self.folder.path, || self.folder.cannot("write"));
+        let (staged, file) = match dir.join(&self.written).symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => (&self.copied, self.append(rest)),
+            found => {
+                ensure!(
+                    found.with_context(cannot_write)?.is_file(),
+                    "its output is no regular file"
+                );
+                (&self.written, File::open(dir.join(&self.written)))
+            }
+        };
+        let file = file.with_context(cannot_write)?;
+        // After the commit it would be too late to fail the task for these.
+        let target = dir.join(&self.final_name);
+        make_parent(&target)
+            .with_context(|| format!("cannot make the folder of {}", target.display()))?;
+        ensure!(!target.is_dir(), "a folder is in the way of its output, at {}", target.display());
+
+        file.sync_all().and_then(|()| sync(dir)).with_context(cannot_write)?;
+        let sealed = file.metadata()?;
+        Ok(Receipt {
+            file: self.final_name.clone(),
+            bytes: sealed.len(),
+            written_ms: names::written_ms(&sealed),
+            staged: self.kept.get_or_init(|| staged.clone()).clone(),
+        })
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        let unwanted =
+            [&self.written, &self.copied].into_iter().filter(|&it| Some(it) != self.kept.get());
+        unwanted.for_each(|name| _ = self.folder.remove(name));
+    }
+}
