@@ -111,15 +111,22 @@ fn rerun(finished: usize) -> Result<()> {
 /// Returns its time, and the peak memory in MiB of the shell or of what that has become.
 fn shell(dir: &Path, script: &str) -> Result<(Duration, f64)> {
     let (began, mut peak_kib) = (Instant::now(), 0);
-    let mut command = Command::new("sh");
+    let (mut command, errors) = (Command::new("sh"), dir.join("errors"));
     command.args(["-c", script]).current_dir(dir).env_remove("ALLOT_ENDPOINTS");
-    let mut child =
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(fs::File::create(&errors)?)
+        .spawn()?;
     let process = Process::new(child.id() as i32)?;
     loop {
         peak_kib = process.status().ok().and_then(|status| status.vmhwm).unwrap_or(peak_kib);
         if let Some(status) = child.try_wait()? {
-            ensure!(status.success(), "`{script}` ended with {status}");
+            ensure!(
+                status.success(),
+                "`{script}` ended with {status}: {}",
+                fs::read_to_string(errors)?
+            );
             return Ok((began.elapsed(), peak_kib as f64 / 1024.0));
         }
         std::thread::sleep(Duration::from_millis(10));

@@ -105,6 +105,15 @@ impl StopRequests {
 /// Drops the work on a request to stop, so that its guards clean up.
 pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut stop_requests = StopRequests::catch()?;
+    // One may have come between two calls of this, when nobody was listening.
+    if WAS_TOLD_TO_STOP.load(Ordering::Relaxed) {
+        return Err(Exit::by(if INTERRUPTED.load(Ordering::Relaxed) {
+            Signal::INT
+        } else {
+            Signal::TERM
+        })
+        .into());
+    }
     tokio::select! {
         biased;
         signal = stop_requests.next() => Err(Exit::by(signal).into()),

@@ -48,11 +48,13 @@ impl Coordinator {
     async fn lead_alone(&self, limits: &[(&str, u64)]) -> io::Result<()> {
         while let Some(loss) = self.disk.loss() {
             if !loss.is_only_last_write {
-                return Err(io::Error::other("it is damaged, and there is no other copy"));
+                return Err(io::Error::other("it is damaged. No other member has a copy"));
             }
             tokio::time::sleep(REPAIR_CHECK_INTERVAL).await;
         }
         let own = self.identity.member.clone();
+        // openraft shows a lone founder as the leader of term 0 for a moment, before it is elected.
+        let past_term = self.disk.vote().map_or(0, |vote| vote.leader_id.term);
         if self.status().members.is_empty() {
             let admitted = self.identity.admit(&own.directory_id, &own.directory_id).await;
             admitted.map_err(io::Error::other)?;
@@ -60,7 +62,7 @@ impl Coordinator {
         } else {
             self.raft.trigger().elect(false).await.map_err(io::Error::other)?;
         }
-        let is_here = |route: &Route| matches!(route, Route::Here { .. });
+        let is_here = |route: &Route| matches!(*route, Route::Here { term } if term > past_term);
         self.route.clone().wait_for(is_here).await.map_err(io::Error::other)?;
 
         let value = |&(name, value): &(&str, u64)| v1::LimitValue { name: name.into(), value };

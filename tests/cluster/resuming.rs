@@ -24,7 +24,7 @@ async fn after_a_stall_and_after_a_restore_only_the_rest_is_read() {
     home.run(worker, DIE).exits().await;
     old.run("backup save backup").succeeds().await;
     let lease = show(&old).await["replicas"][0]["lease"].clone();
-    old.run(&format!("lease end {lease}")).succeeds().await;
+    old.run(&format!("lease end {lease} --force")).succeeds().await;
     assert_has(&old.run("scan wait q").fails().await, "nothing happened for 3s");
     let restored = Cluster::uninitialized("").await;
     restored.run(&format!("backup restore {}", old.path("backup").display())).succeeds().await;

@@ -121,16 +121,16 @@ async fn kills_at_random_moments_leave_only_whole_files_and_repeat_no_commit() {
 #[tokio::test]
 async fn an_input_that_kills_the_run_is_set_aside_alone() {
     let home = Home::with_inputs(20);
-    let script = r#"[ "$ALLOT_PART" = 05 ] && kill -9 $PPID; sleep 0.05; cat"#;
+    let script = r#"[ "$ALLOT_PART" = 05 ] && kill -9 $PPID; sleep 0.05; cat; echo"#;
     for deaths in 0.. {
-        let mut run = home.run(&format!("{JOB} --jobs 3 --keep-going"), script);
+        let mut run = home.run("run q --files in/* --jobs 3 --keep-going", script);
         if run.exits().await.code().is_some() {
             assert_has(&run.fails().await, "failed: 05\n    its replica died under it");
+            assert_eq!(run.stdout().lines().count(), 19);
             break;
         }
         assert!(deaths < 6);
     }
-    assert_eq!(home.outputs().len(), 19);
 }
 
 #[tokio::test]

@@ -27,6 +27,10 @@ async fn two_runs_in_one_folder_share_the_job_and_run_nothing_twice() {
             &home.run(&format!("{JOB} --keep-going"), GATED).fails().await,
             "give every run the same",
         );
+        assert_has(
+            &home.run("work q --replica w --files in/*", "echo").fails().await,
+            "is a job of `allot run`",
+        );
         assert_has(&home.run(&format!("{JOB} --fresh"), GATED).fails().await, "others are at work");
         home.write("go", "");
         for run in &mut runs {

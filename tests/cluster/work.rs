@@ -305,7 +305,8 @@ async fn a_command_that_fails_takes_its_children_with_it_whatever_they_keep_open
 
 #[tokio::test]
 async fn a_killed_worker_leaves_no_descendant_even_in_another_group() {
-    let (cluster, _scan) = cluster_with_parts(1).await;
+    let (cluster, scan) = cluster_with_parts(1).await;
+    scan.resume(ScanOptions::unchanged().attempts(20), &[]).await.unwrap();
     let script = "timeout 600 sh -c 'echo $$ > pid; exec sleep 600' & wait";
     // The clean-up races with the kernel, which hangs up on an orphaned group that is stopped.
     for _ in 0..15 {

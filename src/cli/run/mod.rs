@@ -30,6 +30,7 @@ use crate::work::command::Program;
 use crate::work::inputs::{Input, Inputs, Lister};
 use crate::work::worker::Worker;
 use crate::work::{above_zero, fault};
+pub use definition::is_a_job;
 use progress::Progress;
 
 pub const HELP: &str = "\

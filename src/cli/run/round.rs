@@ -67,6 +67,7 @@ impl Round<'_> {
             scan.join(options, async || Ok::<_, allot_client::Error>(inputs::parts(inputs)));
         let replica = match joined.await {
             Err(error) if error.kind() == ErrorKind::ScanFailed => {
+                self.follow(&scan.report().await?, printer).await?;
                 return self.conclude(outputs).await;
             }
             joined => joined?,
@@ -132,7 +133,8 @@ impl Round<'_> {
         }
     }
 
-    /// The scan may have files that have been deleted since, and that only a dead run had listed.
+    /// The scan may have files that have been deleted since, and that only a dead run had listed. If it
+    /// has none, the ledger leaves it as it is.
     async fn resume_if_stuck(&self) -> Infallible {
         let is_other = |replica: &ReplicaReport| replica.live && replica.name != self.job.replica;
         loop {
@@ -140,16 +142,10 @@ impl Round<'_> {
             if let Ok(ScanReport { summary, replicas, .. }) = self.scan.report().await
                 && (summary.state, summary.progress.held_tasks) == (ScanState::Running, 0)
                 && !replicas.iter().any(is_other)
-                && self.lacks_parts_of(summary.progress.bytes)
             {
                 _ = self.scan.resume(ScanOptions::unchanged(), &[]).await;
             }
         }
-    }
-
-    /// All of its inputs are in the scan, so it lacks some if the scan is larger.
-    fn lacks_parts_of(&self, scan_bytes: u64) -> bool {
-        self.inputs.values().map(|input| input.bytes()).sum::<u64>() < scan_bytes
     }
 
     /// For a scan that is done or has failed. Success needs every output to be in its place.

@@ -39,8 +39,7 @@ impl Input {
         }
     }
 
-    /// As it is announced.
-    pub fn bytes(&self) -> u64 {
+    fn bytes(&self) -> u64 {
         match self {
             Self::Parquet(file) => file.bytes(),
             Self::Any(file) => file.bytes(),

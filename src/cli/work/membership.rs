@@ -68,6 +68,12 @@ impl<'a> Member<'a> {
     async fn join(&self, scan: &Scan, spec: &Spec, inputs: &mut Inputs) -> Result<Replica> {
         let Args { source, command, tuning, replica, sum, output_dir, .. } = self.args;
         source.check_fits(scan)?;
+        // Nothing would check that this worker's outputs are those of the job's COMMAND.
+        anyhow::ensure!(
+            !crate::run::is_a_job(scan),
+            "scan {:?} is a job of `allot run`. Join it with that command",
+            scan.id()
+        );
         if command.is_empty() && !scan.spec().is_empty() {
             note!("warning: the scan has a spec, which only a COMMAND can use. Every row is read");
         }

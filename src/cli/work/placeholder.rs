@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use bstr::ByteSlice;
 
 const PLACEHOLDER: &str = "{}";
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "fish", "ksh", "zsh"];
 
 pub fn is_in(word: &OsStr) -> bool {
     word.as_bytes().contains_str(PLACEHOLDER)
@@ -25,13 +26,23 @@ pub fn check(words: &[OsString], mut paths: impl Iterator<Item = impl AsRef<Path
             !byte.is_ascii() || byte.is_ascii_alphanumeric() || b"/._-+=:,@%".contains(byte)
         })
     };
-    let is_script = |word: &&OsString| is_in(word) && !is_plain(fill(word, "".as_ref()).as_bytes());
-    if let Some(script) = words.iter().find(is_script)
+    let is_shell = |word: &OsString| {
+        Path::new(word).file_name().is_some_and(|name| SHELLS.iter().any(|&it| name == it))
+    };
+    let takes_script =
+        |flag: &OsString| flag.as_bytes().starts_with(b"-") && flag.as_bytes().ends_with(b"c");
+    let is_script = |&(at, word): &(usize, &OsString)| {
+        let before = &words[..at];
+        let is_given_to_shell =
+            before.last().is_some_and(takes_script) && before.iter().any(is_shell);
+        is_in(word) && (is_given_to_shell || !is_plain(fill(word, "".as_ref()).as_bytes()))
+    };
+    if let Some((_, script)) = words.iter().enumerate().find(is_script)
         && let Some(path) = paths.find(|path| !is_plain(path.as_ref().as_os_str().as_bytes()))
     {
         bail!(
             "the path {:?} could be taken for code in {script:?}. Use \"$ALLOT_PATH\" there in \
-             place of {PLACEHOLDER}, or give {PLACEHOLDER} as a word of its own",
+             place of {PLACEHOLDER}",
             path.as_ref()
         );
     }
@@ -50,6 +61,10 @@ mod tests {
         for path in ["/a b", "/a;b", "/$x", "/a\nb", "/'", "/\"", "/`", "/*", "/a\\"] {
             assert!(!passes("wc -l < '{}'", path) && !passes("cat<{}", path), "{path}");
         }
+        let runs = |words: &str| {
+            check(&Vec::from_iter(words.split(' ').map(Into::into)), ["/a;b"].into_iter()).is_ok()
+        };
+        assert!(runs("gzip -c {}") && runs("sh -c cat - {}") && !runs("env /bin/bash -ec {}"));
         assert_eq!(fill("{}:{}".as_ref(), "/{}".as_ref()), "/{}:/{}");
     }
 }

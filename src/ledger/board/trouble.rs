@@ -208,10 +208,12 @@ impl Board {
     }
 
     fn is_hopeless(&self, task: TaskId) -> bool {
-        let trouble = &self.troubles[&task];
-        let Some(needed) = self.attempts.checked_sub(trouble.deaths_of_its_making()) else {
-            return true;
-        };
+        let (trouble, part) = (&self.troubles[&task], self.plan.part_of(task));
+        // A replica that resumes the scan whenever it comes back would never hear of an end that
+        // its own death had brought about. So that end waits for a live holder.
+        let deaths = Some(trouble.deaths_of_its_making())
+            .filter(|&deaths| deaths > 0 && self.holders(part).next().is_some());
+        let needed = self.attempts.saturating_sub(deaths.unwrap_or(0));
         let is_credible = |failure: &&Failure| {
             failure.follows_commit
                 || self.seats[failure.replica.index()].committed_tasks > failure.commits_before
@@ -219,6 +221,6 @@ impl Board {
         let has_tried = |holder| trouble.failures_on(holder) > 0;
         trouble.failures.len() >= needed
             && (trouble.failures.iter().filter(is_credible).count() >= needed
-                || self.witnesses(self.plan.part_of(task)).all(has_tried))
+                || self.witnesses(part).all(has_tried))
     }
 }

@@ -97,7 +97,10 @@ async fn run(
             () = tokio::time::sleep_until(tick_at), if ticking => {}
         }
         let Some(term) = term else {
-            waiting.refuse_all();
+            // A caller may have heard of this node's election before this loop has.
+            if !route.has_changed().unwrap_or(false) {
+                waiting.refuse_all();
+            }
             continue;
         };
         // Under load, the requests that have already arrived get to join this entry.
