@@ -94,7 +94,8 @@ async fn count_rows(
     folders: &[PathBuf; 2],
     with_ref: bool,
 ) -> Result<&'static str> {
-    let options = ScanOptions::new(2);
+    // A file that has moved away will not be back soon enough for a retry.
+    let options = ScanOptions::new(2).attempts(1);
     let options = if with_ref { options.hold_ref(storages(folders)) } else { options };
     let scan = client.start_scan(&format!("moving-files-{}", std::process::id()), options).await?;
     let collect = async {

@@ -23,6 +23,7 @@ use crate::sandbox::{SCRATCH, Trial};
 use crate::world::{PATIENCE, World};
 
 const INPUTS: u32 = 12;
+const CLUSTER_ERRORS: [&str; 2] = ["cannot reach the cluster", "may or may not have acted"];
 const LINES: usize = 100;
 /// Its output fills several sectors, and has the same size for all versions. It pauses halfway.
 const SCRIPT: &str = r#"read version
@@ -111,7 +112,17 @@ impl Machine<'_> {
                 run.kill().await?;
                 continue;
             };
-            have_succeeded &= ended?.0.success();
+            let (status, last_words) = ended?;
+            // Only the cluster's faults, or a disk that has just gone off, are cause for an error.
+            let has_cause = blow == Some(RunEnd::PowerCut)
+                || CLUSTER_ERRORS.iter().any(|it| last_words.contains(it));
+            if status.code().is_some_and(|code| code != 0)
+                && !has_cause
+                && last_words.starts_with("error: ")
+            {
+                run.note_crash((status, last_words));
+            }
+            have_succeeded &= status.success();
         }
         if blow == Some(RunEnd::PowerCut) {
             self.disk.restore_power(&mut self.dice);

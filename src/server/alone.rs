@@ -13,6 +13,7 @@ use allot_ledger::{RULES, Reply};
 use allot_proto::internal::command;
 use allot_proto::v1::{self, operation, read, read_reply};
 use bytesize::ByteSize;
+use openraft::errors::{InitializeError, RaftError};
 
 use crate::coordinator::Coordinator;
 use crate::raft::locations;
@@ -55,12 +56,15 @@ impl Coordinator {
         let own = self.identity.member.clone();
         // openraft shows a lone founder as the leader of term 0 for a moment, before it is elected.
         let past_term = self.disk.vote().map_or(0, |vote| vote.leader_id.term);
-        if self.status().members.is_empty() {
-            let admitted = self.identity.admit(&own.directory_id, &own.directory_id).await;
-            admitted.map_err(io::Error::other)?;
-            self.raft.initialize(locations(vec![own])).await.map_err(io::Error::other)?;
-        } else {
-            self.raft.trigger().elect(false).await.map_err(io::Error::other)?;
+        self.identity
+            .admit(&own.directory_id, &own.directory_id)
+            .await
+            .map_err(io::Error::other)?;
+        match self.raft.initialize(locations(vec![own])).await {
+            Err(RaftError::APIError(InitializeError::NotAllowed(_))) => {
+                self.raft.trigger().elect(false).await.map_err(io::Error::other)?
+            }
+            founded => founded.map_err(io::Error::other)?,
         }
         let is_here = |route: &Route| matches!(*route, Route::Here { term } if term > past_term);
         self.route.clone().wait_for(is_here).await.map_err(io::Error::other)?;

@@ -78,7 +78,9 @@ async fn a_rerun_after_a_kill_takes_up_the_files_as_they_are_now() {
             false => fs::remove_file(home.path("in/00")).unwrap(),
         }
         home.write("go", "");
-        home.run(&job, GATED).succeeds().await;
+        for mut run in [home.run(&job, GATED), home.run(&job, GATED)] {
+            run.succeeds().await;
+        }
         assert_eq!(home.outputs().len(), if is_added { 4 } else { 2 });
     }
 }

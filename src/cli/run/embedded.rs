@@ -62,7 +62,8 @@ fn data_dir(job_dir: &Path) -> PathBuf {
 }
 
 async fn lock(id: &str, job_dir: &Path) -> Result<File> {
-    let file = fs::create_dir_all(job_dir).and_then(|()| File::create(job_dir.join("lock")));
+    let file =
+        allot_data::make_durable_folder(job_dir).and_then(|()| File::create(job_dir.join("lock")));
     let cannot = || {
         format!(
             "cannot keep the record of job {id:?} in {job_dir:?}. Name another folder with --state"

@@ -1,7 +1,7 @@
 //! Finds the scan that a run is to work on: a new one, the next of its job, or one that is under way.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use allot_client::{Client, ErrorKind, ReplicaReport, Scan};
 use anyhow::{Context, Result, ensure};
@@ -12,8 +12,6 @@ use crate::work::inputs::Inputs;
 use crate::work::kind_of;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
-/// A lease whose end has moved by this much has been renewed. The ledger's clock moves in smaller steps.
-const RENEWAL: Duration = Duration::from_secs(1);
 
 pub async fn find(client: &Client, args: &Args) -> Result<Option<Scan>> {
     match client.scan(&args.id).await {
@@ -86,18 +84,23 @@ async fn resume(job: &Job<'_>, earlier: &Scan, inputs: &Inputs) -> Result<Option
     joined.map(Some).context("give every run the same --keep-going, --attempts and --replicas")
 }
 
-/// A replica that has been killed looks live until its lease ends. This waits for that, or for a renewal.
+/// A replica that has been killed looks live until its lease ends. This waits for that, or for a sign of life.
 pub async fn others_are_at_work(job: &Job<'_>, scan: &Scan) -> Result<bool> {
-    let mut first_end = None;
+    let mut earlier: Option<Vec<ReplicaReport>> = None;
     loop {
-        let replicas = scan.report().await?.replicas;
-        let is_other = |it: &&ReplicaReport| it.name != job.replica;
-        let left_ms = replicas.iter().filter(is_other).filter_map(|it| it.lease_ends_in_ms).max();
-        let Some(left_ms) = left_ms else { return Ok(false) };
-        let end = Instant::now() + Duration::from_millis(left_ms);
-        if end > *first_end.get_or_insert(end) + RENEWAL {
-            return Ok(true);
+        let mut others = scan.report().await?.replicas;
+        // One that has parts outside the plan is about to leave.
+        others.retain(|it| it.live && it.name != job.replica && it.extra_parts == 0);
+        let is_as_it_was = |now: &ReplicaReport, before: &ReplicaReport| {
+            (now.lease, now.committed_tasks) == (before.lease, before.committed_tasks)
+                && now.lease_ends_in_ms <= before.lease_ends_in_ms
+        };
+        let has_stirred =
+            |now| earlier.iter().any(|all| !all.iter().any(|before| is_as_it_was(now, before)));
+        if others.is_empty() || others.iter().any(has_stirred) {
+            return Ok(!others.is_empty());
         }
+        earlier = Some(others);
         tokio::time::sleep(CHECK_INTERVAL).await;
     }
 }

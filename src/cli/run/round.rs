@@ -73,8 +73,10 @@ impl Round<'_> {
             joined => joined?,
         };
         let report = scan.report().await?;
-        if self.is_left_out(&report).await? {
-            return Ok(End::Outdated);
+        let own = report.replicas.iter().find(|replica| replica.name == job.replica);
+        if let Some(count @ 1..) = own.map(|own| own.extra_parts) {
+            drop(replica);
+            return self.check_is_deserted(count).await.map(|()| End::Outdated);
         }
         if let Some(awaited) =
             report.waiting_for.as_ref().filter(|_| report.summary.state == ScanState::Gathering)
@@ -101,18 +103,16 @@ impl Round<'_> {
         self.conclude(outputs).await
     }
 
-    /// Whether this run has inputs that the scan does not read. That is an error while others are at work on it.
-    async fn is_left_out(&self, report: &ScanReport) -> Result<bool> {
-        let own = report.replicas.iter().find(|replica| replica.name == self.job.replica);
-        let count = own.map_or(0, |own| own.extra_parts);
+    /// For a run with so many inputs that the scan does not read.
+    async fn check_is_deserted(&self, count: u32) -> Result<()> {
         ensure!(
-            count == 0 || !opening::others_are_at_work(self.job, self.scan).await?,
+            !opening::others_are_at_work(self.job, self.scan).await?,
             "{count} of the files here are not in job {:?} as it is under way elsewhere, or differ \
              from those there. If the machines hold different files, give each of them --replicas \
              with their number. If files were added or changed, run it again after its end",
             self.scan.id()
         );
-        Ok(count > 0)
+        Ok(())
     }
 
     /// Shows the progress and prints the outputs, until the scan ends.

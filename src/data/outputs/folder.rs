@@ -22,16 +22,14 @@ pub(super) struct Folder {
 impl Folder {
     pub fn create(dir: &Path, id: &str) -> Result<Self> {
         let path = std::path::absolute(dir)?;
-        let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
-        let made = fs::create_dir_all(&path)
-            .and_then(|()| path.ancestors().skip(1).take(missing).try_for_each(sync));
+        let made = crate::make_durable_folder(&path);
         made.with_context(|| format!("cannot make the folder {}", dir.display()))?;
         let (renames, unsynced) = Default::default();
         Ok(Self { path, prefix: hidden_prefix(id), renames, unsynced })
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        tempfile::tempfile_in(&self.path).map(drop).with_context(|| self.cannot("write"))
+        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK).with_context(|| self.cannot("write"))
     }
 
     pub fn hidden_names(&self) -> Result<BTreeSet<String>> {
@@ -69,7 +67,9 @@ impl Folder {
     }
 
     pub fn sync_published(&self) -> Result<()> {
-        let folders = std::mem::take(&mut *self.unsynced.lock());
+        let mut folders = std::mem::take(&mut *self.unsynced.lock());
+        // What was removed there, or published by a process that has died, must be so for good too.
+        folders.insert(self.path.clone());
         folders
             .iter()
             .try_for_each(|it| unless_missing(sync(it)))
