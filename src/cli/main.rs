@@ -128,7 +128,7 @@ fn main() {
     }
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if matches!(cli.command, Command::Serve(_)) {
+    if matches!(cli.command, Command::Serve(_) | Command::Run(_)) {
         runtime.worker_threads(serve::threads());
     }
     let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {

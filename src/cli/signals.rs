@@ -33,8 +33,7 @@ impl Exit {
 
     /// Ends the process, once standard error is written or its reader has stalled.
     pub fn finish(&self) -> ! {
-        let is_hurried = WAS_TOLD_TO_STOP.load(Ordering::Relaxed);
-        self.finish_with(if is_hurried { HURRIED_PATIENCE } else { stderr::PATIENCE })
+        self.finish_with(if was_told_to_stop() { HURRIED_PATIENCE } else { stderr::PATIENCE })
     }
 
     /// Ends the process as if it had been told to stop.
@@ -102,11 +101,15 @@ impl StopRequests {
     }
 }
 
+pub fn was_told_to_stop() -> bool {
+    WAS_TOLD_TO_STOP.load(Ordering::Relaxed)
+}
+
 /// Drops the work on a request to stop, so that its guards clean up.
 pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let mut stop_requests = StopRequests::catch()?;
     // One may have come between two calls of this, when nobody was listening.
-    if WAS_TOLD_TO_STOP.load(Ordering::Relaxed) {
+    if was_told_to_stop() {
         return Err(Exit::by(if INTERRUPTED.load(Ordering::Relaxed) {
             Signal::INT
         } else {

@@ -20,7 +20,13 @@ pub(crate) struct Listed {
 
 impl Listed {
     pub fn restore(part: Part, names: Names) -> Self {
-        Self { blocks: (names == Names::MergeTree).then(|| parse(&part.name)), part }
+        Self::new((names == Names::MergeTree).then(|| parse(&part.name)), part)
+    }
+
+    fn new(blocks: Option<MergeTreeName>, mut part: Part) -> Self {
+        // Decoding leaves room for four, and most parts have one. Shrinking in place may free nothing.
+        part.ranges = part.ranges.clone();
+        Self { part, blocks }
     }
 
     /// Whether both hold the same data, whatever ranges of it they select.
@@ -68,7 +74,7 @@ pub(crate) fn check_page(parts: Vec<Part>, names: Names, limits: &Limits) -> Res
             error.message = format!("part {:?}: {}", part.name, error.message);
             error
         })?;
-        Ok(Listed { part, blocks })
+        Ok(Listed::new(blocks, part))
     };
     parts.into_iter().map(check).collect()
 }

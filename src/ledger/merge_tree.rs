@@ -31,6 +31,13 @@ impl MergeTreeName {
         u128::from(self.max_block.abs_diff(self.min_block)) + 1
     }
 
+    /// Whether the two have a block in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.partition == other.partition
+            && self.min_block <= other.max_block
+            && other.min_block <= self.max_block
+    }
+
     pub(crate) fn spans(&self, other: &Self) -> bool {
         self.partition == other.partition
             && self.min_block <= other.min_block

@@ -29,7 +29,7 @@ async fn work(
     let replica = join_with(scan, one_at_a_time("a"), parts.collect()).await.unwrap();
     let (sealed, stop) = (Mutex::new(0), tokio::sync::Notify::new());
     let read = async |job: Job| {
-        let mut attempt = outputs.attempt(job.task()).await?;
+        let mut attempt = outputs.attempt(job.task(), Arc::default()).await?;
         attempt.copy(versions[job.task().part().parse::<usize>()?].to_string().as_bytes()).await?;
         let receipt = attempt.seal().await?;
         *sealed.lock() += 1;

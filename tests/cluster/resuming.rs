@@ -60,8 +60,11 @@ async fn the_sources_of_a_merged_part_stand_in_when_its_only_holder_dies() {
     report_when(&scan, |report| report.waiting_for.as_ref().unwrap().contains("a live holder"))
         .await;
 
+    let mut early = cluster.run("scan wait q");
+    early.says("all_1_3_1").await;
     cluster.run("scan resume q --replica-names b").succeeds().await;
     survivor.succeeds().await;
+    assert_has(&early.fails().await, "has been resumed");
     assert_eq!(Vec::from_iter(home.outputs().into_keys()), ["all_1_1_0", "all_2_2_0", "all_3_3_0"]);
     let mut wait = cluster.run("scan wait q");
     assert_eq!(wait.succeeds().await.lines().count(), 3);

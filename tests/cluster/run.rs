@@ -267,6 +267,69 @@ async fn parquet_files_may_be_cut_and_no_output_of_another_cut_stays() {
 }
 
 #[tokio::test]
+async fn a_parquet_file_counts_by_all_its_bytes_and_a_damaged_one_fails_alone() {
+    let home = Home::with_inputs(0);
+    let job =
+        || home.run("run q --dir in --keep-going --attempts 1", r#"echo "$ALLOT_PART" >> ran"#);
+    write_parquet(&home.path("in/t.parquet"), 0..10);
+    home.write("in/cut.parquet", "PAR1");
+    for _ in 0..2 {
+        assert_has(&job().fails().await, "cut.parquet: it has no Parquet footer");
+        assert_eq!(home.take_runs(), ["t.parquet"]);
+        let mut bytes = fs::read(home.path("in/t.parquet")).unwrap();
+        bytes[30] ^= 1;
+        fs::write(home.path("in/t.parquet"), bytes).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn no_output_replaces_an_input_through_a_link() {
+    let home = Home::with_inputs(1);
+    home.write("out/only copy", "kept");
+    home.write("in/sub/a", "kept");
+    std::os::unix::fs::symlink("../out/only copy", home.path("in/only copy")).unwrap();
+    std::os::unix::fs::symlink("../in/sub", home.path("out/sub")).unwrap();
+    let summary = home
+        .run(
+            "run q --files in/00 in/only* in/s*/a --output-dir out --keep-going --attempts 1",
+            "echo lost",
+        )
+        .fails()
+        .await;
+    assert_has(&summary, "1 done, 0 kept, 2 failed");
+    assert_has(&summary, "its output would replace an input");
+    assert_eq!(
+        ["out/only copy", "in/sub/a"].map(|name| fs::read_to_string(home.path(name)).unwrap()),
+        ["kept"; 2]
+    );
+}
+
+#[tokio::test]
+async fn an_attempt_that_another_job_of_the_same_name_sweeps_away_is_made_again() {
+    for target in ["/dev/stdout", "$ALLOT_OUTPUT"] {
+        let home = Home::with_inputs(2);
+        let script = format!(
+            "head -c 1000000 /dev/zero > {target}; echo $$ > pid; until [ -e go ]; do sleep 0.02; done"
+        );
+        let mut first = home.run("run q --files in/00 --output-dir out", &script);
+        take_pid(&home.path("pid")).await;
+        home.run("run q --files in/01 --output-dir out --state other", "cat").succeeds().await;
+        home.write("go", "");
+        first.succeeds().await;
+        assert_eq!(home.outputs()["00"].len(), 1_000_000);
+    }
+}
+
+#[tokio::test]
+async fn an_input_that_is_the_program_and_cannot_start_fails_alone() {
+    let home = Home::with_inputs(1);
+    std::os::unix::fs::symlink("/bin/true", home.path("in/01")).unwrap();
+    let mut run =
+        Process::spawn(&mut home.command("run q --files in/* --keep-going --attempts 1 -- {}"));
+    assert_has(&run.fails().await, "1 done, 0 kept, 1 failed");
+}
+
+#[tokio::test]
 async fn a_damaged_record_is_an_error_that_names_the_way_out() {
     let home = Home::with_inputs(3);
     home.run(JOB, "cat").succeeds().await;

@@ -62,6 +62,21 @@ async fn a_machine_with_other_files_is_refused_unless_the_machines_are_counted()
     for run in &mut runs {
         assert_eq!(run.succeeds().await, "input 0input 1input 2!");
     }
+
+    // A restart, however it spells its glob, does not stand in for the other machine.
+    let counted = |home: &Home, glob| {
+        home.run(&format!("run s --files {glob} --replicas 2 --output-dir own"), "cat")
+    };
+    for glob in ["in/*", "./in/*"] {
+        counted(&one, glob).says("waiting for 1 of 2 replicas").await;
+    }
+    for _ in 0..2 {
+        for mut run in [counted(&one, "in/*"), counted(&other, "in/*")] {
+            run.succeeds().await;
+        }
+    }
+    let made = [one, other].map(|home| fs::read_dir(home.path("own")).unwrap().count());
+    assert_eq!(made[0] + made[1], 4);
 }
 
 #[tokio::test]
@@ -83,6 +98,22 @@ async fn a_rerun_after_a_kill_takes_up_the_files_as_they_are_now() {
         }
         assert_eq!(home.outputs().len(), if is_added { 4 } else { 2 });
     }
+}
+
+#[tokio::test]
+async fn a_quick_rerun_does_not_print_the_output_of_an_input_that_was_deleted() {
+    let cluster = Cluster::start().await;
+    let home = Home::with_inputs(2).on(&cluster);
+    let job = || {
+        home.run(
+            "run q --files in/* --jobs 1 --lease 2s",
+            &format!(r#"[ "$ALLOT_PART" = 00 ] && exec cat; {GATED}"#),
+        )
+    };
+    job().says("input 0").await;
+    fs::remove_file(home.path("in/00")).unwrap();
+    home.write("go", "");
+    assert_eq!(job().succeeds().await, "input 1");
 }
 
 #[tokio::test]

@@ -188,7 +188,7 @@ async fn a_worker_serves_every_scan_with_its_prefix_in_turns() {
     let (client, home) = (cluster.client().await, Home::with_inputs(10).on(&cluster));
     let start = async |id| client.start_scan(id, ScanOptions::new(1).attempts(1)).await.unwrap();
     let (early, stranger) = (start("p-early").await, start("other").await);
-    let script = r#"[ "$ALLOT_SCAN" != p-bad ] && until [ -e go ]; do sleep 0.02; done && echo "$ALLOT_SCAN" >> turns && sleep 0.1"#;
+    let script = r#"[ "$ALLOT_SCAN" != p-bad ] && until [ -e go ]; do sleep 0.02; done && echo "$ALLOT_SCAN" >> turns && sleep 0.3"#;
     let mut worker = home.run("work --prefix p- --replica a --files in/* --output-dir out", script);
     let late = start("p-late").await;
     report_when(&late, |report| report.summary.state == ScanState::Running).await;
@@ -198,7 +198,7 @@ async fn a_worker_serves_every_scan_with_its_prefix_in_turns() {
     }
     let turns = fs::read_to_string(home.path("turns")).unwrap();
     let first_half = turns.lines().take(10).filter(|&id| id == "p-late").count();
-    assert!((3..=7).contains(&first_half), "{turns}");
+    assert!((4..=6).contains(&first_half), "{turns}");
 
     collect(&start("p-bad").await).await.unwrap_err();
     collect(&late.resume(ScanOptions::unchanged(), &["03".into()]).await.unwrap()).await.unwrap();

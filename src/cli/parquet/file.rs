@@ -1,7 +1,7 @@
 //! One Parquet file: what is announced of it, and reading its row groups.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -21,6 +21,8 @@ pub struct ParquetFile {
     pub name: String,
     pub path: PathBuf,
     pub checksum: u128,
+    /// Device and inode.
+    pub id: (u64, u64),
     /// Other values can have the same footer, if their sizes and statistics are the same.
     modified: SystemTime,
     row_groups: Vec<RowGroup>,
@@ -36,7 +38,8 @@ struct RowGroup {
 impl ParquetFile {
     pub fn open(path: &Path, name: &str, sum_column: Option<&str>) -> Result<Self> {
         let file = File::open(path)?;
-        let (modified, footer) = (file.metadata()?.modified()?, read_footer(&file)?);
+        let (found, footer) = (file.metadata()?, read_footer(&file)?);
+        let (id, modified) = ((found.dev(), found.ino()), found.modified()?);
         let metadata = ParquetMetaDataReader::decode_metadata(&footer)?;
         let schema = metadata.file_metadata().schema_descr();
         let column = sum_column.map(|name| sum::find_column(schema, name)).transpose()?;
@@ -53,7 +56,7 @@ impl ParquetFile {
             });
         }
         let path = std::path::absolute(path)?;
-        Ok(Self { name: name.into(), path, checksum: xxh3_128(&footer), modified, row_groups })
+        Ok(Self { name: name.into(), path, checksum: xxh3_128(&footer), id, modified, row_groups })
     }
 
     pub fn marks(&self) -> u64 {

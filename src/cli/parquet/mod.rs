@@ -23,9 +23,16 @@ const EXTENSION: &str = ".parquet";
 
 /// The Parquet files in a folder and below, following links. Any that is unreadable is an error.
 pub fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<Arc<ParquetFile>>> {
-    let (files, others) = survey(dir, sum_column, &Fence::default())?;
+    let Survey { files, others } = survey(dir, sum_column, &Fence::default())?;
     warn_of(&others);
-    Ok(files)
+    files.into_iter().map(|(_, file)| file).collect()
+}
+
+pub struct Survey {
+    /// By name, each with its footer or with why it has none.
+    pub files: Vec<(String, Result<Arc<ParquetFile>>)>,
+    /// Those that are not Parquet.
+    pub others: Vec<PathBuf>,
 }
 
 pub fn warn_of(others: &[PathBuf]) {
@@ -34,12 +41,7 @@ pub fn warn_of(others: &[PathBuf]) {
     }
 }
 
-/// Like [`list`], and also returns the files that are not Parquet.
-pub fn survey(
-    dir: &Path,
-    sum_column: Option<&str>,
-    fence: &Fence,
-) -> Result<(Vec<Arc<ParquetFile>>, Vec<PathBuf>)> {
+pub fn survey(dir: &Path, sum_column: Option<&str>, fence: &Fence) -> Result<Survey> {
     ensure!(dir.is_dir(), "{} is not a folder", dir.display());
     let walk = WalkDir::new(dir).follow_links(true).sort_by_file_name().min_depth(1);
     let (mut files, mut others, mut targets) = (Vec::new(), Vec::new(), HashMap::new());
@@ -71,10 +73,11 @@ pub fn survey(
             .to_str()
             .context("its name is not UTF-8")
             .with_context(context)?;
-        files.push(Arc::new(ParquetFile::open(path, name, sum_column).with_context(context)?));
+        let file = ParquetFile::open(path, name, sum_column).with_context(context);
+        files.push((name.to_owned(), file.map(Arc::new)));
     }
-    fence.check_root(dir, &Vec::from_iter(files.iter().map(|file| &file.name)))?;
-    Ok((files, others))
+    fence.check_root(dir, &Vec::from_iter(files.iter().map(|(name, _)| name)))?;
+    Ok(Survey { files, others })
 }
 
 pub fn without_extension(name: &str) -> &str {

@@ -33,7 +33,11 @@ impl Definition {
 }
 
 pub fn scan_options(args: &Args) -> Result<ScanOptions> {
-    Ok(ScanOptions::new(args.replicas.get())
+    let options = match &args.replica_names[..] {
+        [] => ScanOptions::new(args.replicas.get()),
+        names => ScanOptions::named(names.iter().map(|name| name.trim())),
+    };
+    Ok(options
         .spec(serde_json::to_vec(&Definition::of(args))?)
         .task_marks(args.task_marks.map_or(WHOLE_PART, u64::from))
         .keep_going(args.keep_going)

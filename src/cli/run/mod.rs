@@ -12,13 +12,14 @@ mod progress;
 mod round;
 mod summary;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use allot_client::{Client, ExecutorOptions};
-use allot_data::files::Checksums;
+use allot_data::files::{self, Checksums};
 use allot_data::outputs;
 use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
@@ -99,6 +100,16 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "1")]
     replicas: NonZeroU32,
 
+    /// Waits for these instead, so that a machine that comes back under a new name stands in for none
+    #[arg(
+        long,
+        value_name = "NAME,...",
+        value_delimiter = ',',
+        conflicts_with = "replicas",
+        requires = "replica"
+    )]
+    replica_names: Vec<String>,
+
     /// This process's name in the job [default: one made from the host's name]
     #[arg(long, value_name = "NAME")]
     replica: Option<String>,
@@ -147,17 +158,23 @@ impl Args {
         }
     }
 
+    /// Whether every machine is taken to have every input.
+    fn sees_all_files(&self) -> bool {
+        self.replicas.get() == 1 && self.replica_names.len() <= 1
+    }
+
     /// Where replicas are counted, one that restarts must not count twice. Elsewhere two in one
     /// folder must not replace each other.
-    fn replica_name(&self) -> Result<String> {
+    fn replica_name(&self) -> String {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let place = format!("{:?}", (std::env::current_dir()?, &self.files, &self.dir));
-        let suffix = if self.replicas.get() > 1 {
-            xxh3_64(place.as_bytes()) as u32
-        } else {
-            fastrand::u32(..)
+        let starts = self.files.iter().map(|glob| files::fixed_start(glob).ok());
+        let place =
+            BTreeSet::from_iter(starts.chain(self.dir.iter().map(|dir| dir.canonicalize().ok())));
+        let suffix = match self.sees_all_files() {
+            true => fastrand::u32(..),
+            false => xxh3_64(format!("{place:?}").as_bytes()) as u32,
         };
-        Ok(self.replica.clone().unwrap_or(format!("{host}-{suffix:08x}")))
+        self.replica.clone().unwrap_or(format!("{host}-{suffix:08x}"))
     }
 }
 
@@ -165,8 +182,8 @@ impl<'a> Job<'a> {
     fn new(args: &'a Args, is_embedded: bool) -> Result<Self> {
         ensure!(!args.id.is_empty(), "the job's name is empty");
         ensure!(
-            !is_embedded || args.replicas.get() == 1,
-            "--replicas needs a cluster for the machines to share. Name it with --endpoints"
+            !is_embedded || args.sees_all_files(),
+            "each of several replicas needs a cluster to share. Name it with --endpoints"
         );
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let jobs = fault::make_room_for(args.jobs.map_or(cores, |jobs| jobs.get().into()));
@@ -181,17 +198,17 @@ impl<'a> Job<'a> {
             checksums: Arc::new(Checksums::load(&args.job_dir().join("checksums"))),
             allow_empty: args.allow_empty,
             output_dir: args.output_dir.clone(),
-            state_dir: Some(args.state.clone()),
+            state_dirs: vec![args.state.clone(), args.job_dir()],
         };
         let worker = Worker::new(Some(program), options, progress.failure_log())?;
-        Ok(Self { args, is_embedded, replica: args.replica_name()?, worker, lister, progress })
+        Ok(Self { args, is_embedded, replica: args.replica_name(), worker, lister, progress })
     }
 
     async fn list(&self) -> Result<Inputs> {
         let (args, checksums) = (self.args, self.lister.checksums.clone());
         let listing = async {
             match &args.dir {
-                Some(dir) => self.lister.parquet_files(dir, None, str::to_owned).await,
+                Some(dir) => self.lister.hashed_parquet_files(dir).await,
                 None => self.lister.any_files(&args.files).await,
             }
         };

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use allot_client::{Client, ErrorKind, ReplicaReport, Scan};
+use allot_client::{Client, Commit, ErrorKind, ReplicaReport, Scan};
+use allot_data::outputs::ScanOutputs;
 use anyhow::{Context, Result, ensure};
 
 use super::{Args, Job, definition};
@@ -62,11 +63,11 @@ pub async fn open(job: &Job<'_>, client: &Client, inputs: &Inputs) -> Result<Sca
 async fn resume(job: &Job<'_>, earlier: &Scan, inputs: &Inputs) -> Result<Option<Scan>> {
     definition::check_same(job.args, earlier)?;
     let lost = match job.worker.outputs(earlier, job.args.output_dir.as_deref()).await? {
-        Some(outputs) => outputs.lost().await?,
+        Some(outputs) => lost_outputs(job, earlier, &outputs, inputs).await?,
         None => Vec::new(),
     };
     let parts = lost.into_iter().flat_map(|commit| commit.tasks).map(|task| task.part);
-    let redo = Vec::from_iter(BTreeSet::from_iter(parts.filter(|part| inputs.contains_key(part))));
+    let redo = Vec::from_iter(BTreeSet::from_iter(parts));
     let options = definition::scan_options(job.args)?;
     match earlier.resume(options.clone(), &redo).await {
         Err(error) if error.kind() == ErrorKind::WrongState => {}
@@ -82,6 +83,24 @@ async fn resume(job: &Job<'_>, earlier: &Scan, inputs: &Inputs) -> Result<Option
     }
     let joined = earlier.resume(options, &[]).await;
     joined.map(Some).context("give every run the same --keep-going, --attempts and --replicas")
+}
+
+/// Those that this run must find in its folder. A machine with files of its own answers for its own outputs.
+pub async fn lost_outputs(
+    job: &Job<'_>,
+    scan: &Scan,
+    outputs: &ScanOutputs,
+    inputs: &Inputs,
+) -> Result<Vec<Commit>> {
+    let mut lost = outputs.lost().await?;
+    lost.retain(|commit| commit.tasks.iter().any(|task| inputs.contains_key(&task.part)));
+    if !job.args.sees_all_files() {
+        let replicas = scan.report().await?.replicas;
+        lost.retain(|commit| {
+            commit.replica == job.replica || replicas.iter().all(|it| it.name != commit.replica)
+        });
+    }
+    Ok(lost)
 }
 
 /// A replica that has been killed looks live until its lease ends. This waits for that, or for a sign of life.

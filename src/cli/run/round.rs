@@ -4,8 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use allot_client::{
-    Client, Commit, ErrorKind, Names, ReplicaOptions, ReplicaReport, Scan, ScanOptions, ScanReport,
-    ScanState,
+    Client, Commit, ErrorKind, Names, ReplicaOptions, Scan, ScanOptions, ScanReport, ScanState,
 };
 use allot_data::outputs::ScanOutputs;
 use anyhow::{Result, bail, ensure};
@@ -24,7 +23,7 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 enum End {
     Final(Box<ScanReport>),
-    /// The scan lacks some of this run's inputs, or their outputs are gone, and nobody else needs it.
+    /// The scan has other inputs than this run, or their outputs are gone, and nobody else needs it.
     Outdated,
 }
 
@@ -78,6 +77,18 @@ impl Round<'_> {
             drop(replica);
             return self.check_is_deserted(count).await.map(|()| End::Outdated);
         }
+        // All its inputs are in the scan, so a larger one has files that have been deleted, or never were here.
+        let is_larger = report.summary.progress.bytes
+            > inputs.values().map(|input| input.bytes().max(input.marks())).sum();
+        if is_larger && job.args.sees_all_files() {
+            if !opening::others_are_at_work(job, scan).await? {
+                return Ok(End::Outdated);
+            }
+            note!(
+                "warning: job {:?}, as it is under way elsewhere, has inputs that are not here",
+                scan.id()
+            );
+        }
         if let Some(awaited) =
             report.waiting_for.as_ref().filter(|_| report.summary.state == ScanState::Gathering)
         {
@@ -87,7 +98,7 @@ impl Round<'_> {
 
         // The job's spec is the COMMAND itself, which has no use for it.
         let spec = Spec::new(scan.id(), b"")?;
-        let assignment = Assignment { inputs, spec: &spec, outputs: outputs.as_ref() };
+        let assignment = Assignment::new(inputs, &spec, outputs.as_ref());
         let work = async {
             match job.worker.serve(&replica, &assignment).await {
                 Err(error) if kind_of(&error) == Some(ErrorKind::ScanFailed) => Ok(()),
@@ -97,7 +108,7 @@ impl Round<'_> {
         let worked = async { tokio::try_join!(work, self.follow(&report, printer)) };
         tokio::select! {
             worked = worked => worked?,
-            never = self.resume_if_stuck(), if !job.is_embedded && job.args.replicas.get() == 1 => match never {},
+            never = self.resume_if_stuck(), if !job.is_embedded && job.args.sees_all_files() => match never {},
         };
         drop(replica);
         self.conclude(outputs).await
@@ -133,15 +144,13 @@ impl Round<'_> {
         }
     }
 
-    /// The scan may have files that have been deleted since, and that only a dead run had listed. If it
+    /// The scan may have files that only a run that has died since could see. If it
     /// has none, the ledger leaves it as it is.
     async fn resume_if_stuck(&self) -> Infallible {
-        let is_other = |replica: &ReplicaReport| replica.live && replica.name != self.job.replica;
         loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
-            if let Ok(ScanReport { summary, replicas, .. }) = self.scan.report().await
+            if let Ok(ScanReport { summary, .. }) = self.scan.report().await
                 && (summary.state, summary.progress.held_tasks) == (ScanState::Running, 0)
-                && !replicas.iter().any(is_other)
             {
                 _ = self.scan.resume(ScanOptions::unchanged(), &[]).await;
             }
@@ -152,14 +161,11 @@ impl Round<'_> {
     async fn conclude(&self, outputs: Option<ScanOutputs>) -> Result<End> {
         let (report, args) = (self.scan.report().await?, self.job.args);
         let Some(outputs) = outputs else { return Ok(End::Final(report.into())) };
-        let mut lost = outputs.lost().await?;
-        lost.retain(|commit| commit.tasks.iter().any(|task| self.inputs.contains_key(&task.part)));
+        let lost = opening::lost_outputs(self.job, self.scan, &outputs, self.inputs).await?;
         match lost.first().filter(|_| report.summary.state == ScanState::Done) {
             None => {}
             Some(_)
-                if self.may_redo
-                    && args.replicas.get() == 1
-                    && lost.iter().all(|it| it.inherited) =>
+                if self.may_redo && args.sees_all_files() && lost.iter().all(|it| it.inherited) =>
             {
                 return Ok(End::Outdated);
             }
@@ -172,7 +178,7 @@ impl Round<'_> {
             ),
         }
         if args.dir.is_some() && report.summary.state == ScanState::Done {
-            outputs.remove_outdated(&[]).await?;
+            outputs.remove_outdated(None).await?;
         }
         Ok(End::Final(report.into()))
     }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 
 use super::Job;
 use crate::output::{clean, note};
-use crate::signals::Exit;
+use crate::signals::{self, Exit};
 use crate::stderr;
 
 pub struct Summary<'a> {
@@ -107,7 +107,9 @@ impl Drop for Summary<'_> {
         self.job.progress.clear();
         if let Some(progress) = self.job.progress.last().filter(|_| self.is_owed) {
             self.note_counts(progress);
-            note!("Run it again to go on.");
+            if signals::was_told_to_stop() {
+                note!("Run it again to go on.");
+            }
         }
     }
 }

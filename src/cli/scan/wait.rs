@@ -70,7 +70,13 @@ async fn next_commit(
     };
     tokio::select! {
         biased;
-        commit = commits.next() => Ok(commit?),
+        commit = commits.next() => match commit {
+            Err(error) => {
+                let id = super::successor(scan, error.into()).await?.id().to_owned();
+                anyhow::bail!("scan {id:?} has been resumed. Wait for it again, which prints its commits from the first")
+            }
+            commit => Ok(commit?),
+        },
         never = pass_on_excuses => never,
     }
 }

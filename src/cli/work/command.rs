@@ -61,10 +61,15 @@ impl Program {
 
     /// Returns its standard output, unless that goes to the attempt. Dropping the future kills it.
     pub async fn run(&self, call: Call<'_>, attempt: Option<&mut Attempt>) -> Result<Vec<u8>> {
-        let program = &self.words[0];
         let mut command = self.command(&call)?;
+        let program = command.as_std().get_program().to_owned();
         command.envs(attempt.as_ref().map(|attempt| ("ALLOT_OUTPUT", attempt.path())));
-        let mut child = command.spawn().context(Fault(format!("cannot run {program:?}")))?;
+        let cannot = || format!("cannot run {program:?}");
+        let mut child = match program == self.words[0] {
+            true => command.spawn().with_context(|| Fault(cannot()))?,
+            // The input itself is the program.
+            false => command.spawn().with_context(cannot)?,
+        };
         let leader = child.id().and_then(|id| Pid::from_raw(id as i32)).context("no process")?;
         let watched = self.reaper.watch(leader);
         let stdout = child.stdout.take().context("no pipe")?;

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_client::{ErrorKind, Names, Part, Replica, ReplicaOptions, ReplicaStats, Scan};
-use allot_data::outputs::{self, ScanOutputs};
+use allot_data::outputs;
+use allot_ledger::MergeTreeName;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use futures::FutureExt;
@@ -44,12 +45,16 @@ impl<'a> Member<'a> {
                 return Err(error);
             }
         };
-        let assignment = Assignment { inputs: &inputs, spec: &spec, outputs: outputs.as_ref() };
+        let assignment = Assignment::new(&inputs, &spec, outputs.as_ref());
         let served = self.worker.serve(&replica.0, &assignment).await;
         drop(replica);
         let Some(outputs) = outputs else { return served };
         served.and(outputs.settle().await)?;
-        match self.remove_outdated(scan, &outputs).await {
+        if self.args.source.has_only_whole_files() {
+            return Ok(());
+        }
+        let is_merge_tree = self.args.source.names() == Names::MergeTree;
+        match outputs.remove_outdated(is_merge_tree.then_some(share_blocks)).await {
             Err(error) if kind_of(&error) == Some(ErrorKind::NotFound) => Ok(()),
             removed => removed,
         }
@@ -96,25 +101,10 @@ impl<'a> Member<'a> {
         hint.abort();
         joined
     }
+}
 
-    async fn remove_outdated(&self, scan: &Scan, outputs: &ScanOutputs) -> Result<()> {
-        if self.args.source.has_only_whole_files() {
-            return Ok(());
-        }
-        let resumption = scan.report().await?.resumption;
-        // The blocks of a MergeTree part that is gone are now in other parts.
-        let merged = resumption.filter(|_| self.args.source.names() == Names::MergeTree);
-        let (count, names) =
-            merged.map(|it| (it.gone_parts as usize, it.gone_names)).unwrap_or_default();
-        outputs.remove_outdated(&names).await?;
-        anyhow::ensure!(
-            count == names.len(),
-            "{count} parts are gone, and the scan names only {}. The folder may still have outputs \
-             of the others, whose rows would count twice. Use only the files that the commits name",
-            names.len()
-        );
-        Ok(())
-    }
+fn share_blocks(one: &str, other: &str) -> bool {
+    matches!((one.parse::<MergeTreeName>(), other.parse()), (Ok(one), Ok(other)) if one.overlaps(&other))
 }
 
 /// Says what the replica did, however the work ends.

@@ -29,13 +29,13 @@ pub fn check(words: &[OsString], mut paths: impl Iterator<Item = impl AsRef<Path
     let is_shell = |word: &OsString| {
         Path::new(word).file_name().is_some_and(|name| SHELLS.iter().any(|&it| name == it))
     };
-    let takes_script =
-        |flag: &OsString| flag.as_bytes().starts_with(b"-") && flag.as_bytes().ends_with(b"c");
+    let is_flag = |word: &OsString| word.as_bytes().starts_with(b"-");
+    let for_shell = words.iter().enumerate().skip_while(|(_, word)| !is_shell(word));
+    let mut after_c =
+        for_shell.skip_while(|(_, word)| !(is_flag(word) && word.as_bytes().contains(&b'c')));
+    let shells_script = after_c.find(|(_, word)| !is_flag(word)).map(|(at, _)| at);
     let is_script = |&(at, word): &(usize, &OsString)| {
-        let before = &words[..at];
-        let is_given_to_shell =
-            before.last().is_some_and(takes_script) && before.iter().any(is_shell);
-        is_in(word) && (is_given_to_shell || !is_plain(fill(word, "".as_ref()).as_bytes()))
+        is_in(word) && (Some(at) == shells_script || !is_plain(fill(word, "".as_ref()).as_bytes()))
     };
     if let Some((_, script)) = words.iter().enumerate().find(is_script)
         && let Some(path) = paths.find(|path| !is_plain(path.as_ref().as_os_str().as_bytes()))
@@ -65,6 +65,7 @@ mod tests {
             check(&Vec::from_iter(words.split(' ').map(Into::into)), ["/a;b"].into_iter()).is_ok()
         };
         assert!(runs("gzip -c {}") && runs("sh -c cat - {}") && !runs("env /bin/bash -ec {}"));
+        assert!(!runs("sh -c -- {}") && !runs("sh -ce {}") && !runs("bash -o pipefail -c {}"));
         assert_eq!(fill("{}:{}".as_ref(), "/{}".as_ref()), "/{}:/{}");
     }
 }

@@ -94,7 +94,7 @@ impl Source {
 
     pub fn lister(&self, output_dir: Option<PathBuf>) -> Lister {
         let (checksums, allow_empty) = (Default::default(), self.allow_empty);
-        Lister { checksums, allow_empty, output_dir, state_dir: None }
+        Lister { checksums, allow_empty, output_dir, state_dirs: Vec::new() }
     }
 
     /// `inputs` gets the files, if the parts are any.

@@ -1,10 +1,11 @@
 //! Runs a replica's tasks, for `work` and for `run`.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use allot_client::{Executor, ExecutorOptions, Job, Replica, Scan, TaskReport};
-use allot_data::outputs::{Publisher, ScanOutputs};
+use allot_data::outputs::{InputIds, Publisher, ScanOutputs};
 use anyhow::{Context, Result, bail};
 use tokio::sync::mpsc;
 
@@ -25,9 +26,16 @@ pub struct Worker {
 
 /// What the tasks of one scan are read with.
 pub struct Assignment<'a> {
-    pub inputs: &'a Inputs,
-    pub spec: &'a Spec,
-    pub outputs: Option<&'a ScanOutputs>,
+    inputs: &'a Inputs,
+    spec: &'a Spec,
+    outputs: Option<(&'a ScanOutputs, Arc<InputIds>)>,
+}
+
+impl<'a> Assignment<'a> {
+    pub fn new(inputs: &'a Inputs, spec: &'a Spec, outputs: Option<&'a ScanOutputs>) -> Self {
+        let ids = || Arc::new(inputs.values().filter_map(Input::id).collect());
+        Self { inputs, spec, outputs: outputs.map(|outputs| (outputs, ids())) }
+    }
 }
 
 impl Worker {
@@ -74,8 +82,8 @@ impl Worker {
         }
         let (task, input) = (job.task(), assignment.inputs.get(job.task().part()));
         let Some(program) = &self.program else { return sum_row_groups(job, input).await };
-        let mut attempt = match assignment.outputs {
-            Some(outputs) => Some(outputs.attempt(task).await?),
+        let mut attempt = match &assignment.outputs {
+            Some((outputs, ids)) => Some(outputs.attempt(task, ids.clone()).await?),
             None => None,
         };
         let check = || job.read_chunks(input.cloned(), |input, _| input.check());

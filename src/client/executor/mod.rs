@@ -155,6 +155,9 @@ impl Executor {
             if let Some(task) = replica.try_next() {
                 return (task, slot);
             }
+            if let Some(task) = replica.claimed_in_time().await {
+                return (task, slot);
+            }
         }
     }
 

@@ -106,6 +106,19 @@ impl Replica {
         self.member.state.wait_for(|state| is_worth(state).then_some(())).await;
     }
 
+    /// After a [try](Self::try_next) that found nothing. A replica that claims just in time has no task
+    /// ready when its turn comes, so it must keep the turn while its claim is on its way.
+    pub(crate) async fn claimed_in_time(&self) -> Option<Task> {
+        let is_answered =
+            |state: &State| !(state.starved && state.is_finding_work) || state.end.is_some();
+        if !self.member.options.just_in_time {
+            return None;
+        }
+        let answered = self.member.state.wait_for(|state| is_answered(state).then_some(()));
+        tokio::time::timeout(pace::LONGEST_WAIT, answered).await.ok()?;
+        self.try_next()
+    }
+
     /// Succeeds when the scan is done.
     pub(crate) async fn ended(&self) -> Result<()> {
         self.member.state.wait_for(|state| state.end.clone()).await

@@ -10,7 +10,7 @@ use super::state::State;
 /// How much work is queued for each slot.
 const LOOKAHEAD: Duration = Duration::from_millis(50);
 const MOST_QUEUED_PER_SLOT: usize = 16;
-const LONGEST_WAIT: Duration = Duration::from_millis(250);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 pub(super) fn wanted(state: &State, may_queue: bool) -> usize {
     let idle_slots = state.most_running.saturating_sub(state.running.len());

@@ -41,6 +41,8 @@ pub(super) struct State {
     pub starved: bool,
     /// Whether tasks were given back unstarted since the last commit.
     pub has_overclaimed: bool,
+    /// Whether the last claim was granted something, so that the next probably will be.
+    pub is_finding_work: bool,
     pub end: Option<Result<()>>,
     pub stats: ReplicaStats,
     /// News of a loss may overtake the reply that grants the task.
@@ -50,6 +52,7 @@ pub(super) struct State {
 
 impl State {
     pub fn enqueue(&mut self, grants: Vec<Granted>) {
+        self.is_finding_work = !grants.is_empty();
         let lost = std::mem::take(&mut self.lost_since_last_claim);
         let live = grants.into_iter().filter(|granted| !lost.contains(&granted.token));
         self.queue.extend(live.map(|granted| (granted.token, granted)));

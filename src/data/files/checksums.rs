@@ -24,6 +24,8 @@ const MOST_BUFFER_BYTES: u64 = 256 << 10;
 pub(super) struct Version {
     pub bytes: u64,
     pub checksum: u128,
+    /// Device and inode.
+    pub id: (u64, u64),
     /// None if the file was so new that a change might not show in it.
     stamp: Option<u128>,
 }
@@ -35,16 +37,17 @@ impl Version {
         if !metadata.is_file() {
             return Err(io::Error::other("it is no regular file"));
         }
-        let (stamp, bytes) = (stamp_of(path, &metadata), metadata.len());
+        let (stamp, bytes, id) =
+            (stamp_of(path, &metadata), metadata.len(), (metadata.dev(), metadata.ino()));
         if let Some(checksum) = known(stamp) {
-            return Ok(Self { bytes, checksum, stamp: Some(stamp) });
+            return Ok(Self { bytes, checksum, id, stamp: Some(stamp) });
         }
         let (mut hash, buffer_bytes) = (Xxh3::new(), (bytes + 1).min(MOST_BUFFER_BYTES) as usize);
         io::copy(&mut BufReader::with_capacity(buffer_bytes, File::open(path)?), &mut hash)?;
         let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
         let tick = if changed.subsec_nanos() == 0 { COARSE_TICK } else { FINE_TICK };
         let is_settled = UNIX_EPOCH + changed + tick < now;
-        Ok(Self { bytes, checksum: hash.digest128(), stamp: is_settled.then_some(stamp) })
+        Ok(Self { bytes, checksum: hash.digest128(), id, stamp: is_settled.then_some(stamp) })
     }
 
     pub fn checksum_if(self, stamp: u128) -> Option<u128> {

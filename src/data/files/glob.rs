@@ -38,7 +38,8 @@ impl Glob {
             path.join("**")
         );
         let is_wild = |piece: &OsStr| piece.as_bytes().iter().any(|byte| b"*?[{\\".contains(byte));
-        let is_literal = path.symlink_metadata().is_ok();
+        // A file whose name has a `*` is matched by that glob too.
+        let is_literal = path.symlink_metadata().is_ok() && !text.as_bytes().contains(&b'*');
         let folders = path.parent().into_iter().flatten();
         let start = PathBuf::from_iter(folders.take_while(|piece| is_literal || !is_wild(piece)));
         let rest = path.strip_prefix(&start)?;
@@ -50,7 +51,11 @@ impl Glob {
         let pattern = rest.to_str().with_context(|| format!("the glob {text:?} is not UTF-8"))?;
         let matcher = GlobBuilder::new(pattern).literal_separator(true).build()?.compile_matcher();
         let depth = if pattern.contains("**") { usize::MAX } else { rest.iter().count() };
-        let names_hidden = pattern.split(['/', '{', ',']).any(|piece| piece.starts_with('.'));
+        let is_hidden = |piece: &str| match piece.strip_prefix('{') {
+            Some(choices) => choices.split(',').any(|choice| choice.starts_with('.')),
+            None => piece.starts_with('.'),
+        };
+        let names_hidden = pattern.split('/').any(is_hidden);
         Ok(Self { root, below: Below::Pattern { matcher, depth, names_hidden } })
     }
 
@@ -86,6 +91,14 @@ impl Glob {
                             path.file_name().is_some_and(|it| it.as_bytes().starts_with(b"."));
                         if is_hidden && !names_hidden {
                             continue;
+                        }
+                        if error.depth() < depth
+                            && !matcher.is_match(path.strip_prefix(&self.root)?)
+                        {
+                            tracing::warn!(
+                                ?path,
+                                "a link leads nowhere. If it stands for a folder, its files are left out"
+                            );
                         }
                         (path.to_owned(), true)
                     }

@@ -8,7 +8,7 @@ mod fence;
 mod glob;
 
 use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -49,6 +49,11 @@ impl InputFile {
         self.version.map_or(0, |version| version.bytes).max(1)
     }
 
+    /// Its device and inode.
+    pub fn id(&self) -> Option<(u64, u64)> {
+        self.version.map(|version| version.id)
+    }
+
     /// Fails unless it still has the bytes that were listed. Blocks.
     pub fn check(&self) -> Result<()> {
         let path = self.path();
@@ -84,9 +89,29 @@ pub fn list(
     if globs.len() > 1 {
         check_distinct(&files)?;
     }
+    Ok(with_checksums(files, checksums))
+}
+
+/// The files of these names below a folder. Blocks, and reads each whose checksum is not known.
+pub fn named(
+    dir: &Path,
+    names: impl Iterator<Item = String>,
+    checksums: &Checksums,
+) -> Result<Vec<InputFile>> {
+    let root: Arc<Path> = std::path::absolute(dir)?.into();
+    let files = names.map(|name| InputFile { root: root.clone(), name, version: None });
+    Ok(with_checksums(files.collect(), checksums))
+}
+
+/// The folder that a glob's files are named from, in the one way to spell it.
+pub fn fixed_start(glob: &OsStr) -> Result<PathBuf> {
+    Ok(Glob::parse(glob)?.root.to_path_buf())
+}
+
+fn with_checksums(mut files: Vec<InputFile>, checksums: &Checksums) -> Vec<InputFile> {
     files.par_iter_mut().for_each(|file| file.version = checksums.version_of(&file.path()).ok());
     checksums.keep_only(files.iter().filter_map(|file| file.version));
-    Ok(files)
+    files
 }
 
 fn check_distinct(files: &[InputFile]) -> Result<()> {

@@ -33,7 +33,16 @@ fn names(dir: &TempDir, globs: &[&str], fence: &Fence) -> String {
 
 #[test]
 fn a_name_is_the_path_below_the_fixed_start() {
-    let dir = tree(&["in/a.gz", "in/b.txt", "in/x/a.gz", "in/.c.gz", "in/.git/d.gz", "in/[1].txt"]);
+    let dir = tree(&[
+        "in/a.gz",
+        "in/b.txt",
+        "in/x/a.gz",
+        "in/.c.gz",
+        "in/.git/d.gz",
+        "in/[1].txt",
+        "odd/*.gz",
+        "odd/e.gz",
+    ]);
     for (globs, expected) in [
         (&["in/*.gz"][..], "a.gz"),
         (&["in/**/*.gz"], "a.gz x/a.gz"),
@@ -41,6 +50,8 @@ fn a_name_is_the_path_below_the_fixed_start() {
         (&["*/x/*"], "in/x/a.gz"),
         (&["in/?.{gz,txt}", "in/./a.gz"], "a.gz b.txt"),
         (&["in/.*.gz"], ".c.gz"),
+        (&["in/**/*{.gz,.zst}"], "a.gz x/a.gz"),
+        (&["odd/*.gz"], "*.gz e.gz"),
         (&["in/[1].txt"], "[1].txt"),
         (&["in/*.gz", "in/*.csv"], r#"no file matches "/in/*.csv""#),
         (&["inn/*"], r#"no file matches "/inn/*": there is no folder "/inn""#),

@@ -1,9 +1,10 @@
 //! One attempt's output, until it is ready to be committed.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use allot_client::Task;
 use anyhow::{Context, Result, ensure};
@@ -11,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::folder::{Folder, make_parent, sync};
 use super::names::{self, Receipt};
-use super::{Publisher, ScanOutputs};
+use super::{InputIds, Publisher, ScanOutputs};
 use crate::blocking;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -31,26 +32,40 @@ struct Staging {
     folder: Arc<Folder>,
     final_name: String,
     written: String,
+    /// It is there from the start. So if it is gone at the end, someone has swept the attempt away.
     copied: String,
+    copy: File,
+    inputs: Arc<InputIds>,
     /// Set once that has become the output.
-    kept: std::sync::OnceLock<String>,
+    kept: OnceLock<String>,
 }
 
 impl Attempt {
-    pub(super) fn new(outputs: &ScanOutputs, task: &Task) -> Result<Self> {
+    pub(super) async fn new(
+        outputs: &ScanOutputs,
+        task: &Task,
+        inputs: Arc<InputIds>,
+    ) -> Result<Self> {
         let (folder, final_name) = (outputs.folder.clone(), names::final_name(task));
         names::check_name(&final_name)?;
         let written =
             names::hidden_name(&folder.prefix, outputs.scan.number(), task.token(), &final_name);
-        let copied = format!("{written}~");
-        let staging =
-            Arc::new(Staging { folder, final_name, written, copied, kept: Default::default() });
-        Ok(Self {
-            publisher: outputs.publisher.clone(),
-            token: task.token(),
-            buffer: Vec::new(),
-            staging,
-        })
+        let create = move || {
+            let copied = format!("{written}~");
+            let copy = File::create_new(folder.path.join(&copied))
+                .with_context(|| folder.cannot("write"))?;
+            anyhow::Ok(Staging {
+                folder,
+                final_name,
+                written,
+                copied,
+                copy,
+                inputs,
+                kept: OnceLock::new(),
+            })
+        };
+        let (publisher, staging) = (outputs.publisher.clone(), Arc::new(blocking(create).await?));
+        Ok(Self { publisher, token: task.token(), buffer: Vec::new(), staging })
     }
 
     /// Where a program may write the output itself. Nothing is there yet.
@@ -65,7 +80,7 @@ impl Attempt {
                 let full =
                     std::mem::replace(&mut self.buffer, Vec::with_capacity(2 * BUFFER_BYTES));
                 let staging = self.staging.clone();
-                let appended = blocking(move || staging.append(&full).map(drop)).await;
+                let appended = blocking(move || (&staging.copy).write_all(&full)).await;
                 appended.with_context(|| self.staging.folder.cannot("write"))?;
             }
         }
@@ -84,16 +99,12 @@ impl Attempt {
 }
 
 impl Staging {
-    fn append(&self, bytes: &[u8]) -> io::Result<File> {
-        let mut file =
-            File::options().append(true).create(true).open(self.folder.path.join(&self.copied))?;
-        file.write_all(bytes).map(|()| file)
-    }
-
     fn seal(&self, rest: &[u8]) -> Result<Receipt> {
         let (dir, cannot_write) = (&self.folder.path, || self.folder.cannot("write"));
         let (staged, file) = match dir.join(&self.written).symlink_metadata() {
-            Err(error) if error.kind() == ErrorKind::NotFound => (&self.copied, self.append(rest)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                (&self.copied, (&self.copy).write_all(rest).and_then(|()| self.copy.try_clone()))
+            }
             found => {
                 ensure!(
                     found.with_context(cannot_write)?.is_file(),
@@ -103,12 +114,12 @@ impl Staging {
             }
         };
         let file = file.with_context(cannot_write)?;
-        // After the commit it would be too late to fail the task for these.
-        let target = dir.join(&self.final_name);
-        make_parent(&target)
-            .with_context(|| format!("cannot make the folder of {}", target.display()))?;
-        ensure!(!target.is_dir(), "a folder is in the way of its output, at {}", target.display());
-
+        ensure!(
+            dir.join(&self.copied).exists(),
+            "its unfinished output was removed. Is another job of the same name writing to {}?",
+            dir.display()
+        );
+        self.clear_the_way()?;
         file.sync_all().and_then(|()| sync(dir)).with_context(cannot_write)?;
         let sealed = file.metadata()?;
         Ok(Receipt {
@@ -117,6 +128,20 @@ impl Staging {
             written_ms: names::written_ms(&sealed),
             staged: self.kept.get_or_init(|| staged.clone()).clone(),
         })
+    }
+
+    /// After the commit it would be too late to fail the task for these.
+    fn clear_the_way(&self) -> Result<()> {
+        let target = self.folder.path.join(&self.final_name);
+        let Ok(found) = target.symlink_metadata() else {
+            return make_parent(&target)
+                .with_context(|| format!("cannot make the folder of {}", target.display()));
+        };
+        ensure!(!found.is_dir(), "a folder is in the way of its output, at {}", target.display());
+        // An output that is a hard link to its input can go with no harm.
+        let is_input = found.nlink() == 1 && self.inputs.contains(&(found.dev(), found.ino()));
+        ensure!(!is_input, "its output would replace an input, at {}", target.display());
+        Ok(())
     }
 }
 

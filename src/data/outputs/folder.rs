@@ -29,7 +29,8 @@ impl Folder {
     }
 
     pub fn check_writable(&self) -> Result<()> {
-        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK).with_context(|| self.cannot("write"))
+        rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)
+            .with_context(|| self.cannot("write"))
     }
 
     pub fn hidden_names(&self) -> Result<BTreeSet<String>> {

@@ -13,7 +13,7 @@ mod folder;
 mod names;
 mod settle;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -27,6 +27,9 @@ pub use attempt::Attempt;
 use folder::Folder;
 use names::Receipt;
 pub use names::check_name;
+
+/// The device and inode of each file that no output may replace, by whatever links it is reached.
+pub type InputIds = HashSet<(u64, u64)>;
 
 /// Publishes a process's outputs as their commits are accepted. Clones share all.
 #[derive(Clone, Default)]
@@ -76,14 +79,14 @@ pub struct ScanOutputs {
 
 impl ScanOutputs {
     /// Begins the task's output. Its final name is the part's, with the marks added unless it has them all.
-    pub async fn attempt(&self, task: &Task) -> Result<Attempt> {
+    pub async fn attempt(&self, task: &Task, inputs: Arc<InputIds>) -> Result<Attempt> {
         // A task rides out an outage of the cluster, which is no failure of its own.
         while let Err(error) = self.swept.get_or_try_init(|| self.publish_and_sweep()).await {
             if error.downcast_ref().map(allot_client::Error::kind) != Some(ErrorKind::Unavailable) {
                 return Err(error);
             }
         }
-        Attempt::new(self, task)
+        Attempt::new(self, task, inputs).await
     }
 }
 

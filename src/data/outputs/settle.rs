@@ -44,10 +44,9 @@ impl ScanOutputs {
     }
 
     /// For a scan that is done. Removes the outputs that would count its data a second time: those of an
-    /// earlier scan that cut a part elsewhere, and those of the parts that are `superseded`.
-    pub async fn remove_outdated(&self, superseded: &[String]) -> Result<()> {
-        let (mut parts, mut current) =
-            (HashSet::<String>::from_iter(superseded.to_vec()), HashSet::new());
+    /// earlier scan that cut a part elsewhere, and those of other parts that `share_data` with one of its own.
+    pub async fn remove_outdated(&self, share_data: Option<fn(&str, &str) -> bool>) -> Result<()> {
+        let (mut parts, mut current) = (HashSet::new(), HashSet::new());
         let mut commits = self.scan.commits();
         while let Some(commit) = commits.next().await? {
             current.extend(Receipt::of(&commit).map(|receipt| receipt.file));
@@ -60,11 +59,18 @@ impl ScanOutputs {
                 let Some(name) = entry.path().strip_prefix(&folder.path)?.to_str() else {
                     continue;
                 };
-                let is_of_a_part = [Some(name), names::without_marks(name)]
-                    .iter()
-                    .flatten()
-                    .any(|&it| parts.contains(it));
-                if entry.file_type().is_file() && is_of_a_part && !current.contains(name) {
+                let is_read = |part: &str| {
+                    parts.contains(part)
+                        || share_data
+                            .is_some_and(|shares| parts.iter().any(|own| shares(own, part)))
+                };
+                let mut possible_parts =
+                    [Some(name), names::without_marks(name)].into_iter().flatten();
+                if entry.file_type().is_file()
+                    && !current.contains(name)
+                    && possible_parts.any(is_read)
+                {
+                    tracing::info!(path = ?entry.path(), "removing an output whose data is now in others");
                     folder.remove(name)?;
                 }
             }
@@ -86,7 +92,8 @@ impl ScanOutputs {
         };
         let folder = self.folder.clone();
         let act = move || {
-            losers.iter().try_for_each(|name| folder.remove(name))?;
+            // Backwards, so that an attempt loses first the file by which it would notice.
+            losers.iter().rev().try_for_each(|name| folder.remove(name))?;
             winners.iter().try_for_each(|receipt| folder.publish(receipt))
         };
         blocking(act).await

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use prost::Message;
-use rocksdb::{WriteBatch, WriteOptions};
+use rocksdb::{ReadOptions, WriteBatch, WriteOptions};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::{Disk, SNAPSHOT, blocking, damage, db_error};
@@ -118,8 +118,12 @@ impl Snapshots {
     fn read(&self, stored: &StoredSnapshot, mut take: impl FnMut(&[u8])) -> io::Result<()> {
         let (expected, family) = (stored.digest.unwrap_or_default(), self.disk.family(SNAPSHOT));
         let (mut bytes, mut hash) = (0, Xxh3::new());
+        // No chunk is read twice in a while, so the cache would only hold a copy.
+        let mut uncached = ReadOptions::default();
+        uncached.fill_cache(false);
         for number in 0..expected.bytes.div_ceil(CHUNK_BYTES as u64) {
-            let chunk = self.disk.db.get_pinned_cf(family, key(stored.generation, number));
+            let chunk =
+                self.disk.db.get_pinned_cf_opt(family, key(stored.generation, number), &uncached);
             let chunk = chunk.map_err(db_error)?;
             let chunk = chunk.as_deref().unwrap_or_default();
             bytes += chunk.len() as u64;

@@ -12,6 +12,7 @@ use proptest::sample::select;
 use crate::driver::{self, Driver};
 
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant)]
 enum Step {
     Open(Option<u64>),
     Operate(u64, Op),
