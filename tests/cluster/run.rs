@@ -108,11 +108,19 @@ async fn kills_at_random_moments_leave_only_whole_files_and_repeat_no_commit() {
         seen = outputs;
         seen.len()
     };
-    for _ in 0..15 {
+    let mut done = 0;
+    for round in 0..16 {
         let mut run = home.run(&format!("{JOB} --jobs 3 --attempts 100"), script);
-        tokio::time::sleep(Duration::from_millis(dice.u64(..600))).await;
+        // Every other kill falls into the start, and the rest into the work, however slow the machine is.
+        let is_due = || {
+            round % 2 == 0
+                || done == 60
+                || home.outputs().keys().filter(|name| !name.starts_with('.')).count() > done
+        };
+        until("a new output", async || is_due().then_some(())).await;
+        tokio::time::sleep(Duration::from_millis(dice.u64(..150))).await;
         run.kill();
-        check(false);
+        done = check(false);
     }
     home.run(JOB, script).succeeds().await;
     assert_eq!(check(true), 60);
