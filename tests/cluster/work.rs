@@ -1,6 +1,7 @@
 //! `allot work`.
 
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 
 use allot_client::{ErrorKind, Part, Scan, ScanOptions};
 use rustix::process::Signal;
@@ -315,6 +316,25 @@ async fn a_killed_worker_leaves_no_descendant_even_in_another_group() {
         worker.kill();
         dies(descendant).await;
     }
+}
+
+#[tokio::test]
+async fn a_command_dies_also_if_its_worker_did_before_it_could_name_it() {
+    let mark = std::process::id();
+    let sleep = |mark| {
+        Process::spawn(
+            std::process::Command::new("sleep").arg("600").env("ALLOT_REAPER_MARK", mark),
+        )
+    };
+    let (mut expected, mut other) = (sleep(format!("{mark}")), sleep(format!("{mark}0")));
+    let mut reaper = std::process::Command::new("sh");
+    reaper
+        .args(["-c", &format!("echo expect {mark} | allot reaper")])
+        .env("PATH", path_with_allot());
+    Process::spawn(&mut reaper).succeeds().await;
+    assert_eq!(expected.exits().await.signal(), Some(Signal::KILL.as_raw()));
+    other.signal(Signal::TERM);
+    assert_eq!(other.exits().await.signal(), Some(Signal::TERM.as_raw()));
 }
 
 #[tokio::test]

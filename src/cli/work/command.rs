@@ -64,6 +64,7 @@ impl Program {
         let mut command = self.command(&call)?;
         let program = command.as_std().get_program().to_owned();
         command.envs(attempt.as_ref().map(|attempt| ("ALLOT_OUTPUT", attempt.path())));
+        self.reaper.expect(&mut command);
         let cannot = || format!("cannot run {program:?}");
         let mut child = match program == self.words[0] {
             true => command.spawn().with_context(|| Fault(cannot()))?,

@@ -4,18 +4,26 @@
 //! killing, which takes a listing of all processes, and when the pipe closes it kills those that are left.
 
 use std::collections::HashSet;
+use std::fmt::Display;
+use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::processes::{ProcessTable, pid_of};
 
+const EXPECT: &str = "expect";
 const WATCH: &str = "watch";
 const FORGET: &str = "forget";
 const KILL: &str = "kill";
+/// The variable by which a COMMAND is found if its worker died before it could name it.
+const MARK: &str = "ALLOT_REAPER_MARK";
+/// A process that is being started closes the pipe a moment before its variables show.
+const EXEC_TIME: Duration = Duration::from_millis(100);
 
 pub struct Reaper(Child);
 
@@ -28,15 +36,22 @@ impl Reaper {
         Ok(Self(command.spawn().context("cannot start the process that cleans up")?))
     }
 
+    /// For the COMMAND that is started next.
+    pub fn expect(&self, command: &mut tokio::process::Command) {
+        let mark = fastrand::u64(..).to_string();
+        self.tell(EXPECT, &mark);
+        command.env(MARK, mark);
+    }
+
     /// `leader` has just started a process group.
     pub fn watch(&self, leader: Pid) -> Watched<'_> {
-        self.tell(WATCH, leader);
+        self.tell(WATCH, leader.as_raw_nonzero());
         Watched { reaper: self, leader, is_running: true }
     }
 
     /// Returns whether it is there to hear.
-    fn tell(&self, order: &str, leader: Pid) -> bool {
-        let line = format!("{order} {}\n", leader.as_raw_nonzero());
+    fn tell(&self, order: &str, subject: impl Display) -> bool {
+        let line = format!("{order} {subject}\n");
         self.0.stdin.as_ref().is_some_and(|mut pipe| pipe.write_all(line.as_bytes()).is_ok())
     }
 }
@@ -59,7 +74,7 @@ impl Watched<'_> {
     /// Once the leader is reaped, its id may come to mean another process.
     pub fn forget(mut self) {
         self.is_running = false;
-        self.reaper.tell(FORGET, self.leader);
+        self.reaper.tell(FORGET, self.leader.as_raw_nonzero());
     }
 }
 
@@ -68,7 +83,7 @@ impl Drop for Watched<'_> {
         if self.is_running {
             // At once, since its task may be about to go to another.
             _ = kill_process_group(self.leader, Signal::STOP);
-            if !self.reaper.tell(KILL, self.leader) {
+            if !self.reaper.tell(KILL, self.leader.as_raw_nonzero()) {
                 _ = kill_process_group(self.leader, Signal::KILL);
             }
         }
@@ -78,14 +93,18 @@ impl Drop for Watched<'_> {
 /// The reaper's process.
 pub fn run() -> Result<()> {
     let (mut orders, mut line) = (BufReader::new(io::stdin()), String::new());
-    let (mut running, mut doomed) = (HashSet::new(), HashSet::new());
+    let (mut running, mut doomed, mut expected) = (HashSet::new(), HashSet::new(), None);
     while orders.read_line(&mut line)? > 0 {
-        let (order, leader) = line.trim_end().split_once(' ').context("a malformed order")?;
-        let leader = Pid::from_raw(leader.parse()?).context("a malformed id")?;
+        let (order, subject) = line.trim_end().split_once(' ').context("a malformed order")?;
+        let leader = || subject.parse().ok().and_then(Pid::from_raw).context("a malformed id");
         match order {
-            WATCH => _ = running.insert(leader),
-            KILL => doomed.extend(running.take(&leader)),
-            _ => _ = running.remove(&leader),
+            EXPECT => expected = Some(format!("{MARK}={subject}")),
+            WATCH => {
+                running.insert(leader()?);
+                expected = None;
+            }
+            KILL => doomed.extend(running.take(&leader()?)),
+            _ => _ = running.remove(&leader()?),
         }
         line.clear();
         // All that have come meanwhile share their listings.
@@ -94,7 +113,20 @@ pub fn run() -> Result<()> {
         }
     }
     kill_families(running);
+    if let Some(variable) = expected {
+        std::thread::sleep(EXEC_TIME);
+        kill_families(marked_with(&variable)?);
+    }
     Ok(())
+}
+
+fn marked_with(variable: &str) -> Result<HashSet<Pid>> {
+    let marked = |entry: fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let variables = fs::read(entry.path().join("environ")).ok()?;
+        variables.split(|&byte| byte == 0).any(|it| it == variable.as_bytes()).then_some(pid)
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(marked).collect())
 }
 
 /// Kills the groups, and all that descend from their leaders: `timeout` and `setsid` start groups of
