@@ -11,7 +11,7 @@ export ROCKSDB_LIB_DIR := $(CURDIR)/.deps/rocksdb/lib
 export CARGO_ENCODED_RUSTFLAGS := $(shell printf '%s\037' $(RUSTFLAGS) -C)link-arg=-Wl,-rpath,$(ROCKSDB_LIB_DIR)
 endif
 
-export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/debian/usr/bin
+export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/minio-server/bin:$(CURDIR)/.deps/debian/usr/bin
 
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 
@@ -19,10 +19,10 @@ LAST_RELEASE := 6100e53
 
 PYTHON := .deps/python/bin/python
 
-BENCHES := $(addprefix bench-,jobs scale soak failover saturation overload footprint stragglers executor starvation)
+BENCHES := $(addprefix bench-,jobs objects scale soak failover saturation overload footprint stragglers executor starvation)
 
 .PHONY: build build-allot demo clickhouse test upgrade-test chaos mutants lint check-install bench soak $(BENCHES)
-.PHONY: setup setup-chaos setup-etcd setup-overload setup-parallel setup-python
+.PHONY: setup setup-chaos setup-etcd setup-minio setup-overload setup-parallel setup-python
 
 build: setup
 	cargo build --release --workspace --locked
@@ -37,7 +37,7 @@ demo: build-allot
 clickhouse: build-allot setup-python
 	PATH="$$(realpath "$(RELEASE)"):$$PATH" $(PYTHON) -B examples/clickhouse/demo.py
 
-test: setup setup-chaos setup-python
+test: setup setup-chaos setup-minio setup-python
 	@scripts/setup.sh tests
 	cargo test --workspace --locked $(ARGS)
 
@@ -60,6 +60,7 @@ bench-failover: setup-chaos setup-etcd
 bench-saturation: setup-etcd
 bench-overload: setup-overload
 bench-jobs: setup-parallel
+bench-objects: setup-minio
 
 $(BENCHES): bench-%: build
 	"$(RELEASE)/allot-bench" $* $(ARGS)
@@ -90,6 +91,9 @@ setup-chaos:
 
 setup-etcd:
 	@scripts/setup.sh etcd
+
+setup-minio:
+	@scripts/setup.sh minio
 
 setup-overload:
 	@scripts/setup.sh overload

@@ -11,16 +11,17 @@ mod footprint;
 mod hosts;
 mod jobs;
 mod measure;
+mod objects;
 mod overload;
-#[allow(dead_code)]
-#[path = "../src/cli/parquet/mod.rs"]
-mod reader;
 mod saturation;
 mod scale;
 mod servers;
 mod short_scans;
 mod soak;
 mod starvation;
+#[allow(dead_code)]
+#[path = "../tests/cluster/support/store/mod.rs"]
+mod store;
 mod stragglers;
 mod versus;
 
@@ -35,6 +36,8 @@ enum Benchmark {
     Versus(versus::Args),
     /// A COMMAND over files: its overhead beside GNU parallel's, how it spreads, and reruns
     Jobs(jobs::Args),
+    /// Parquet objects in S3: planning, the bytes fetched, and what latency costs
+    Objects(objects::Args),
     /// Scans of up to a million tasks, and long queues
     Scale(scale::Args),
     /// Whether memory, disk and latency level off
@@ -66,6 +69,7 @@ fn main() -> Result<()> {
     let result = match Benchmark::parse() {
         Benchmark::Versus(args) => runtime.block_on(versus::run(args)),
         Benchmark::Jobs(args) => runtime.block_on(jobs::run(args)),
+        Benchmark::Objects(args) => runtime.block_on(objects::run(args)),
         Benchmark::Scale(args) => runtime.block_on(scale::run(args)),
         Benchmark::Soak(args) => runtime.block_on(soak::run(args)),
         Benchmark::Failover(args) => runtime.block_on(failover::run(args)),

@@ -9,6 +9,7 @@
 #   setup.sh etcd       etcd
 #   setup.sh overload   curl and strace
 #   setup.sh parallel   GNU parallel
+#   setup.sh minio      MinIO, an S3 server, from conda-forge into .deps/
 #   setup.sh python     the packages of examples/requirements.txt, into .deps/
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -114,6 +115,12 @@ overload)
 parallel)
     unpack_from_debian parallel parallel
     ;;
+minio)
+    has minio && exit
+    has micromamba || stop "This needs MinIO's server, or micromamba to fetch it." \
+        "conda install --channel conda-forge micromamba"
+    install_from_conda minio-server 2025.01.20.14.49.07
+    ;;
 python)
     cmp -s examples/requirements.txt .deps/python/requirements.txt && exit
     python3 -c 'import ensurepip' 2>/dev/null || install_packages Python python3-venv python3 python
@@ -121,7 +128,7 @@ python)
         echo "This needs Python 3.10 or later as the python3 on the PATH." >&2
         exit 1
     fi
-    echo "Installing ClickHouse, gRPC and linters for Python into .deps/python, about 1 GB" >&2
+    echo "Installing ClickHouse, Delta, Iceberg, gRPC and linters for Python into .deps/python, about 1.5 GB" >&2
     python3 -m venv --clear .deps/python
     .deps/python/bin/python -m pip install --quiet --disable-pip-version-check -r examples/requirements.txt
     cp examples/requirements.txt .deps/python/
@@ -136,7 +143,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|python" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|minio|python" >&2
     exit 2
     ;;
 esac

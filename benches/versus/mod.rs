@@ -94,7 +94,7 @@ pub async fn run(Args { runs, time, only }: Args) -> Result<()> {
     }
     if wants(Row::Parquet) {
         bar.set_message("A Parquet scan");
-        let table = parquet::Table::write()?;
+        let table = parquet::Table::write().await?;
         for _ in 0..runs {
             parquet_scans.push(table.compare().await?);
             bar.inc(1);

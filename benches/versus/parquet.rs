@@ -7,6 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use allot_client::ScanOptions;
+use allot_data::Location;
+use allot_data::inputs::{Format, Lister, Selection};
+use allot_data::parquet::{OpenFile, Totals};
 use anyhow::{Context, Result, ensure};
 use parquet::basic::Compression;
 use parquet::data_type::Int64Type;
@@ -17,7 +20,6 @@ use tempfile::TempDir;
 
 use crate::allot::{self, Allot};
 use crate::hosts::Hosts;
-use crate::reader::{self, Totals};
 use crate::servers::output_dir;
 
 const READERS: u32 = 2;
@@ -35,7 +37,7 @@ pub struct Times {
 
 impl Table {
     /// Hard links to one file, as many as take the wanted time. So all reads come from the page cache.
-    pub fn write() -> Result<Self> {
+    pub async fn write() -> Result<Self> {
         let table = Self(TempDir::new_in(output_dir()?)?);
         let path = |number: u32| table.0.path().join(format!("{number}.parquet"));
         write_file(&path(0))?;
@@ -44,7 +46,7 @@ impl Table {
         };
         let (trial_files, began) = (4 * READERS, Instant::now());
         link(1..trial_files)?;
-        table.read_directly()?;
+        table.read_directly().await?;
         link(trial_files..trial_files * SCAN_TIME.div_duration_f64(began.elapsed()) as u32)?;
         Ok(table)
     }
@@ -52,7 +54,7 @@ impl Table {
     /// Both times include listing the files, and the second also starting the workers.
     pub async fn compare(&self) -> Result<Times> {
         let began = Instant::now();
-        let (expected, direct) = (self.read_directly()?, began.elapsed());
+        let (expected, direct) = (self.read_directly().await?, began.elapsed());
 
         let allot = Allot::start(Hosts::Loopback).await?;
         let (client, began) = (allot.connect().await?, Instant::now());
@@ -75,9 +77,13 @@ impl Table {
     }
 
     /// Each thread takes the next row group.
-    fn read_directly(&self) -> Result<Totals> {
-        let files = reader::list(self.0.path(), Some(COLUMN))?.into_iter();
-        let files = files.map(|file| file.reopen()).collect::<Result<Vec<_>>>()?;
+    async fn read_directly(&self) -> Result<Totals> {
+        let lister = Lister::new(Format::Parquet {
+            sum_column: Some(COLUMN.into()),
+            hides_extension: false,
+        });
+        let inputs = lister.list(&Selection::Dir(Location::Local(self.0.path().into()))).await?;
+        let files = inputs.all().iter().cloned().map(OpenFile::new).collect::<Result<Vec<_>>>()?;
         let next = AtomicUsize::new(0);
         let read = || -> Result<Totals> {
             let groups = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).map_while(|group| {

@@ -9,7 +9,6 @@ mod local;
 mod logs;
 mod options;
 mod output;
-mod parquet;
 mod processes;
 mod run;
 mod scan;
@@ -17,7 +16,6 @@ mod serve;
 mod signals;
 mod stderr;
 mod storage;
-mod text;
 mod work;
 
 use std::io;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allot_client::{Executor, ExecutorOptions, Job, Part, Scan, ScanOptions, TaskReport};
+use allot_data::Location;
 use allot_data::outputs::Publisher;
 use parking_lot::Mutex;
 
@@ -20,8 +21,10 @@ async fn work(
     commits: usize,
 ) -> (Publisher, Vec<TaskReport>) {
     let (publisher, reports) = (Publisher::default(), Arc::new(Mutex::new(Vec::new())));
-    let (outputs, noted) =
-        (publisher.outputs(scan, &home.path("out")).await.unwrap(), reports.clone());
+    let (outputs, noted) = (
+        publisher.outputs(scan, &Location::Local(home.path("out"))).await.unwrap(),
+        reports.clone(),
+    );
     let options =
         ExecutorOptions::default().slots(1).on_report(move |report| noted.lock().push(report));
     let parts = (0..FILES)
@@ -67,7 +70,8 @@ async fn whoever_stops_and_wakes_when_the_folder_ends_with_each_current_output_a
             scan = scan.resume(ScanOptions::unchanged(), &[]).await.unwrap();
         }
         work(&scan, &home, versions, FILES).await;
-        let outputs = Publisher::default().outputs(&scan, &home.path("out")).await.unwrap();
+        let outputs =
+            Publisher::default().outputs(&scan, &Location::Local(home.path("out"))).await.unwrap();
         assert_eq!(outputs.lost().await.unwrap(), [], "seed {seed}");
         let expected = BTreeMap::from_iter(
             (0..FILES).map(|file| (file.to_string(), versions[file].to_string())),
@@ -93,6 +97,7 @@ async fn an_outdated_output_of_the_same_size_does_not_pass_for_one_that_was_dele
         .unwrap();
     let receipt: serde_json::Value = serde_json::from_slice(&first.output).unwrap();
     std::fs::remove_file(home.path("out").join(receipt["staged"].as_str().unwrap())).unwrap();
-    let outputs = Publisher::default().outputs(&scan, &home.path("out")).await.unwrap();
+    let outputs =
+        Publisher::default().outputs(&scan, &Location::Local(home.path("out"))).await.unwrap();
     assert_eq!(outputs.lost().await.unwrap(), [first]);
 }

@@ -1,19 +1,6 @@
 //! The examples in Python, with the packages that `make test` installs.
 
-use std::path::Path;
-use std::process::Command;
-
 use crate::support::*;
-
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
-fn python() -> Command {
-    let python = Path::new(ROOT).join(".deps/python/bin/python");
-    assert!(python.exists(), "run `make setup-python` first");
-    let mut command = Command::new(python);
-    command.args(["-B", "-u"]).env("PATH", path_with_allot()).current_dir(ROOT);
-    command
-}
 
 #[tokio::test]
 async fn a_client_generated_from_the_proto_files_runs_a_scan_through_an_election() {

@@ -5,7 +5,6 @@ use std::os::unix::process::ExitStatusExt;
 
 use allot_client::{ErrorKind, Part, Scan, ScanOptions};
 use rustix::process::Signal;
-use serde_json::Value;
 
 use crate::support::*;
 
@@ -43,10 +42,7 @@ async fn lagging_and_merged_parquet_files_count_once() {
     workers[0].says("waiting for scan \"q\" to start").await;
     let scan = cluster.scan(2).await;
 
-    let totals: Vec<Value> =
-        outputs(&scan).await.iter().map(|output| serde_json::from_str(output).unwrap()).collect();
-    let add = |field| totals.iter().map(|totals| totals[field].as_i64().unwrap()).sum::<i64>();
-    assert_eq!((add("rows"), add("sum")), (150, (0..150).sum()));
+    assert_eq!(totals(&scan).await.unwrap(), (150, (0..150).sum()));
     scan.close().await.unwrap();
     for worker in &mut workers {
         worker.succeeds().await;

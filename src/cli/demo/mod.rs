@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> Result<()> {
         let started = Instant::now();
         let table = match args.dir {
             Some(dir) => Table::of_user(dir, args.sum, scratch.path()).await?,
-            None => Table::sample(args.sum, scratch.path())?,
+            None => Table::sample(args.sum, scratch.path()).await?,
         };
         let cluster = LocalCluster::start(scratch.path(), 0).await?;
         let commits =

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use allot_client::Grant;
+use allot_data::parquet::Totals;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::table::REPLICAS;
 use crate::output::{self, clean, note};
-use crate::parquet::Totals;
 
 pub struct Commit {
     replica: String,

@@ -5,15 +5,15 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use allot_data::Location;
+use allot_data::inputs::{Format, Input, Lister, Selection};
+use allot_data::parquet::{Totals, read_whole};
 use anyhow::{Context, Result, ensure};
 use parquet::basic::Compression;
 use parquet::data_type::Int64Type;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
-use tokio::task::spawn_blocking;
-
-use crate::parquet::{ParquetFile, Totals, list};
 
 pub const REPLICAS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -23,7 +23,7 @@ const TASKS_WANTED: u64 = 100;
 
 pub struct Table {
     /// The whole table, once.
-    files: Vec<Arc<ParquetFile>>,
+    files: Vec<Arc<Input>>,
     pub holdings: Vec<Holding>,
     /// The value of `--names`.
     pub names: &'static str,
@@ -38,7 +38,7 @@ pub struct Holding {
 }
 
 impl Table {
-    pub fn sample(sum_column: Option<String>, scratch: &Path) -> Result<Self> {
+    pub async fn sample(sum_column: Option<String>, scratch: &Path) -> Result<Self> {
         let single = |blocks: RangeInclusive<i64>| blocks.map(|block| block..=block).collect();
         let copies: [(Vec<_>, _); 4] = [
             (single(1..=8), "has all 8 parts, all_1_1_0 to all_8_8_0"),
@@ -53,14 +53,17 @@ impl Table {
             holdings.push(holding);
         }
         let sum_column = sum_column.or(Some("amount".into()));
-        let files = list(&holdings[0].dir, sum_column.as_deref())?;
+        let files = list(&holdings[0].dir, &sum_column).await?;
         Ok(Self { files, holdings, names: "merge-tree", sum_column })
     }
 
     /// The replicas hold links to the user's files.
     pub async fn of_user(dir: PathBuf, sum_column: Option<String>, scratch: &Path) -> Result<Self> {
-        let (listed, column) = (dir.clone(), sum_column.clone());
-        let files = spawn_blocking(move || list(&listed, column.as_deref())).await??;
+        ensure!(
+            !Location::parse(&dir)?.is_remote(),
+            "the demo links to its files, so they must be local"
+        );
+        let files = list(&dir, &sum_column).await?;
         let count = files.len();
         ensure!(count > 0, "found no Parquet files in {}", dir.display());
         let missing = count / 4;
@@ -78,9 +81,9 @@ impl Table {
             };
             let holding = Holding::new(replica, scratch, story)?;
             for file in &files[held] {
-                let link = holding.dir.join(&file.name);
+                let link = holding.dir.join(file.name());
                 fs::create_dir_all(link.parent().context("a link with no folder")?)?;
-                std::os::unix::fs::symlink(&file.path, link)?;
+                std::os::unix::fs::symlink(file.path().context("no local file")?, link)?;
             }
             holdings.push(holding);
         }
@@ -98,7 +101,7 @@ impl Table {
 
     /// Reads the whole table in this process, with no cluster.
     pub fn read_directly(&self) -> Result<Totals> {
-        self.files.iter().map(|file| file.clone().read_whole()).sum()
+        self.files.iter().map(read_whole).sum()
     }
 }
 
@@ -108,6 +111,14 @@ impl Holding {
         fs::create_dir(&dir)?;
         Ok(Self { replica, dir, story })
     }
+}
+
+async fn list(dir: &Path, sum_column: &Option<String>) -> Result<Vec<Arc<Input>>> {
+    let mut lister =
+        Lister::new(Format::Parquet { sum_column: sum_column.clone(), hides_extension: false });
+    lister.allow_empty = true;
+    let inputs = lister.list(&Selection::Dir(Location::Local(dir.into()))).await?;
+    inputs.check_footers().map(|()| inputs.all().into())
 }
 
 /// A block has the same rows in every part. A merged part cuts them into other row groups.

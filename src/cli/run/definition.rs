@@ -26,7 +26,7 @@ impl Definition {
         Self {
             command: args.command.iter().map(text).collect(),
             has_output_dir: args.output_dir.is_some(),
-            reads_parquet: args.dir.is_some(),
+            reads_parquet: args.reads_parquet(),
             task_marks: args.task_marks.map(u64::from),
         }
     }
@@ -64,10 +64,10 @@ pub fn check_same(args: &Args, scan: &Scan) -> Result<()> {
         Some(Definition { has_output_dir: false, .. }) if own.has_output_dir => {
             "without --output-dir".into()
         }
-        Some(Definition { reads_parquet: false, .. }) => "with --files".into(),
+        Some(Definition { reads_parquet: false, .. }) => "with --files, on whole files".into(),
         Some(Definition { task_marks: None, .. }) => "with --dir, on whole files".into(),
         Some(Definition { task_marks: Some(marks), .. }) => {
-            format!("with --dir and --task-marks {marks}")
+            format!("with --task-marks {marks}")
         }
     };
     bail!("job {id:?} was run {how}. To drop its record and do every input again, pass --fresh")

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::io::{BufWriter, Write};
 
 use allot_client::{Scan, ScanState};
-use allot_data::outputs;
+use allot_data::inputs::Inputs;
 use anyhow::Result;
 
 use super::{Job, definition};
 use crate::output::{self, clean, note};
-use crate::work::inputs::Inputs;
 
 /// What the record has of one input.
 #[derive(Default)]
@@ -27,7 +26,8 @@ pub async fn print(job: &Job<'_>, scan: Option<Scan>, inputs: &Inputs) -> Result
     };
     job.progress.clear();
     let mut due = Vec::new();
-    for (name, input) in inputs.iter().filter(|(_, input)| input.marks() > 0) {
+    for input in inputs.all().iter().filter(|input| input.marks() > 0) {
+        let name = input.name();
         let why = match pasts.remove(name) {
             None => "not done",
             Some(past) if past.has_failed => "failed",
@@ -43,7 +43,7 @@ pub async fn print(job: &Job<'_>, scan: Option<Scan>, inputs: &Inputs) -> Result
         due.iter().try_for_each(|(name, why)| writeln!(stdout, "{}\t{why}", clean(name)))?;
         stdout.flush()
     })?;
-    let (id, kept) = (clean(&job.args.id), inputs.len() - due.len());
+    let (id, kept) = (clean(&job.args.id), inputs.all().len() - due.len());
     note!(
         "{id}: would do {} and keep {kept}. {} are gone since the last run",
         due.len(),
@@ -62,11 +62,14 @@ async fn read_record(job: &Job<'_>, scan: &Scan) -> Result<HashMap<String, Past>
             "warning: the last run ended before it had a plan. What the runs before it did is kept, but does not show here"
         );
     }
+    let inventory = match &job.args.output_dir {
+        Some(dir) => Some(job.worker.publisher.inventory(dir).await?),
+        None => None,
+    };
     let mut commits = scan.commits();
     for _ in 0..progress.committed_tasks {
         let Some(commit) = commits.next().await? else { break };
-        let lacks_output =
-            job.args.output_dir.as_ref().is_some_and(|dir| !outputs::is_there(dir, &commit));
+        let lacks_output = inventory.as_ref().is_some_and(|outputs| !outputs.has(&commit));
         for task in commit.tasks {
             let past = pasts.entry(task.part).or_default();
             past.checksum = commit.checksum.clone().unwrap_or_default();

@@ -12,15 +12,14 @@ mod progress;
 mod round;
 mod summary;
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use allot_client::{Client, ExecutorOptions};
-use allot_data::files::{self, Checksums};
-use allot_data::outputs;
+use allot_data::inputs::{Checksums, Format, Hashing, Inputs, Lister, Selection};
+use allot_data::{Location, outputs};
 use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
@@ -28,9 +27,9 @@ use crate::options::{Access, Lease, closing, with};
 use crate::output::{clean, note};
 use crate::signals;
 use crate::work::command::Program;
-use crate::work::inputs::{Input, Inputs, Lister};
+use crate::work::objects::{ObjectFlags, PathOrUrl};
 use crate::work::worker::Worker;
-use crate::work::{above_zero, fault};
+use crate::work::{above_zero, cores, fault};
 pub use definition::is_a_job;
 use progress::Progress;
 
@@ -39,10 +38,12 @@ Run it again to go on: only what is new, changed or unfinished is done. Run it o
 --endpoints, to go faster. It exits with 0 only when every input is done.
 
 COMMAND runs without a shell. `{}` in its words stands for the input's path, which is also in
-ALLOT_PATH. With no `{}`, an input of --files is its standard input.
+ALLOT_PATH. With no `{}`, an input of --files is its standard input. --files, --dir and --output-dir
+also take s3://, gs:// and az:// URLs, and COMMAND then gets a local copy of each object.
 
 Examples:
   allot run nightly --files 'in/**/*.jsonl.gz' --output-dir out --keep-going -- ./clean {}
+  allot run nightly --files 's3://logs/in/*.gz' --output-dir s3://logs/out -- ./clean {}
   allot run sizes --files 'logs/*.txt' -- wc -l {}";
 
 #[derive(clap::Args)]
@@ -51,18 +52,19 @@ pub struct Args {
     /// The job's name, by which a later run finds it
     id: String,
 
-    /// The inputs, each named by its path below the glob's fixed start. Put each glob in quotes
+    /// The inputs, each named by its path below the glob's fixed start. Put each glob in quotes.
+    /// @LIST stands for the files in a list, which has a path or URL on each line
     #[arg(long, value_name = "GLOB", num_args = 1.., group = "origin")]
     files: Vec<OsString>,
 
     /// Takes the Parquet files in this folder and below instead
-    #[arg(long, group = "origin")]
-    dir: Option<PathBuf>,
+    #[arg(long, group = "origin", value_parser = PathOrUrl)]
+    dir: Option<Location>,
 
     /// Makes each input's output the file DIR/NAME. It is COMMAND's standard output, or the file that
     /// it wrote at ALLOT_OUTPUT [default: prints the outputs, in the order of the names]
-    #[arg(long, value_name = "DIR")]
-    output_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = PathOrUrl)]
+    output_dir: Option<Location>,
 
     /// Keeps the checksums of the inputs here, and with no --endpoints also the record of the job
     #[arg(long, value_name = "DIR", default_value = ".allot")]
@@ -92,8 +94,9 @@ pub struct Args {
     #[arg(long)]
     fresh: bool,
 
-    /// Cuts each Parquet file into tasks of this many row groups, from ALLOT_BEGIN to before ALLOT_END
-    #[arg(long, value_name = "N", conflicts_with = "files")]
+    /// Takes the inputs for Parquet files, and cuts each into tasks of this many row groups, from
+    /// ALLOT_BEGIN to before ALLOT_END
+    #[arg(long, value_name = "N")]
     task_marks: Option<NonZeroU64>,
 
     /// For machines that hold different files: waits for this many, and does the files of them all
@@ -119,6 +122,9 @@ pub struct Args {
     allow_empty: bool,
 
     #[command(flatten)]
+    objects: ObjectFlags,
+
+    #[command(flatten)]
     lease: Lease,
 
     /// What to run for each input
@@ -137,7 +143,7 @@ struct Job<'a> {
 }
 
 pub async fn run(access: &Access, args: Args) -> Result<()> {
-    let job = Job::new(&args, !access.has_endpoints())?;
+    let job = Job::new(&args, !access.has_endpoints()).await?;
     let inputs = signals::until_stopped(job.list()).await?;
     if !job.is_embedded {
         job.finish(args.lease.connect(access).await?, inputs).await
@@ -158,6 +164,27 @@ impl Args {
         }
     }
 
+    fn selection(&self) -> Selection {
+        self.dir.clone().map_or_else(|| Selection::Files(self.files.clone()), Selection::Dir)
+    }
+
+    fn reads_parquet(&self) -> bool {
+        self.dir.is_some() || self.task_marks.is_some()
+    }
+
+    fn lister(&self) -> Lister {
+        let mut lister = Lister::new(match self.reads_parquet() {
+            true => Format::Parquet { sum_column: None, hides_extension: false },
+            false => Format::Any,
+        });
+        // An edited value may leave a footer as it was.
+        lister.hashing = self.objects.hashing(Hashing::Files);
+        lister.checksums = Arc::new(Checksums::load(&self.job_dir().join("checksums")));
+        (lister.allow_empty, lister.output_dir) = (self.allow_empty, self.output_dir.clone());
+        lister.state_dirs = vec![self.state.clone(), self.job_dir()];
+        lister
+    }
+
     /// Whether every machine is taken to have every input.
     fn sees_all_files(&self) -> bool {
         self.replicas.get() == 1 && self.replica_names.len() <= 1
@@ -167,52 +194,45 @@ impl Args {
     /// folder must not replace each other.
     fn replica_name(&self) -> String {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let starts = self.files.iter().map(|glob| files::fixed_start(glob).ok());
-        let place =
-            BTreeSet::from_iter(starts.chain(self.dir.iter().map(|dir| dir.canonicalize().ok())));
         let suffix = match self.sees_all_files() {
             true => fastrand::u32(..),
-            false => xxh3_64(format!("{place:?}").as_bytes()) as u32,
+            false => {
+                let starts = self.selection().starts().unwrap_or_default();
+                let place = String::from_iter(starts.iter().map(|start| format!("{start}\0")));
+                xxh3_64(place.as_bytes()) as u32
+            }
         };
         self.replica.clone().unwrap_or(format!("{host}-{suffix:08x}"))
     }
 }
 
 impl<'a> Job<'a> {
-    fn new(args: &'a Args, is_embedded: bool) -> Result<Self> {
+    async fn new(args: &'a Args, is_embedded: bool) -> Result<Self> {
         ensure!(!args.id.is_empty(), "the job's name is empty");
         ensure!(
             !is_embedded || args.sees_all_files(),
             "each of several replicas needs a cluster to share. Name it with --endpoints"
         );
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let jobs = fault::make_room_for(args.jobs.map_or(cores, |jobs| jobs.get().into()));
-        let program = Program::new(&args.command, true)?;
-        args.output_dir.as_deref().filter(|_| !args.dry_run).map(outputs::prepare).transpose()?;
+        let (program, lister) = (Program::new(&args.command, true)?, args.lister());
+        let uses_store = lister.probe(&args.selection()).await?
+            || args.output_dir.as_ref().is_some_and(Location::is_remote);
+        let jobs = args.jobs.map_or_else(cores, |jobs| jobs.get().into());
+        let jobs = fault::make_room_for(jobs, uses_store);
 
         let options = ExecutorOptions::default().slots(jobs).threads_per_slot(1);
         let options =
             with(options, ExecutorOptions::task_timeout, args.task_timeout.map(Into::into));
         let progress = Progress::new();
-        let lister = Lister {
-            checksums: Arc::new(Checksums::load(&args.job_dir().join("checksums"))),
-            allow_empty: args.allow_empty,
-            output_dir: args.output_dir.clone(),
-            state_dirs: vec![args.state.clone(), args.job_dir()],
-        };
-        let worker = Worker::new(Some(program), options, progress.failure_log())?;
+        let mut worker = Worker::new(Some(program), options, progress.failure_log())?;
+        worker.downloads = !args.objects.no_download;
+        worker.prepare(args.output_dir.as_ref().filter(|_| !args.dry_run)).await?;
         Ok(Self { args, is_embedded, replica: args.replica_name(), worker, lister, progress })
     }
 
     async fn list(&self) -> Result<Inputs> {
         let (args, checksums) = (self.args, self.lister.checksums.clone());
-        let listing = async {
-            match &args.dir {
-                Some(dir) => self.lister.hashed_parquet_files(dir).await,
-                None => self.lister.any_files(&args.files).await,
-            }
-        };
-        let inputs = self.progress.while_listing(&checksums, listing).await?;
+        let selection = args.selection();
+        let inputs = self.progress.while_listing(&checksums, self.lister.list(&selection)).await?;
         if !args.dry_run {
             let path = args.job_dir().join("checksums");
             let save =
@@ -224,14 +244,11 @@ impl<'a> Job<'a> {
                 );
             }
         }
-        inputs
-            .keys()
-            .filter(|_| args.output_dir.is_some())
-            .try_for_each(|name| outputs::check_name(name))?;
-        self.worker
-            .program
-            .iter()
-            .try_for_each(|it| it.check_paths(inputs.values().map(Input::path)))?;
+        let mut published = inputs.all().iter().filter(|_| args.output_dir.is_some());
+        published.try_for_each(|input| outputs::check_name(input.name()))?;
+        if let Some(program) = &self.worker.program {
+            program.check_paths(inputs.all().iter().map(|input| input.location()))?;
+        }
         Ok(inputs)
     }
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use allot_client::{Client, Commit, ErrorKind, ReplicaReport, Scan};
+use allot_data::inputs::Inputs;
 use allot_data::outputs::ScanOutputs;
 use anyhow::{Context, Result, ensure};
 
 use super::{Args, Job, definition};
 use crate::output::note;
-use crate::work::inputs::Inputs;
 use crate::work::kind_of;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -62,7 +62,7 @@ pub async fn open(job: &Job<'_>, client: &Client, inputs: &Inputs) -> Result<Sca
 /// None if it is worth another try.
 async fn resume(job: &Job<'_>, earlier: &Scan, inputs: &Inputs) -> Result<Option<Scan>> {
     definition::check_same(job.args, earlier)?;
-    let lost = match job.worker.outputs(earlier, job.args.output_dir.as_deref()).await? {
+    let lost = match job.worker.outputs(earlier, job.args.output_dir.as_ref()).await? {
         Some(outputs) => lost_outputs(job, earlier, &outputs, inputs).await?,
         None => Vec::new(),
     };
@@ -93,7 +93,7 @@ pub async fn lost_outputs(
     inputs: &Inputs,
 ) -> Result<Vec<Commit>> {
     let mut lost = outputs.lost().await?;
-    lost.retain(|commit| commit.tasks.iter().any(|task| inputs.contains_key(&task.part)));
+    lost.retain(|commit| commit.tasks.iter().any(|task| inputs.get(&task.part).is_some()));
     if !job.args.sees_all_files() {
         let replicas = scan.report().await?.replicas;
         lost.retain(|commit| {

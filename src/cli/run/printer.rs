@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::io::Write;
 
 use allot_client::Commit;
+use allot_data::inputs::Inputs;
 use anyhow::{Result, ensure};
 
 use crate::output;
-use crate::work::inputs::Inputs;
 
 const OUTDATED: &str = "another run has resumed the job with other inputs, so what was printed is no longer its result. Run it again";
 
@@ -30,7 +30,7 @@ pub struct Order<'a> {
 impl Printer {
     /// Outputs are printed as they come only if the scan has a task for each input, and no other.
     pub fn begin<'a>(&'a mut self, inputs: &'a Inputs, tasks: usize) -> Order<'a> {
-        let read = inputs.iter().filter(|(_, input)| input.marks() > 0).map(|(name, _)| &**name);
+        let read = inputs.all().iter().filter(|input| input.marks() > 0).map(|input| input.name());
         let expected = Some(VecDeque::from_iter(read)).filter(|names| names.len() == tasks);
         Order {
             printed: &mut self.printed,

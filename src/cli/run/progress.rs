@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use allot_client::{ErrorKind, TaskOutcome, TaskReport};
-use allot_data::files::Checksums;
+use allot_data::inputs::Checksums;
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
@@ -39,7 +39,7 @@ impl Progress {
         self.bar.set_style(style("{spinner} {msg}"));
         loop {
             self.bar.set_message(format!(
-                "taking checksums of the inputs: {}",
+                "listing the inputs, and taking checksums: {}",
                 ByteSize(checksums.listed_bytes())
             ));
             if let Ok(listed) = tokio::time::timeout(TICK, &mut listing).await {

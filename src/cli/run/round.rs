@@ -6,6 +6,7 @@ use std::time::Duration;
 use allot_client::{
     Client, Commit, ErrorKind, Names, ReplicaOptions, Scan, ScanOptions, ScanReport, ScanState,
 };
+use allot_data::inputs::Inputs;
 use allot_data::outputs::ScanOutputs;
 use anyhow::{Result, bail, ensure};
 
@@ -14,7 +15,6 @@ use super::summary::Summary;
 use super::{Job, definition, opening};
 use crate::output::{clean, note};
 use crate::scan::successor;
-use crate::work::inputs::{self, Inputs};
 use crate::work::kind_of;
 use crate::work::spec::Spec;
 use crate::work::worker::Assignment;
@@ -59,11 +59,15 @@ pub async fn until_the_end(job: &Job<'_>, client: &Client, mut inputs: Inputs) -
 impl Round<'_> {
     async fn take_part(&self, printer: &mut Printer, summary: &mut Summary<'_>) -> Result<End> {
         let Self { job, scan, inputs, .. } = *self;
-        let outputs = job.worker.outputs(scan, job.args.output_dir.as_deref()).await?;
+        let outputs = job.worker.outputs(scan, job.args.output_dir.as_ref()).await?;
         let options =
             ReplicaOptions::new(&job.replica, Names::Files).just_in_time(true).backups(false);
-        let joined =
-            scan.join(options, async || Ok::<_, allot_client::Error>(inputs::parts(inputs)));
+        let parts = async || {
+            let mut parts = inputs.parts();
+            parts.extend(inputs.snapshot_part().filter(|_| !job.args.sees_all_files()));
+            Ok::<_, allot_client::Error>(parts)
+        };
+        let joined = scan.join(options, parts);
         let replica = match joined.await {
             Err(error) if error.kind() == ErrorKind::ScanFailed => {
                 self.follow(&scan.report().await?, printer).await?;
@@ -79,7 +83,7 @@ impl Round<'_> {
         }
         // All its inputs are in the scan, so a larger one has files that have been deleted, or never were here.
         let is_larger = report.summary.progress.bytes
-            > inputs.values().map(|input| input.bytes().max(input.marks())).sum();
+            > inputs.all().iter().map(|input| input.bytes().max(input.marks())).sum();
         if is_larger && job.args.sees_all_files() {
             if !opening::others_are_at_work(job, scan).await? {
                 return Ok(End::Outdated);
@@ -177,7 +181,7 @@ impl Round<'_> {
                 tasks[0].part,
             ),
         }
-        if args.dir.is_some() && report.summary.state == ScanState::Done {
+        if args.reads_parquet() && report.summary.state == ScanState::Done {
             outputs.remove_outdated(None).await?;
         }
         Ok(End::Final(report.into()))

@@ -76,7 +76,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = crate::text::decode(&std::fs::read(path)?)?;
+        let text = allot_data::text::decode(&std::fs::read(path)?)?;
         let mut file: Self = toml::from_str(&text).map_err(|error| {
             let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
             anyhow!("line {line}: {}", error.message())

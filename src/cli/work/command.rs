@@ -3,11 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use allot_client::Task;
+use allot_data::Location;
 use allot_data::outputs::Attempt;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
@@ -37,8 +38,10 @@ pub struct Program {
 pub struct Call<'a> {
     pub task: &'a Task,
     pub spec: &'a Spec,
-    pub path: Option<&'a Path>,
-    /// Whether the task is all of the file at `path`.
+    pub input: Option<Location>,
+    /// That of an input that is an object.
+    pub copy: Option<&'a Path>,
+    /// Whether the task is all of the input.
     pub is_whole_file: bool,
 }
 
@@ -54,9 +57,9 @@ impl Program {
         Ok(Self { words: words.into(), takes_path, reaper: Reaper::start()? })
     }
 
-    /// Fails if one of the paths would become code.
-    pub fn check_paths(&self, paths: impl Iterator<Item = impl AsRef<Path>>) -> Result<()> {
-        if self.takes_path { placeholder::check(&self.words, paths) } else { Ok(()) }
+    /// Fails if the path of one of these would become code.
+    pub fn check_paths(&self, inputs: impl Iterator<Item = Location>) -> Result<()> {
+        if self.takes_path { placeholder::check(&self.words, inputs.map(as_path)) } else { Ok(()) }
     }
 
     /// Returns its standard output, unless that goes to the attempt. Dropping the future kills it.
@@ -97,7 +100,14 @@ impl Program {
         Ok(output)
     }
 
-    fn command(&self, &Call { task, spec, path, is_whole_file }: &Call) -> Result<Command> {
+    fn command(
+        &self,
+        &Call { task, spec, ref input, copy, is_whole_file }: &Call,
+    ) -> Result<Command> {
+        let url = input.as_ref().filter(|input| input.is_remote()).map(Location::to_string);
+        let path = copy.map(Path::to_owned).or(input.clone().map(as_path));
+        let path = path.as_deref();
+        self.check_paths(copy.map(|copy| Location::Local(copy.into())).into_iter())?;
         ensure!(!task.part().contains('\0'), "no variable can hold a name with a zero byte");
         let filled = |word: &OsStr| match path.filter(|_| self.takes_path) {
             Some(path) => placeholder::fill(word, path),
@@ -105,6 +115,8 @@ impl Program {
         };
         // A filter would otherwise turn an empty input into an empty output, and succeed.
         let stdin = match path.filter(|_| is_whole_file && !self.takes_path) {
+            // To read it is an error.
+            Some(_) if url.is_some() && copy.is_none() => File::create("/dev/null")?.into(),
             Some(path) => File::open(path).with_context(|| format!("cannot read {path:?}"))?.into(),
             None => Stdio::null(),
         };
@@ -116,13 +128,22 @@ impl Program {
             .env("ALLOT_END", task.marks().end.to_string())
             .env("ALLOT_TOKEN", task.token().to_string())
             .env_remove("ALLOT_PATH")
+            .env_remove("ALLOT_URL")
             .env_remove("ALLOT_OUTPUT")
+            .envs(url.map(|url| ("ALLOT_URL", url)))
             .envs(path.map(|path| ("ALLOT_PATH", path)))
             .stdin(stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
         Ok(command)
+    }
+}
+
+fn as_path(input: Location) -> PathBuf {
+    match input {
+        Location::Local(path) => path,
+        Location::Remote(url) => url.to_string().into(),
     }
 }
 

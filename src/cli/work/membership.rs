@@ -1,16 +1,15 @@
 //! The part that `allot work` takes in one scan, from its listing to its last output.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_client::{ErrorKind, Names, Part, Replica, ReplicaOptions, ReplicaStats, Scan};
-use allot_data::outputs;
+use allot_data::inputs::{Inputs, Lister};
+use allot_data::{Location, outputs};
 use allot_ledger::MergeTreeName;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use futures::FutureExt;
 
-use super::inputs::{Inputs, Lister};
 use super::spec::Spec;
 use super::worker::{Assignment, Worker};
 use super::{Args, kind_of};
@@ -21,20 +20,16 @@ use crate::output::note;
 const QUIET_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Member<'a> {
-    args: &'a Args,
-    worker: &'a Worker,
-    lister: Lister,
+    pub args: &'a Args,
+    pub worker: &'a Worker,
+    pub lister: Lister,
 }
 
-impl<'a> Member<'a> {
-    pub fn new(args: &'a Args, worker: &'a Worker) -> Self {
-        Self { args, worker, lister: args.source.lister(args.output_dir.clone()) }
-    }
-
+impl Member<'_> {
     pub async fn serve(&self, scan: &Scan) -> Result<()> {
-        let (spec, mut inputs) = (Spec::of(scan)?, Inputs::new());
+        let (spec, mut inputs) = (Spec::of(scan)?, Inputs::default());
         let joined = async {
-            let outputs = self.worker.outputs(scan, self.output_dir(scan)?.as_deref()).await?;
+            let outputs = self.worker.outputs(scan, self.output_dir(scan)?.as_ref()).await?;
             anyhow::Ok((self.join(scan, &spec, &mut inputs).await?, outputs))
         };
         let (replica, outputs) = match joined.await {
@@ -60,7 +55,7 @@ impl<'a> Member<'a> {
         }
     }
 
-    fn output_dir(&self, scan: &Scan) -> Result<Option<PathBuf>> {
+    fn output_dir(&self, scan: &Scan) -> Result<Option<Location>> {
         match (&self.args.output_dir, &self.args.prefix) {
             (Some(dir), Some(_)) => {
                 outputs::check_name(scan.id()).context("the scan's id cannot name a folder")?;
@@ -93,7 +88,7 @@ impl<'a> Member<'a> {
         let hint = tokio::spawn(hint.map(move |()| note!("waiting for the ref of scan {id:?}")));
         let list = async || {
             hint.abort();
-            let parts = source.list(&self.lister, spec, sum.clone(), inputs).await?;
+            let parts = source.list(&self.lister, spec, inputs).await?;
             let mut named = parts.iter().map(Part::name).filter(|_| output_dir.is_some());
             named.try_for_each(outputs::check_name).map(|()| parts)
         };

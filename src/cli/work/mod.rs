@@ -2,8 +2,8 @@
 
 pub mod command;
 pub mod fault;
-pub mod inputs;
 mod membership;
+pub mod objects;
 mod parts_file;
 mod placeholder;
 mod reaper;
@@ -14,9 +14,9 @@ mod tuning;
 pub mod worker;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use allot_client::{Client, ErrorKind, Scan, TaskOutcome, TaskReport};
+use allot_data::Location;
 use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -28,20 +28,23 @@ use crate::signals;
 use command::Program;
 use fault::Fault;
 use membership::Member;
+use objects::PathOrUrl;
 pub use reaper::run as reap;
 use source::Source;
 use tuning::Tuning;
-pub use tuning::above_zero;
+pub use tuning::{above_zero, cores};
 use worker::Worker;
 
 pub const HELP: &str = "\
 COMMAND runs at least once for each task, without a shell. Its standard output is the task's result:
 up to 64 KiB, or with --output-dir of any size. It gets ALLOT_SCAN, ALLOT_PART, ALLOT_BEGIN and
 ALLOT_END (marks, the end excluded), ALLOT_SPEC, ALLOT_SPEC_FILE and ALLOT_TOKEN. With --dir or --files
-it gets ALLOT_PATH, and with --files also the file as its standard input.
+it gets ALLOT_PATH, and with --files also the file as its standard input. --dir, --files and
+--output-dir also take s3://, gs:// and az:// URLs.
 
 Examples:
   allot work nightly --replica a --dir ./sales --sum amount
+  allot work nightly --replica a --dir s3://lake/sales --sum amount
   allot work nightly --replica a --parts parts.jsonl --names merge-tree -- ./read-range.sh
   allot work --prefix logs- --replica a --files 'in/*.gz' --output-dir out -- gunzip";
 
@@ -64,8 +67,8 @@ pub struct Args {
 
     /// Makes each task's output the file DIR/PART, or with --prefix DIR/ID/PART. It is COMMAND's
     /// standard output, or the file that it wrote at ALLOT_OUTPUT
-    #[arg(long, value_name = "DIR", requires = "command")]
-    output_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", requires = "command", value_parser = PathOrUrl)]
+    output_dir: Option<Location>,
 
     /// Adds up this column, as well as counting rows
     #[arg(long, value_name = "COLUMN", conflicts_with = "command")]
@@ -91,10 +94,14 @@ pub async fn run(access: &Access, args: Args) -> Result<()> {
     let has_command = !args.command.is_empty();
     args.tuning.check(has_command)?;
     let program = has_command.then(|| Program::new(&args.command, false)).transpose()?;
-    args.output_dir.as_deref().map(allot_data::outputs::prepare).transpose()?;
-    let mut worker = Worker::new(program, args.tuning.executor(has_command), log)?;
+    let lister = args.source.lister(args.output_dir.clone(), has_command, args.sum.clone());
+    let reads_objects = args.source.probe(&lister).await?;
+    let uses_store = reads_objects || args.output_dir.as_ref().is_some_and(Location::is_remote);
+    let mut worker = Worker::new(program, args.tuning.executor(has_command, uses_store), log)?;
     worker.pace = args.pace.map(Into::into);
-    let member = Member::new(&args, &worker);
+    worker.downloads = !args.source.objects.no_download;
+    worker.prepare(args.output_dir.as_ref()).await?;
+    let member = Member { args: &args, worker: &worker, lister };
     let client = args.lease.connect(access).await?;
     let work = async |client: &Client| match (&args.id, &args.prefix) {
         (Some(id), _) => serve_one(&member, find_scan(client, id).await?).await,

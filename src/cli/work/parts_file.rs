@@ -35,7 +35,7 @@ impl TryFrom<Value> for Number {
 }
 
 pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>> {
-    let text = crate::text::decode(bytes)?;
+    let text = allot_data::text::decode(bytes)?;
     let (mut parts, mut first_lines) = (Vec::new(), HashMap::new());
     for (number, text) in (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty()) {
         // serde would take an array's items for the fields, in their order.

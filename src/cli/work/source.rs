@@ -6,37 +6,40 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use allot_client::{Names, Part, Scan};
+use allot_data::Location;
+use allot_data::inputs::{Format, Hashing, Inputs, Lister, Selection, without_extension};
 use allot_ledger::MergeTreeName;
 use anyhow::{Context, Result, ensure};
 use tokio::task::spawn_blocking;
 
-use super::inputs::{self, Inputs, Lister};
+use super::objects::{ObjectFlags, PathOrUrl};
 use super::parts_file;
 use super::relay::Relay;
 use super::spec::Spec;
 use crate::output::note;
-use crate::parquet;
+
+const OBJECT_FLAGS: [&str; 2] = ["hash_contents", "no_download"];
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("origin").required(true))]
 pub struct Source {
     /// Holds the Parquet files in this folder and below. A row group is a mark
-    #[arg(long, group = "origin")]
-    dir: Option<PathBuf>,
+    #[arg(long, group = "origin", value_parser = PathOrUrl)]
+    dir: Option<Location>,
 
     /// Holds any files, each as one task, named by its path below the glob's fixed start. Put each
-    /// glob in quotes
-    #[arg(long, value_name = "GLOB", num_args = 1.., group = "origin", requires = "command", conflicts_with = "names")]
+    /// glob in quotes. @LIST stands for the files in a list. With no COMMAND they are read as Parquet
+    #[arg(long, value_name = "GLOB", num_args = 1.., group = "origin", conflicts_with = "names")]
     files: Vec<OsString>,
 
     /// Holds the parts in this JSON Lines file (- for standard input), each like
     /// {"name": "all_1_3_1", "marks": 120, "bytes": 4000000}, with optional "checksum" and "ranges"
-    #[arg(long, value_name = "FILE", group = "origin", requires = "command")]
+    #[arg(long, value_name = "FILE", group = "origin", requires = "command", conflicts_with_all = OBJECT_FLAGS)]
     parts: Option<PathBuf>,
 
     /// Holds the parts that this shell command prints, in the same form. It gets ALLOT_SPEC.
     /// Only its status tells a whole list from a cut one, and a pipeline's is that of its last command
-    #[arg(long, value_name = "SH", group = "origin", requires = "command")]
+    #[arg(long, value_name = "SH", group = "origin", requires = "command", conflicts_with_all = OBJECT_FLAGS)]
     parts_command: Option<String>,
 
     /// What the parts' names mean [default: files]
@@ -46,6 +49,9 @@ pub struct Source {
     /// Joins also with no parts at all
     #[arg(long)]
     allow_empty: bool,
+
+    #[command(flatten)]
+    pub objects: ObjectFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -64,26 +70,48 @@ impl Source {
         }
     }
 
+    fn selection(&self) -> Option<Selection> {
+        let files = Some(&self.files).filter(|files| !files.is_empty());
+        self.dir.clone().map(Selection::Dir).or(files.cloned().map(Selection::Files))
+    }
+
+    /// The files that say which parts there are.
+    fn lists(&self) -> Vec<PathBuf> {
+        let selection = self.selection();
+        let lists = selection.iter().flat_map(Selection::lists).chain(self.parts.as_deref());
+        lists.map(Path::to_owned).collect()
+    }
+
     /// A mistyped path should show now, and not once the scan has started.
     pub fn check(&self, lists_again: bool) -> Result<()> {
-        let is_stdin = self.parts.as_ref().is_some_and(|path| path == "-");
         ensure!(
-            !(lists_again && is_stdin),
-            "standard input can be read only once. With --prefix, give --parts a file"
+            !(lists_again && self.lists().iter().any(|path| path == "-")),
+            "standard input can be read only once. With --prefix, give a file"
         );
-        if let Some(path) = self.dir.as_ref().or(self.parts.as_ref()).filter(|path| *path != "-") {
+        let path = match &self.dir {
+            Some(Location::Local(dir)) => Some(dir),
+            _ => self.parts.as_ref().filter(|path| *path != "-"),
+        };
+        if let Some(path) = path {
             path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
         }
         Ok(())
     }
 
+    /// The same for a bucket. Returns whether there may be objects among the parts.
+    pub async fn probe(&self, lister: &Lister) -> Result<bool> {
+        let Some(selection) = self.selection() else { return Ok(false) };
+        lister.probe(&selection).await
+    }
+
     /// A list that was made before the scan held its ref may miss a file that has moved since.
     pub fn check_fits(&self, scan: &Scan) -> Result<()> {
         ensure!(
-            !(scan.has_ref() && self.parts.is_some()),
-            "scan {:?} has a ref, so its parts must be listed once that is held. Use --dir, --files or \
-             --parts-command instead of --parts",
-            scan.id()
+            !scan.has_ref() || self.lists().is_empty(),
+            "scan {:?} has a ref, so its parts must be listed once that is held. Use --dir, a glob or \
+             --parts-command instead of {}",
+            scan.id(),
+            if self.parts.is_some() { "--parts" } else { "a list" }
         );
         Ok(())
     }
@@ -92,9 +120,21 @@ impl Source {
         !self.files.is_empty()
     }
 
-    pub fn lister(&self, output_dir: Option<PathBuf>) -> Lister {
-        let (checksums, allow_empty) = (Default::default(), self.allow_empty);
-        Lister { checksums, allow_empty, output_dir, state_dirs: Vec::new() }
+    pub fn lister(
+        &self,
+        output_dir: Option<Location>,
+        has_command: bool,
+        sum_column: Option<String>,
+    ) -> Lister {
+        let mut lister = Lister::new(match self.dir.is_none() && has_command {
+            true => Format::Any,
+            false => {
+                Format::Parquet { sum_column, hides_extension: self.names() == Names::MergeTree }
+            }
+        });
+        lister.hashing = self.objects.hashing(Hashing::WhereNeeded);
+        (lister.allow_empty, lister.output_dir) = (self.allow_empty, output_dir);
+        lister
     }
 
     /// `inputs` gets the files, if the parts are any.
@@ -102,21 +142,21 @@ impl Source {
         &self,
         lister: &Lister,
         spec: &Spec,
-        sum_column: Option<String>,
         inputs: &mut Inputs,
     ) -> Result<Vec<Part>> {
-        if self.has_only_whole_files() {
-            *inputs = lister.any_files(&self.files).await?;
-            return Ok(inputs::parts(inputs));
-        }
         let announced = |name: &str| match self.names {
-            Some(NameKind::MergeTree) => parquet::without_extension(name).to_owned(),
+            Some(NameKind::MergeTree) => without_extension(name).to_owned(),
             _ => name.to_owned(),
         };
         let mut parts = Vec::new();
-        if let Some(dir) = &self.dir {
-            *inputs = lister.parquet_files(dir, sum_column, announced).await?;
-            parts = inputs::parts(inputs);
+        if let Some(selection) = self.selection() {
+            *inputs = lister.list(&selection).await?;
+            inputs.check_footers()?;
+            parts = inputs.parts();
+            if self.dir.is_none() {
+                parts.extend(inputs.snapshot_part());
+                return Ok(parts);
+            }
         } else if let Some(path) = self.parts.clone() {
             let context = format!("cannot read {}", path.display());
             let bytes = spawn_blocking(move || read(&path)).await?.context(context.clone())?;
@@ -147,7 +187,7 @@ impl Source {
             );
         }
         let is_merge_tree =
-            |part: &&Part| parquet::without_extension(part.name()).parse::<MergeTreeName>().is_ok();
+            |part: &&Part| without_extension(part.name()).parse::<MergeTreeName>().is_ok();
         if let Some(part) = parts.iter().find(is_merge_tree).filter(|_| self.names.is_none()) {
             let doubt = format!(
                 "{:?} reads as a MergeTree part, and a wrong guess would drop or double data. Pass \

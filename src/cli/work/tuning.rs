@@ -11,10 +11,15 @@ use bytesize::ByteSize;
 use super::fault;
 use crate::options::with;
 
+/// A task on an object spends most of its time waiting for the store.
+const WAITING_JOBS_PER_CORE: usize = 8;
+const MOST_WAITING_JOBS: usize = allot_data::REQUESTS_AT_ONCE;
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tuning")]
 pub struct Tuning {
-    /// Tasks to run at once [default: 1 with a COMMAND, otherwise one for each core]
+    /// Tasks to run at once [default: 1 with a COMMAND, otherwise one for each core, or 8 for
+    /// each core with objects]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroU16>,
 
@@ -80,15 +85,22 @@ impl Tuning {
         with(options, ReplicaOptions::short_scan_bytes, self.short_scan.map(|size| size.0))
     }
 
-    pub fn executor(&self, has_command: bool) -> ExecutorOptions {
+    pub fn executor(&self, has_command: bool, uses_store: bool) -> ExecutorOptions {
         let count = |count: NonZeroU16| count.get().into();
-        let jobs = self.jobs.map(count);
-        let jobs = if has_command { Some(fault::make_room_for(jobs.unwrap_or(1))) } else { jobs };
+        let jobs = match self.jobs.map(count) {
+            jobs if has_command => Some(fault::make_room_for(jobs.unwrap_or(1), uses_store)),
+            None if uses_store => Some(MOST_WAITING_JOBS.min(WAITING_JOBS_PER_CORE * cores())),
+            jobs => jobs,
+        };
         let threads = self.threads.map(count).or(has_command.then_some(1));
         let options = with(ExecutorOptions::default(), ExecutorOptions::slots, jobs);
         let options = with(options, ExecutorOptions::threads_per_slot, threads);
         with(options, ExecutorOptions::task_timeout, self.task_timeout.map(Into::into))
     }
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Some programs take 0 for no limit. Here it would let nothing through.

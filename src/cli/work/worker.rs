@@ -1,27 +1,29 @@
 //! Runs a replica's tasks, for `work` and for `run`.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_client::{Executor, ExecutorOptions, Job, Replica, Scan, TaskReport};
+use allot_data::inputs::{Input, Inputs, LocalCopy};
 use allot_data::outputs::{InputIds, Publisher, ScanOutputs};
-use anyhow::{Context, Result, bail};
+use allot_data::{Location, Scratch, parquet};
+use anyhow::{Context, Result};
 use tokio::sync::mpsc;
 
 use super::command::{Call, Program};
 use super::fault::{self, Fault};
-use super::inputs::{Input, Inputs};
 use super::spec::Spec;
-use crate::parquet::Totals;
 
 pub struct Worker {
     executor: Executor,
-    publisher: Publisher,
+    pub publisher: Publisher,
+    scratch: Scratch,
     /// None for the built-in Parquet reader.
     pub program: Option<Program>,
     /// A pause before each task.
     pub pace: Option<Duration>,
+    /// Whether COMMAND gets a copy of an object, and not its URL.
+    pub downloads: bool,
 }
 
 /// What the tasks of one scan are read with.
@@ -33,7 +35,7 @@ pub struct Assignment<'a> {
 
 impl<'a> Assignment<'a> {
     pub fn new(inputs: &'a Inputs, spec: &'a Spec, outputs: Option<&'a ScanOutputs>) -> Self {
-        let ids = || Arc::new(inputs.values().filter_map(Input::id).collect());
+        let ids = || Arc::new(inputs.all().iter().filter_map(|input| input.id()).collect());
         Self { inputs, spec, outputs: outputs.map(|outputs| (outputs, ids())) }
     }
 }
@@ -50,10 +52,27 @@ impl Worker {
             concluding.conclude(&report);
             log(report);
         }))?;
-        Ok(Self { executor, publisher, program, pace: None })
+        Ok(Self {
+            executor,
+            publisher,
+            scratch: Scratch::default(),
+            program,
+            pace: None,
+            downloads: true,
+        })
     }
 
-    pub async fn outputs(&self, scan: &Scan, dir: Option<&Path>) -> Result<Option<ScanOutputs>> {
+    /// Fails unless outputs can be written there.
+    pub async fn prepare(&self, output_dir: Option<&Location>) -> Result<()> {
+        let Some(dir) = output_dir else { return Ok(()) };
+        self.publisher.prepare(dir).await
+    }
+
+    pub async fn outputs(
+        &self,
+        scan: &Scan,
+        dir: Option<&Location>,
+    ) -> Result<Option<ScanOutputs>> {
         let Some(dir) = dir else { return Ok(None) };
         self.publisher.outputs(scan, dir).await.map(Some)
     }
@@ -81,31 +100,42 @@ impl Worker {
             tokio::time::sleep(pace).await;
         }
         let (task, input) = (job.task(), assignment.inputs.get(job.task().part()));
-        let Some(program) = &self.program else { return sum_row_groups(job, input).await };
+        let Some(program) = &self.program else {
+            let totals = parquet::read_task(job, input.context("the part is no Parquet file")?);
+            return Ok(totals.await?.to_json().into_bytes());
+        };
         let mut attempt = match &assignment.outputs {
             Some((outputs, ids)) => Some(outputs.attempt(task, ids.clone()).await?),
             None => None,
         };
-        let check = || job.read_chunks(input.cloned(), |input, _| input.check());
-        let path = input.map(Input::path);
-        let is_whole_file = matches!(input, Some(Input::Any(_)));
-        let call = Call { task, spec: assignment.spec, path: path.as_deref(), is_whole_file };
-        check().await?;
+        let copy = match input {
+            Some(input) => self.open(input, job).await?,
+            None => None,
+        };
+        let call = Call {
+            task,
+            spec: assignment.spec,
+            input: input.map(|input| input.location()),
+            copy: copy.as_ref().map(LocalCopy::path),
+            is_whole_file: input.is_some_and(|input| !input.has_row_groups()),
+        };
         let output = program.run(call, attempt.as_mut()).await?;
-        check().await?;
+        if let Some(input) = input {
+            input.check().await?;
+        }
         match attempt {
             Some(attempt) => attempt.seal().await,
             None => Ok(output),
         }
     }
-}
 
-async fn sum_row_groups(job: &Job, input: Option<&Input>) -> Result<Vec<u8>> {
-    let Some(Input::Parquet(file)) = input else { bail!("the part is no Parquet file") };
-    let opened = job.read_chunks([file.clone()], |file, _| file.reopen()).await?.pop();
-    let opened = opened.context("it was not opened")?;
-    let groups = job.read_chunks(job.task().marks(), move |mark, stop| {
-        opened.read(mark, &|| stop.is_requested())
-    });
-    Ok(groups.await?.into_iter().sum::<Totals>().to_json().into_bytes())
+    /// Fails unless COMMAND would find the input as it was listed.
+    async fn open(&self, input: &Arc<Input>, job: &Job) -> Result<Option<LocalCopy>> {
+        if self.downloads
+            && let Some(copy) = input.download(job.task().marks(), &self.scratch).await?
+        {
+            return Ok(Some(copy));
+        }
+        input.check().await.map(|()| None)
+    }
 }

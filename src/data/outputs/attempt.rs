@@ -10,6 +10,7 @@ use allot_client::Task;
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::destination::Destination;
 use super::folder::{Folder, make_parent, sync};
 use super::names::{self, Receipt};
 use super::{InputIds, Publisher, ScanOutputs};
@@ -21,6 +22,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// [copied](Self::copy). Dropping the attempt removes both.
 pub struct Attempt {
     publisher: Publisher,
+    destination: Destination,
     token: u64,
     /// What has been copied, and is not yet in the file.
     buffer: Vec<u8>,
@@ -46,8 +48,12 @@ impl Attempt {
         task: &Task,
         inputs: Arc<InputIds>,
     ) -> Result<Self> {
-        let (folder, final_name) = (outputs.folder.clone(), names::final_name(task));
+        let (destination, final_name) = (outputs.destination.clone(), names::final_name(task));
         names::check_name(&final_name)?;
+        if let Destination::Bucket(uploads) = &destination {
+            uploads.check_name(&final_name)?;
+        }
+        let folder = destination.folder().clone();
         let written =
             names::hidden_name(&folder.prefix, outputs.scan.number(), task.token(), &final_name);
         let create = move || {
@@ -65,7 +71,7 @@ impl Attempt {
             })
         };
         let (publisher, staging) = (outputs.publisher.clone(), Arc::new(blocking(create).await?));
-        Ok(Self { publisher, token: task.token(), buffer: Vec::new(), staging })
+        Ok(Self { publisher, destination, token: task.token(), buffer: Vec::new(), staging })
     }
 
     /// Where a program may write the output itself. Nothing is there yet.
@@ -89,17 +95,24 @@ impl Attempt {
 
     /// Makes the output durable, and returns what to commit.
     pub async fn seal(self) -> Result<Vec<u8>> {
-        let Self { publisher, token, buffer, staging } = self;
-        let folder = staging.folder.clone();
-        let receipt = blocking(move || staging.seal(&buffer)).await?;
+        let Self { publisher, destination, token, buffer, staging } = self;
+        let receipt = match &destination {
+            Destination::Folder(_) => blocking(move || staging.seal(&buffer)).await?,
+            Destination::Bucket(uploads) => {
+                let (name, staged) = (staging.final_name.clone(), staging.written.clone());
+                let file = blocking(move || staging.finish(&buffer).map(|(_, file)| file)).await?;
+                uploads.stage(file, &name, staged).await?
+            }
+        };
         let output = serde_json::to_vec(&receipt)?;
-        publisher.sealed.lock().insert(token, (folder, receipt));
+        publisher.sealed.lock().insert(token, (destination, receipt));
         Ok(output)
     }
 }
 
 impl Staging {
-    fn seal(&self, rest: &[u8]) -> Result<Receipt> {
+    /// Returns the file that is the output, with its name.
+    fn finish(&self, rest: &[u8]) -> Result<(&String, File)> {
         let (dir, cannot_write) = (&self.folder.path, || self.folder.cannot("write"));
         let (staged, file) = match dir.join(&self.written).symlink_metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -113,7 +126,12 @@ impl Staging {
                 (&self.written, File::open(dir.join(&self.written)))
             }
         };
-        let file = file.with_context(cannot_write)?;
+        Ok((staged, file.with_context(cannot_write)?))
+    }
+
+    fn seal(&self, rest: &[u8]) -> Result<Receipt> {
+        let (dir, cannot_write) = (&self.folder.path, || self.folder.cannot("write"));
+        let (staged, file) = self.finish(rest)?;
         ensure!(
             dir.join(&self.copied).exists(),
             "its unfinished output was removed. Is another job of the same name writing to {}?",

@@ -7,14 +7,17 @@
 //! Before a process publishes anything for a scan, it removes the hidden files of earlier scans that
 //! this one has not inherited. So a worker that was frozen after its commit cannot put an outdated
 //! output in the place of a new one.
+//!
+//! In an object store, an unfinished upload stands for the hidden file, and completing it for the rename.
 
 mod attempt;
+mod destination;
 mod folder;
 mod names;
 mod settle;
+mod uploads;
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use allot_client::{ErrorKind, Scan, Task, TaskOutcome, TaskReport};
@@ -22,11 +25,15 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::blocking;
+use crate::store::{Buckets, Purpose};
+use crate::{Location, Scratch, blocking};
 pub use attempt::Attempt;
+pub use destination::Inventory;
+use destination::{Destination, Stock};
 use folder::Folder;
 use names::Receipt;
 pub use names::check_name;
+use uploads::Uploads;
 
 /// The device and inode of each file that no output may replace, by whatever links it is reached.
 pub type InputIds = HashSet<(u64, u64)>;
@@ -36,35 +43,66 @@ pub type InputIds = HashSet<(u64, u64)>;
 pub struct Publisher {
     /// By token, until the outcome of the commit is known.
     sealed: Arc<Mutex<HashMap<u64, Sealed>>>,
+    buckets: Buckets,
+    scratch: Scratch,
 }
 
-type Sealed = (Arc<Folder>, Receipt);
+type Sealed = (Destination, Receipt);
 
 impl Publisher {
+    /// Makes the folder if it is missing, and fails unless something can be written there.
+    pub async fn prepare(&self, dir: &Location) -> Result<()> {
+        match self.open(dir, "").await? {
+            Destination::Folder(folder) => folder.check_writable(),
+            Destination::Bucket(uploads) => uploads.check_writable().await,
+        }
+    }
+
     /// For the scan's outputs in this folder, which is made if it is missing.
-    pub async fn outputs(&self, scan: &Scan, dir: &Path) -> Result<ScanOutputs> {
-        let (dir, id) = (dir.to_owned(), scan.id().to_owned());
-        let folder = Arc::new(blocking(move || Folder::create(&dir, &id)).await?);
+    pub async fn outputs(&self, scan: &Scan, dir: &Location) -> Result<ScanOutputs> {
         Ok(ScanOutputs {
             publisher: self.clone(),
             scan: scan.clone(),
-            folder,
+            destination: self.open(dir, scan.id()).await?,
             swept: OnceCell::new(),
         })
     }
 
+    /// It changes nothing in the folder.
+    pub async fn inventory(&self, dir: &Location) -> Result<Inventory> {
+        match dir {
+            Location::Local(dir) => Ok(Inventory(Stock::Folder(dir.clone()))),
+            Location::Remote(_) => self.open(dir, "").await?.inventory().await,
+        }
+    }
+
+    async fn open(&self, dir: &Location, id: &str) -> Result<Destination> {
+        let (id, path) = match dir {
+            Location::Local(path) => (id.to_owned(), path.clone()),
+            Location::Remote(_) => (id.to_owned(), self.scratch.path().await?.to_owned()),
+        };
+        let folder = Arc::new(blocking(move || Folder::create(&path, &id)).await?);
+        let Location::Remote(url) = dir else { return Ok(Destination::Folder(folder)) };
+        let bucket = self.buckets.of(url, Purpose::Outputs)?;
+        Ok(Destination::Bucket(Arc::new(Uploads { bucket, url: url.clone(), spool: folder })))
+    }
+
     /// Takes each report of the executor. It does not block.
     pub fn conclude(&self, report: &TaskReport) {
-        let Some((folder, receipt)) = self.sealed.lock().remove(&report.task.token) else { return };
+        let Some((destination, receipt)) = self.sealed.lock().remove(&report.task.token) else {
+            return;
+        };
         let has_won = match &report.outcome {
             TaskOutcome::Committed => true,
             TaskOutcome::Refused(error) if error.kind() != ErrorKind::StaleToken => return,
             _ => false,
         };
         // What goes wrong here is tried again, and reported, when the scan is settled.
-        folder.renames.clone().spawn_blocking(move || match has_won {
-            true => folder.publish(&receipt),
-            false => folder.remove(&receipt.staged),
+        destination.folder().renames.clone().spawn(async move {
+            match has_won {
+                true => destination.publish(vec![receipt]).await.map(drop),
+                false => destination.discard([receipt.staged].into()).await.map(drop),
+            }
         });
     }
 }
@@ -73,7 +111,7 @@ impl Publisher {
 pub struct ScanOutputs {
     publisher: Publisher,
     scan: Scan,
-    folder: Arc<Folder>,
+    destination: Destination,
     swept: OnceCell<()>,
 }
 
@@ -81,21 +119,12 @@ impl ScanOutputs {
     /// Begins the task's output. Its final name is the part's, with the marks added unless it has them all.
     pub async fn attempt(&self, task: &Task, inputs: Arc<InputIds>) -> Result<Attempt> {
         // A task rides out an outage of the cluster, which is no failure of its own.
-        while let Err(error) = self.swept.get_or_try_init(|| self.publish_and_sweep()).await {
+        let sweep = async || self.publish_and_sweep().await.map(drop);
+        while let Err(error) = self.swept.get_or_try_init(sweep).await {
             if error.downcast_ref().map(allot_client::Error::kind) != Some(ErrorKind::Unavailable) {
                 return Err(error);
             }
         }
         Attempt::new(self, task, inputs).await
     }
-}
-
-/// Makes the folder if it is missing, and fails unless a file can be written there. Blocks.
-pub fn prepare(dir: &Path) -> Result<()> {
-    Folder::create(dir, "")?.check_writable()
-}
-
-/// Whether the folder has the output of a commit, under its final name or still hidden. Blocks.
-pub fn is_there(dir: &Path, commit: &allot_client::Commit) -> bool {
-    Receipt::of(commit).is_some_and(|it| it.is_published(dir) || dir.join(it.staged).exists())
 }

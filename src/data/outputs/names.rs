@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 const HIDDEN: &str = ".allot-";
+/// Written and removed at once, to see that a bucket can be written to.
+pub(super) const PROBE: &str = ".allot-probe";
 /// Of one piece of a path, on most file systems.
 const MOST_NAME_BYTES: usize = 255;
 const MOST_EXTENSION_BYTES: usize = 32;

@@ -1,43 +1,95 @@
 //! Brings the folder in line with the commits.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use allot_client::{Commit, ErrorKind, ScanState};
-use anyhow::{Context, Result};
-use walkdir::WalkDir;
+use anyhow::{Result, bail};
 
 use super::ScanOutputs;
+use super::destination::Destination;
 use super::names::{self, Receipt};
+use super::uploads::Uploads;
 use crate::blocking;
 
 /// How many outputs one blocking call looks for.
 const BATCH: usize = 4096;
 
+/// What a sweep of a bucket could not put right.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    /// The final names of the winners whose uploads have been aborted.
+    aborted: Vec<String>,
+    /// The hidden and the final name of each loser whose upload is not known.
+    unknown: Vec<(String, String)>,
+}
+
 impl ScanOutputs {
     /// Publishes all that is committed, for good, and removes what can never be. Call it when the scan has
     /// ended. If it has been closed or resumed by then, that is left to whoever works on the next.
     pub async fn settle(&self) -> Result<()> {
-        self.folder.renames.close();
-        self.folder.renames.wait().await;
-        self.publish_and_sweep().await?;
-        let folder = self.folder.clone();
-        blocking(move || folder.sync_published()).await
+        if let [first, rest @ ..] = &self.settle_what_is_there().await?[..] {
+            bail!(
+                "the uploads of {} outputs were aborted after their commits, such as that of \
+                 {first:?}. Name their parts to `scan resume --redo`",
+                rest.len() + 1
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns the final names of the winners whose uploads have been aborted.
+    async fn settle_what_is_there(&self) -> Result<Vec<String>> {
+        let folder = self.destination.folder().clone();
+        folder.renames.close();
+        folder.renames.wait().await;
+        let Destination::Bucket(uploads) = &self.destination else {
+            self.publish_and_sweep().await?;
+            return blocking(move || folder.sync_published()).await.map(|()| Vec::new());
+        };
+        let had_ended = self.has_ended().await?;
+        let Leftovers { aborted, unknown } = self.publish_and_sweep().await?;
+        for (staged, name) in unknown.iter().filter(|_| had_ended) {
+            self.abort_all(uploads, staged, name).await?;
+        }
+        Ok(aborted)
+    }
+
+    /// For a name whose winner has been published, if it has one.
+    async fn abort_all(&self, uploads: &Uploads, staged: &str, name: &str) -> Result<()> {
+        let ids = uploads.unfinished(name).await;
+        // If no later scan has begun by now, none of these can be its own.
+        if self.has_ended().await? {
+            for id in ids {
+                uploads.abort(name, &id).await?;
+            }
+            uploads.delete(staged).await?;
+        }
+        Ok(())
+    }
+
+    /// False also once it has been closed or resumed.
+    async fn has_ended(&self) -> Result<bool> {
+        use ScanState::{Cancelled, Done, Failed};
+        match self.scan.report().await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            report => Ok(matches!(report?.summary.state, Done | Failed | Cancelled)),
+        }
     }
 
     /// The commits whose outputs are missing, or have another size or an earlier time. It settles first.
     pub async fn lost(&self) -> Result<Vec<Commit>> {
         // Each of these is committed before the settling begins, and so is published by it.
         let count = self.scan.report().await?.summary.progress.committed_tasks as usize;
-        self.settle().await?;
+        self.settle_what_is_there().await?;
+        let inventory = Arc::new(self.destination.inventory().await?);
         let (mut commits, mut lost) = (self.scan.commits(), Vec::new());
         for start in (0..count).step_by(BATCH) {
-            let (mut batch, folder) = (Vec::new(), self.folder.clone());
+            let (mut batch, inventory) = (Vec::new(), inventory.clone());
             for _ in start..count.min(start + BATCH) {
                 batch.extend(commits.next().await?);
             }
-            let is_lost = move |commit: &Commit| {
-                !Receipt::of(commit).is_some_and(|receipt| receipt.is_published(&folder.path))
-            };
+            let is_lost = move |commit: &Commit| !inventory.shows(commit);
             lost.extend(blocking(move || Vec::from_iter(batch.into_iter().filter(is_lost))).await);
         }
         Ok(lost)
@@ -52,51 +104,29 @@ impl ScanOutputs {
             current.extend(Receipt::of(&commit).map(|receipt| receipt.file));
             parts.extend(commit.tasks.into_iter().map(|task| task.part));
         }
-        let folder = self.folder.clone();
-        let remove = move || {
-            for entry in WalkDir::new(&folder.path) {
-                let entry = entry.with_context(|| folder.cannot("read"))?;
-                let Some(name) = entry.path().strip_prefix(&folder.path)?.to_str() else {
-                    continue;
-                };
-                let is_read = |part: &str| {
-                    parts.contains(part)
-                        || share_data
-                            .is_some_and(|shares| parts.iter().any(|own| shares(own, part)))
-                };
-                let mut possible_parts =
-                    [Some(name), names::without_marks(name)].into_iter().flatten();
-                if entry.file_type().is_file()
-                    && !current.contains(name)
-                    && possible_parts.any(is_read)
-                {
-                    tracing::info!(path = ?entry.path(), "removing an output whose data is now in others");
-                    folder.remove(name)?;
-                }
-            }
-            Ok(())
+        let is_outdated = move |name: &str| {
+            let is_read = |part: &str| {
+                parts.contains(part)
+                    || share_data.is_some_and(|shares| parts.iter().any(|own| shares(own, part)))
+            };
+            let mut possible_parts = [Some(name), names::without_marks(name)].into_iter().flatten();
+            !current.contains(name) && possible_parts.any(is_read)
         };
-        blocking(remove).await
+        self.destination.remove_outdated(is_outdated).await
     }
 
-    pub(super) async fn publish_and_sweep(&self) -> Result<()> {
+    pub(super) async fn publish_and_sweep(&self) -> Result<Leftovers> {
         // The names come first. One that is made later may belong to a scan that is not known here.
-        let folder = self.folder.clone();
-        let hidden = blocking(move || folder.hidden_names()).await?;
+        let hidden = self.destination.hidden_names().await?;
         if hidden.is_empty() {
-            return Ok(());
+            return Ok(Leftovers::default());
         }
         let (winners, losers) = match self.judge(hidden).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Leftovers::default()),
             judged => judged?,
         };
-        let folder = self.folder.clone();
-        let act = move || {
-            // Backwards, so that an attempt loses first the file by which it would notice.
-            losers.iter().rev().try_for_each(|name| folder.remove(name))?;
-            winners.iter().try_for_each(|receipt| folder.publish(receipt))
-        };
-        blocking(act).await
+        let unknown = self.destination.discard(losers).await?;
+        Ok(Leftovers { aborted: self.destination.publish(winners).await?, unknown })
     }
 
     /// Those that are committed, and those that never will be.
@@ -114,7 +144,7 @@ impl ScanOutputs {
         let is_planned = summary.progress.tasks > 0 || summary.state == ScanState::Done;
         let may_yet_win = |name: &String| {
             summary.state == ScanState::Running
-                && names::scan_of(&self.folder.prefix, name) == Some(summary.number)
+                && names::scan_of(&self.destination.folder().prefix, name) == Some(summary.number)
         };
         hidden.retain(|name| is_planned && !may_yet_win(name));
         Ok((winners, hidden))

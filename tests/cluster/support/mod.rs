@@ -2,12 +2,14 @@
 
 mod cluster;
 mod home;
+mod lake;
 mod load;
 mod process;
 pub mod raw;
 mod relay;
+pub mod store;
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -16,14 +18,19 @@ use allot_client::{
     Client, Commit, Error, HoldState, Names, Part, Replica, ReplicaOptions, Scan, ScanReport,
     StorageReport,
 };
+use allot_data::parquet::Totals;
 use parquet::data_type::Int64Type;
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
 pub use cluster::Cluster;
 pub use home::Home;
+pub use lake::Lake;
 pub use load::Load;
-pub use process::{Process, allot, dies, is_running, path_with_allot, take_pid, this_version};
+pub use process::{
+    Process, allot, dies, is_running, path_with_allot, python, take_pid, this_version,
+};
 
 /// Only a hang takes this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -102,17 +109,33 @@ pub async fn drain(replica: &Replica) {
 /// Writes a column `x` with these values, ten to a row group.
 pub fn write_parquet(path: &Path, values: std::ops::Range<i64>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
-    let schema = Arc::new(parse_message_type("message table { required int64 x; }").unwrap());
+    fs::write(path, parquet_of(&Vec::from_iter(values), 10, 1)).unwrap();
+}
+
+/// Each of the columns `x`, `x1`, `x2` and so on has all the values.
+pub fn parquet_of(values: &[i64], group_rows: usize, columns: usize) -> Vec<u8> {
+    let others = String::from_iter((1..columns).map(|at| format!("required int64 x{at}; ")));
+    let schema = parse_message_type(&format!("message table {{ required int64 x; {others}}}"));
+    let properties = WriterProperties::builder().set_dictionary_enabled(false).build();
     let mut writer =
-        SerializedFileWriter::new(File::create(path).unwrap(), schema, Arc::default()).unwrap();
-    for values in values.collect::<Vec<_>>().chunks(10) {
+        SerializedFileWriter::new(Vec::new(), Arc::new(schema.unwrap()), Arc::new(properties))
+            .unwrap();
+    for values in values.chunks(group_rows) {
         let mut group = writer.next_row_group().unwrap();
-        let mut column = group.next_column().unwrap().unwrap();
-        column.typed::<Int64Type>().write_batch(values, None, None).unwrap();
-        column.close().unwrap();
+        while let Some(mut column) = group.next_column().unwrap() {
+            column.typed::<Int64Type>().write_batch(values, None, None).unwrap();
+            column.close().unwrap();
+        }
         group.close().unwrap();
     }
-    writer.close().unwrap();
+    writer.into_inner().unwrap()
+}
+
+/// The rows and the sum of all the built-in reader's commits.
+pub async fn totals(scan: &Scan) -> Result<(u64, i64), Error> {
+    let read = |commit: Commit| Totals::from_json(str::from_utf8(&commit.output).unwrap()).unwrap();
+    let Totals { rows, sum } = collect(scan).await?.into_iter().map(read).sum();
+    Ok((rows, sum.to_string().parse().unwrap()))
 }
 
 pub async fn copy_folder(from: &Path, to: &Path) {

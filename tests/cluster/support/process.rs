@@ -29,6 +29,16 @@ pub fn allot_at(program: &Path, arguments: &str) -> Command {
     command
 }
 
+/// It runs in the checkout, with the packages that `make test` installs.
+pub fn python() -> Command {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let python = root.join(".deps/python/bin/python");
+    assert!(python.exists(), "run `make setup-python` first");
+    let mut command = Command::new(python);
+    command.args(["-B", "-u"]).env("PATH", path_with_allot()).current_dir(root);
+    command
+}
+
 /// A `PATH` for scripts that call the binary by its name.
 pub fn path_with_allot() -> OsString {
     let mut path = this_version().with_file_name("").into_os_string();

@@ -15,26 +15,30 @@ use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{DataType, FixedLenByteArray};
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::shared::SharedFile;
-
 const BATCH_ROWS: usize = 8192;
 
+/// What some row groups come to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Totals {
+    /// With those whose value is null.
     pub rows: u64,
+    /// 0 if no column is added up.
     pub sum: BigDecimal,
 }
 
 impl Totals {
+    /// As a task commits it.
     pub fn to_json(&self) -> String {
         format!(r#"{{"rows": {}, "sum": {}}}"#, self.rows, self.sum.to_plain_string())
     }
 
+    /// Reads what a task has committed.
     pub fn from_json(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Fields<'a> {
@@ -91,7 +95,7 @@ pub fn find_column(schema: &SchemaDescriptor, name: &str) -> Result<usize> {
 }
 
 pub fn of_chunk(
-    file: Arc<SharedFile>,
+    file: Arc<impl ChunkReader + 'static>,
     chunk: &ColumnChunkMetaData,
     rows: usize,
     must_stop: &dyn Fn() -> bool,

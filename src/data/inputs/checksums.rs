@@ -1,7 +1,8 @@
 //! Hashes of files, and a memory of them, so that a file that has not been touched is not read again.
 //!
 //! A file counts as untouched while its *stamp* is the same: its path, inode, size, and the times of its
-//! last write and last change. No program can set the second of those back.
+//! last write and last change. No program can set the second of those back. An object's stamp is its
+//! URL, size and ETag.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
@@ -9,11 +10,15 @@ use std::io::{self, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use futures::TryStreamExt;
 use parking_lot::RwLock;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_128, xxh3_128_with_seed};
+
+use crate::store::Object;
 
 /// A second write within one tick of the file system's clock leaves the stamp as it was.
 const FINE_TICK: Duration = Duration::from_millis(50);
@@ -52,6 +57,11 @@ impl Version {
 
     pub fn checksum_if(self, stamp: u128) -> Option<u128> {
         (self.stamp == Some(stamp)).then_some(self.checksum)
+    }
+
+    /// Its stamp and checksum.
+    pub fn remembered(&self) -> Option<(u128, u128)> {
+        Some((self.stamp?, self.checksum))
     }
 }
 
@@ -104,17 +114,37 @@ impl Checksums {
     }
 
     pub(super) fn version_of(&self, path: &Path) -> io::Result<Version> {
-        let version = Version::of(path, |stamp| {
-            let known = self.by_stamp.read().get(&stamp).copied();
-            self.has_news.fetch_or(known.is_none(), Ordering::Relaxed);
-            known
-        })?;
+        let version = Version::of(path, |stamp| self.recall(stamp))?;
         self.listed_bytes.fetch_add(version.bytes, Ordering::Relaxed);
         Ok(version)
     }
 
-    pub(super) fn keep_only(&self, versions: impl Iterator<Item = Version>) {
-        let settled = versions.filter_map(|version| Some((version.stamp?, version.checksum)));
-        *self.by_stamp.write() = settled.collect();
+    /// It is the same as that of a file with the object's bytes.
+    pub(super) async fn hash_of(&self, object: &Arc<Object>) -> anyhow::Result<u128> {
+        if let Some(known) = self.recall(Self::stamp_of(object)) {
+            self.listed_bytes.fetch_add(object.bytes, Ordering::Relaxed);
+            return Ok(known);
+        }
+        let (mut hash, mut pieces) = (Xxh3::new(), object.clone().pieces(0..object.bytes));
+        while let Some(piece) = pieces.try_next().await? {
+            hash.update(&piece);
+            self.listed_bytes.fetch_add(piece.len() as u64, Ordering::Relaxed);
+        }
+        Ok(hash.digest128())
+    }
+
+    pub(super) fn stamp_of(object: &Object) -> u128 {
+        xxh3_128_with_seed(format!("{}\0{}", object.url(), object.e_tag()).as_bytes(), object.bytes)
+    }
+
+    fn recall(&self, stamp: u128) -> Option<u128> {
+        let known = self.by_stamp.read().get(&stamp).copied();
+        self.has_news.fetch_or(known.is_none(), Ordering::Relaxed);
+        known
+    }
+
+    /// Takes stamps, each with its checksum.
+    pub(super) fn keep_only(&self, known: impl Iterator<Item = (u128, u128)>) {
+        *self.by_stamp.write() = known.collect();
     }
 }

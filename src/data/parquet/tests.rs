@@ -1,4 +1,5 @@
-use std::fs;
+use std::fs::{self, File};
+use std::path::Path;
 
 use parquet::basic::Compression;
 use parquet::data_type::*;
@@ -8,6 +9,15 @@ use parquet::schema::parser::parse_message_type;
 use tempfile::TempDir;
 
 use super::*;
+use crate::Location;
+use crate::inputs::{Format, Lister, Selection};
+
+fn list(dir: &Path, sum_column: Option<&str>) -> Result<Vec<Arc<Input>>> {
+    let sum_column = sum_column.map(String::from);
+    let lister = Lister::new(Format::Parquet { sum_column, hides_extension: false });
+    let inputs = crate::block_on(lister.list(&Selection::Dir(Location::Local(dir.into()))))?;
+    inputs.check_footers().map(|()| inputs.all().into())
+}
 
 /// Writes two equal row groups of an optional column `x`, each with the values and then a null.
 fn write<T: DataType>(path: &Path, column: &str, codec: Compression, values: &[T::T]) {
@@ -38,7 +48,7 @@ fn write_plain(path: &Path, values: &[i64]) {
 fn total<T: DataType>(column: &str, codec: Compression, values: &[T::T]) -> String {
     let dir = TempDir::new().unwrap();
     write::<T>(&dir.path().join("t.parquet"), column, codec, values);
-    let totals = list(dir.path(), Some("x")).and_then(|files| files[0].clone().read_whole());
+    let totals = list(dir.path(), Some("x")).and_then(|files| read_whole(&files[0]));
     totals.map_or_else(|error| error.root_cause().to_string(), |totals| totals.to_json())
 }
 
@@ -112,7 +122,7 @@ fn finds_data_files_and_leaves_out_bookkeeping() {
     }
     fs::write(dir.path().join("notes.txt"), "not data").unwrap();
     let files = list(dir.path(), None).unwrap();
-    assert_eq!(files.iter().map(|file| &file.name).collect::<Vec<_>>(), data);
+    assert_eq!(files.iter().map(|file| file.name()).collect::<Vec<_>>(), data);
 }
 
 #[test]
@@ -122,7 +132,7 @@ fn a_truncated_or_changed_file_is_an_error_that_names_it() {
     write_plain(&path, &[1]);
     let announced = list(dir.path(), Some("x")).unwrap().remove(0);
     write_plain(&path, &[2]);
-    let changed = format!("{:#}", announced.clone().read_whole().unwrap_err());
+    let changed = format!("{:#}", read_whole(&announced).unwrap_err());
     assert!(changed.ends_with("t.parquet: it has changed since it was announced"), "{changed}");
 
     for length in [100, 0] {
@@ -139,10 +149,10 @@ fn other_values_under_the_same_footer_are_a_change_also_during_a_read() {
     write_plain(&path, &[1, 2, 9]);
     File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     let announced = list(dir.path(), Some("x")).unwrap().remove(0);
-    let opened = announced.clone().reopen().unwrap();
+    let opened = OpenFile::new(announced.clone()).unwrap();
     write_plain(&path, &[1, 8, 9]);
-    assert_eq!(list(dir.path(), None).unwrap()[0].checksum, announced.checksum);
-    for error in [opened.read(0, &|| false).unwrap_err(), announced.reopen().err().unwrap()] {
+    assert_eq!(list(dir.path(), None).unwrap()[0].checksum(), announced.checksum());
+    for error in [opened.read(0, &|| false).unwrap_err(), OpenFile::new(announced).err().unwrap()] {
         assert_eq!(error.root_cause().to_string(), "it has changed since it was announced");
     }
 }
@@ -165,7 +175,7 @@ fn threads_that_share_a_file_each_get_their_own_row_group() {
     }
     writer.close().unwrap();
 
-    let opened = &list(dir.path(), Some("x")).unwrap().remove(0).reopen().unwrap();
+    let opened = &OpenFile::new(list(dir.path(), Some("x")).unwrap().remove(0)).unwrap();
     std::thread::scope(|scope| {
         for mark in 0..8 {
             let expected = Totals { rows: 20_000, sum: (20_000 * mark).into() };

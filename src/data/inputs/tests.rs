@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use tempfile::TempDir;
 
 use super::*;
+use crate::block_on;
 
 fn tree(paths: &[&str]) -> TempDir {
     let dir = TempDir::new().unwrap();
@@ -18,15 +19,15 @@ fn tree(paths: &[&str]) -> TempDir {
     dir
 }
 
-fn listed(dir: &TempDir, globs: &[&str], fence: &Fence) -> Result<Vec<InputFile>> {
+fn listed(dir: &TempDir, globs: &[&str], lister: &Lister) -> Result<Vec<Arc<Input>>> {
     let globs = Vec::from_iter(globs.iter().map(|glob| dir.path().join(glob).into()));
-    list(&globs, fence, &Checksums::default(), false)
+    Ok(block_on(lister.list(&Selection::Files(globs)))?.sorted)
 }
 
 /// The names with spaces between them, or the error.
-fn names(dir: &TempDir, globs: &[&str], fence: &Fence) -> String {
-    match listed(dir, globs, fence) {
-        Ok(files) => Vec::from_iter(files.iter().map(InputFile::name)).join(" "),
+fn names(dir: &TempDir, globs: &[&str], lister: &Lister) -> String {
+    match listed(dir, globs, lister) {
+        Ok(files) => Vec::from_iter(files.iter().map(|file| file.name())).join(" "),
         Err(error) => format!("{error:#}").replace(dir.path().to_str().unwrap(), ""),
     }
 }
@@ -58,18 +59,18 @@ fn a_name_is_the_path_below_the_fixed_start() {
         (&["in"], r#""/in" is a folder. For all files in it, give "/in/**""#),
         (&["in/x/*", "in/*/a.gz"], r#""/in/x/a.gz" would count twice, as "a.gz" and as "x/a.gz""#),
     ] {
-        assert_eq!(names(&dir, globs, &Fence::default()), expected);
+        assert_eq!(names(&dir, globs, &Lister::default()), expected);
     }
-    assert!(names(&dir, &["in/a.gz", "in/x/a.gz"], &Fence::default()).contains("both be named"));
+    assert!(names(&dir, &["in/a.gz", "in/x/a.gz"], &Lister::default()).contains("both be named"));
 }
 
 #[test]
 fn a_name_that_is_not_utf8_is_refused_only_if_it_matches() {
     let dir = tree(&["in/a.gz"]);
     fs::write(dir.path().join("in").join(OsStr::from_bytes(b"caf\xe9.txt")), "").unwrap();
-    assert_eq!(names(&dir, &["in/*.gz"], &Fence::default()), "a.gz");
+    assert_eq!(names(&dir, &["in/*.gz"], &Lister::default()), "a.gz");
     let refusal = r#"the name of "/in/caf\xE9.txt" is not UTF-8. Rename it"#;
-    assert_eq!(names(&dir, &["in/*"], &Fence::default()), refusal);
+    assert_eq!(names(&dir, &["in/*"], &Lister::default()), refusal);
 }
 
 #[test]
@@ -77,10 +78,10 @@ fn outputs_are_no_inputs_by_any_path() {
     let dir = tree(&["in/a", "in/in/b", "in/out/a", "in/log"]);
     symlink("out", dir.path().join("in/alias")).unwrap();
     let fence = |output_dir| {
-        let mut fence = Fence::default();
-        fence.exclude(&dir.path().join("in/log").metadata().unwrap());
-        fence.exclude_outputs(&dir.path().join(output_dir));
-        fence
+        let mut lister = Lister::default();
+        lister.state_dirs.push(dir.path().join("in/log"));
+        lister.output_dir = Some(Location::Local(dir.path().join(output_dir)));
+        lister
     };
     assert_eq!(names(&dir, &["in/**"], &fence("in/out")), "a in/b");
     assert_eq!(names(&dir, &["in/*"], &fence(".")), "a");
@@ -94,23 +95,32 @@ fn a_checksum_follows_the_bytes_and_nothing_else() {
     let dir = tree(&["a/x", "b/x"]);
     let path = dir.path().join("a/x");
     fs::copy(&path, dir.path().join("b/x")).unwrap();
-    let checksums = Checksums::default();
-    let relist =
-        || list(&[path.clone().into()], &Fence::default(), &checksums, false).unwrap().remove(0);
+    let mut lister = Lister::default();
+    let checksums = lister.checksums.clone();
+    let relist = || listed(&dir, &["a/x"], &lister).unwrap().remove(0);
     let (saved, before) = (dir.path().join("saved"), relist());
-    assert_eq!(before.checksum(), listed(&dir, &["b/x"], &Fence::default()).unwrap()[0].checksum());
+    assert_eq!(
+        before.checksum(),
+        listed(&dir, &["b/x"], &Lister::default()).unwrap()[0].checksum()
+    );
     // Only a file that has lain still for a moment is remembered.
     while checksums.save(&saved).and_then(|()| saved.metadata()).unwrap().len() <= 16 {
         relist();
     }
     let written = path.metadata().unwrap().modified().unwrap();
     File::open(&path).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
-    before.check().unwrap();
+    block_on(before.check()).unwrap();
 
     fs::write(&path, "a/y").unwrap();
     File::open(&path).unwrap().set_modified(written).unwrap();
-    assert!(before.check().unwrap_err().to_string().ends_with("has changed since it was listed"));
-    let after = list(&[path.into()], &Fence::default(), &Checksums::load(&saved), false).unwrap();
+    assert!(
+        block_on(before.check())
+            .unwrap_err()
+            .to_string()
+            .ends_with("has changed since it was listed")
+    );
+    lister.checksums = Checksums::load(&saved).into();
+    let after = listed(&dir, &["a/x"], &lister).unwrap();
     assert_ne!(after[0].checksum(), before.checksum());
 }
 
@@ -118,6 +128,9 @@ fn a_checksum_follows_the_bytes_and_nothing_else() {
 fn a_link_that_leads_nowhere_is_an_input_whose_task_fails() {
     let dir = tree(&["in/a"]);
     ["in/b", "in/.#lock"].iter().for_each(|name| symlink("gone", dir.path().join(name)).unwrap());
-    let files = listed(&dir, &["in/*"], &Fence::default()).unwrap();
-    assert_eq!(Vec::from_iter(files.iter().map(|file| file.check().is_ok())), [true, false]);
+    let files = listed(&dir, &["in/*"], &Lister::default()).unwrap();
+    assert_eq!(
+        Vec::from_iter(files.iter().map(|file| block_on(file.check()).is_ok())),
+        [true, false]
+    );
 }

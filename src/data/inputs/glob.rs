@@ -1,16 +1,17 @@
-//! One glob: a fixed start, and a pattern for the paths below it.
+//! One glob over local files: a fixed start, and a pattern for the paths below it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use globset::{GlobBuilder, GlobMatcher};
 use walkdir::{DirEntry, WalkDir};
 
-use super::Fence;
+use super::fence::Fence;
+use super::pattern::{Pattern, first_wildcard};
+use super::{Input, tables};
 
 pub(super) struct Glob {
     /// Absolute, and without links if it exists.
@@ -21,11 +22,7 @@ pub(super) struct Glob {
 enum Below {
     /// Each word is one of these, if the shell has expanded the glob.
     File(PathBuf),
-    Pattern {
-        matcher: GlobMatcher,
-        depth: usize,
-        names_hidden: bool,
-    },
+    Pattern(Pattern),
 }
 
 impl Glob {
@@ -37,7 +34,7 @@ impl Glob {
             "{text:?} is a folder. For all files in it, give {:?}",
             path.join("**")
         );
-        let is_wild = |piece: &OsStr| piece.as_bytes().iter().any(|byte| b"*?[{\\".contains(byte));
+        let is_wild = |piece: &OsStr| first_wildcard(piece.as_bytes()).is_some();
         // A file whose name has a `*` is matched by that glob too.
         let is_literal = path.symlink_metadata().is_ok() && !text.as_bytes().contains(&b'*');
         let folders = path.parent().into_iter().flatten();
@@ -49,14 +46,7 @@ impl Glob {
             return Ok(Self { root, below: Below::File(rest.into()) });
         }
         let pattern = rest.to_str().with_context(|| format!("the glob {text:?} is not UTF-8"))?;
-        let matcher = GlobBuilder::new(pattern).literal_separator(true).build()?.compile_matcher();
-        let depth = if pattern.contains("**") { usize::MAX } else { rest.iter().count() };
-        let is_hidden = |piece: &str| match piece.strip_prefix('{') {
-            Some(choices) => choices.split(',').any(|choice| choice.starts_with('.')),
-            None => piece.starts_with('.'),
-        };
-        let names_hidden = pattern.split('/').any(is_hidden);
-        Ok(Self { root, below: Below::Pattern { matcher, depth, names_hidden } })
+        Ok(Self { root, below: Below::Pattern(Pattern::parse(pattern)?) })
     }
 
     /// Ends the sentence that says that it matches nothing.
@@ -72,7 +62,9 @@ impl Glob {
         let (matcher, depth, names_hidden) = match &self.below {
             Below::File(name) if fence.excludes(&self.root.join(name)) => return Ok(Vec::new()),
             Below::File(name) => return Ok(vec![self.name_of(name)?]),
-            Below::Pattern { matcher, depth, names_hidden } => (matcher, *depth, *names_hidden),
+            Below::Pattern(Pattern { matcher, depth, names_hidden }) => {
+                (matcher, *depth, *names_hidden)
+            }
         };
         let is_wanted = |entry: &DirEntry| {
             let is_hidden = entry.file_name().as_bytes().starts_with(b".");
@@ -120,4 +112,17 @@ impl Glob {
         let why = || format!("the name of {:?} is not UTF-8. Rename it", self.root.join(name));
         Ok(name.to_str().with_context(why)?.into())
     }
+}
+
+/// The files that the globs match. Blocks.
+pub(super) fn find_all(globs: &[OsString], fence: &Fence, allow_empty: bool) -> Result<Vec<Input>> {
+    let mut inputs = Vec::new();
+    for text in globs {
+        let glob = Glob::parse(text)?;
+        let names = glob.find(fence)?;
+        ensure!(allow_empty || !names.is_empty(), "no file matches {text:?}{}", glob.advice());
+        fence.check_root(&glob.root, names.iter().map(String::as_str))?;
+        inputs.extend(names.into_iter().map(|name| Input::of_file(&glob.root, name)));
+    }
+    tables::check_files(&inputs).map(|()| inputs)
 }

@@ -1,0 +1,161 @@
+//! Parquet objects on a real S3 server: the time to plan, the bytes fetched, and what latency costs.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allot_client::{Client, ScanOptions, ScanState};
+use allot_data::parquet::Totals;
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use parquet::basic::Compression;
+use parquet::data_type::Int64Type;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
+
+use crate::allot::{self, Allot};
+use crate::hosts::Hosts;
+use crate::measure::{Spread, print_header};
+use crate::servers::output_dir;
+use crate::store::{Fate, Store};
+
+const RUNS: usize = 3;
+const LATENCY: Duration = Duration::from_millis(30);
+const LISTED_OBJECTS: usize = 10_000;
+const COLUMNS: usize = 20;
+const GROUPS_PER_FILE: usize = 8;
+/// As DuckDB writes them.
+const ROWS_PER_GROUP: usize = 122_880;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many objects are added up. The scan should take 10 s or more
+    #[arg(long, default_value = "2500")]
+    objects: usize,
+}
+
+struct File {
+    bytes: Bytes,
+    column_bytes: u64,
+    footer_bytes: u64,
+    sum: i64,
+}
+
+struct Bench {
+    store: Store,
+    allot: Allot,
+    client: Client,
+}
+
+struct Reading {
+    planned: Duration,
+    done: Duration,
+    fetched_bytes: u64,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (store, allot) = (Store::start(&output_dir()?).await, Allot::start(Hosts::Loopback).await?);
+    let bench = Bench { store, client: allot.connect().await?, allot };
+    bench.plan().await?;
+    bench.scan(args.objects).await
+}
+
+impl Bench {
+    async fn plan(&self) -> Result<()> {
+        let file = write_file(1, 100)?;
+        let keys = (0..LISTED_OBJECTS).map(|at| format!("small/day={}/{at}.parquet", at % 100));
+        self.store.put_all(keys.map(|key| (key, file.bytes.clone()))).await;
+        print_header(&["10,000 objects", "From the worker's start to the plan, s"]);
+        for latency in [Duration::ZERO, LATENCY] {
+            let mut times = Vec::new();
+            for _ in 0..RUNS {
+                let reading = self.read("small", latency, file.sum * LISTED_OBJECTS as i64).await?;
+                times.push(reading.planned.as_secs_f64());
+            }
+            println!("| {latency:?} a request | {:.1} |", Spread::from_iter(times));
+        }
+        Ok(())
+    }
+
+    async fn scan(&self, objects: usize) -> Result<()> {
+        let file = write_file(GROUPS_PER_FILE, ROWS_PER_GROUP)?;
+        self.store.put("wide/0.parquet", file.bytes.clone()).await;
+        self.store
+            .link_copies("wide/0.parquet", (1..objects).map(|at| format!("wide/{at}.parquet")));
+        let (mut times, mut fetched) = ([Vec::new(), Vec::new()], Vec::new());
+        for _ in 0..RUNS {
+            for (latency, times) in [Duration::ZERO, LATENCY].into_iter().zip(&mut times) {
+                let reading = self.read("wide", latency, file.sum * objects as i64).await?;
+                let besides_footers = reading.fetched_bytes / objects as u64 - file.footer_bytes;
+                fetched.push(besides_footers as f64 / file.column_bytes as f64);
+                times.push(reading.done.as_secs_f64());
+            }
+        }
+        let [near, far] = times.map(Spread::from_iter);
+        let title = format!(
+            "One column of {COLUMNS}, in {objects} objects of {} MB",
+            file.bytes.len() / 1_000_000
+        );
+        print_header(&[&title, "Result"]);
+        println!(
+            "| Bytes fetched besides footers, over the column's | {:.3} |",
+            Spread::from_iter(fetched)
+        );
+        println!("| Seconds at 0 ms a request | {near:.1} |");
+        println!("| Seconds at {LATENCY:?} a request | {far:.1} |");
+        println!("| The second over the first | {:.2} |", far.median() / near.median());
+        Ok(())
+    }
+
+    /// One worker with its default settings adds up a column.
+    async fn read(&self, folder: &str, latency: Duration, expected: i64) -> Result<Reading> {
+        self.store.front.set_rule(move |_| Fate::Delay(latency));
+        self.store.front.take_answered_bytes();
+        let scan = self.client.start_scan("q", ScanOptions::new(1)).await?;
+        let mut work = allot::command(&self.allot.endpoints)?;
+        self.store.admit(work.as_std_mut());
+        work.args(format!("work q --replica a --sum c7 --dir s3://lake/{folder}").split(' '));
+        let (began, mut worker) = (Instant::now(), work.stderr(Stdio::null()).spawn()?);
+        while matches!(scan.report().await?.summary.state, ScanState::Queued | ScanState::Gathering)
+        {
+            ensure!(worker.try_wait()?.is_none(), "the worker has failed");
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        let (planned, mut commits, mut totals) = (began.elapsed(), scan.commits(), Vec::new());
+        while let Some(commit) = commits.next().await? {
+            totals.push(Totals::from_json(str::from_utf8(&commit.output)?)?);
+        }
+        let done = began.elapsed();
+        ensure!(totals.into_iter().sum::<Totals>().sum == expected, "the total is wrong");
+        worker.wait().await?;
+        scan.close().await?;
+        Ok(Reading { planned, done, fetched_bytes: self.store.front.take_answered_bytes() })
+    }
+}
+
+/// Its columns are alike, with random numbers below ten million.
+fn write_file(groups: usize, rows: usize) -> Result<File> {
+    let columns = String::from_iter((0..COLUMNS).map(|at| format!("required int64 c{at}; ")));
+    let schema = Arc::new(parse_message_type(&format!("message wide {{ {columns}}}"))?);
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_dictionary_enabled(false);
+    let (mut bytes, mut random, mut sum) = (Vec::new(), fastrand::Rng::with_seed(1), 0);
+    let mut writer = SerializedFileWriter::new(&mut bytes, schema, Arc::new(properties.build()))?;
+    for _ in 0..groups {
+        let values = Vec::from_iter((0..rows).map(|_| random.i64(0..10_000_000)));
+        sum += values.iter().sum::<i64>();
+        let mut group = writer.next_row_group()?;
+        while let Some(mut column) = group.next_column()? {
+            column.typed::<Int64Type>().write_batch(&values, None, None)?;
+            column.close()?;
+        }
+        group.close()?;
+    }
+    let chunks =
+        writer.close()?.row_groups().iter().map(|it| it.column(0).compressed_size()).sum::<i64>();
+    let length = bytes[..bytes.len() - 4].last_chunk().context("no footer")?;
+    let footer_bytes = u32::from_le_bytes(*length).into();
+    Ok(File { bytes: bytes.into(), column_bytes: chunks as u64, footer_bytes, sum })
+}
