@@ -71,7 +71,7 @@ lint: setup setup-python
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck .ci/run scripts/*.sh cluster-config/*.sh tests/deployment/*.sh tests/deployment/bin/*
 	buf lint proto
-	cd examples && ../$(PYTHON) -m ruff check && ../$(PYTHON) -m ruff format --check
+	cd examples && ../$(PYTHON) -m ruff check . ../tests && ../$(PYTHON) -m ruff format --check . ../tests
 	mkdir -p .deps/stubs
 	$(PYTHON) -m grpc_tools.protoc -I proto --pyi_out=.deps/stubs --grpc_python_out=.deps/stubs proto/allot/v1/*.proto
 	cd examples && ../$(PYTHON) -m mypy

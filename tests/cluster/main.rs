@@ -31,6 +31,7 @@ mod settings;
 mod shared_runs;
 mod store_failures;
 mod support;
+mod tables;
 mod upgrades;
 mod work;
 mod workers;
