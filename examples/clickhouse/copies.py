@@ -1,17 +1,18 @@
 """Makes three copies of one MergeTree table that have drifted apart."""
 
-import json
 import shutil
 from pathlib import Path
 
-from replica import Row, opened, parts, query
+from replica import opened, query
 
-# The first setting stops background merges, which would take announced parts away.
+# The first setting stops background merges, which would take announced parts away. The last
+# two allow a lightweight UPDATE.
 CREATE = """
     CREATE TABLE shop.sales (day Date, shop UInt8, cents Int64, note String)
     ENGINE = MergeTree PARTITION BY toYear(day) ORDER BY day
     SETTINGS max_bytes_to_merge_at_max_space_in_pool = 1,
-        index_granularity_bytes = 200000, min_bytes_for_wide_part = 0
+        index_granularity_bytes = 200000, min_bytes_for_wide_part = 0,
+        enable_block_number_column = 1, enable_block_offset_column = 1
 """
 
 # Each batch has longer notes, and so fewer rows to a granule.
@@ -29,8 +30,8 @@ def insert(folder: Path, batches: range) -> None:
             query(session, INSERT, batch=batch)
 
 
-def make(root: Path, spec: Row) -> None:
-    """Writes the folders `lagging`, `merged` and `ahead`, and the list `before-merge.jsonl`."""
+def make(root: Path) -> None:
+    """Writes the folders `lagging`, `merged` and `ahead`."""
     lagging, merged, ahead = root / "lagging", root / "merged", root / "ahead"
     with opened(lagging) as session:
         query(session, "CREATE DATABASE shop")
@@ -44,6 +45,4 @@ def make(root: Path, spec: Row) -> None:
     insert(ahead, range(5, 6))
 
     with opened(merged) as session:
-        listed = "\n".join(json.dumps(part) for part in parts(session, spec))
-        (root / "before-merge.jsonl").write_text(listed)
         query(session, "OPTIMIZE TABLE shop.sales PARTITION 2025 FINAL")

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import copies
+from check import checked
 from replica import FILTER, Row, opened, parts, query
 
 SPEC = {"first": "2025-10-01", "last": "2026-03-31"}
@@ -72,12 +73,15 @@ class Demo:
             *["--", *REPLICA, "read", folder],
         )
 
-    def start(self, scan: str, replicas: int) -> None:
-        options = ["--spec", json.dumps(SPEC), "--task-marks", "8", "--stall-timeout", "1m"]
-        allot_json("scan", "start", scan, "--replicas", str(replicas), *options)
+    def start(self, scan: str, names: list[str]) -> Row:
+        """Returns the scan's spec."""
+        spec = checked(SPEC, [self.root / name for name in names])
+        options = ["--spec", json.dumps(spec), "--task-marks", "8", "--stall-timeout", "1m"]
+        allot_json("scan", "start", scan, "--replicas", str(len(names)), *options)
+        return spec
 
     def scan(self, scan: str, *, with_kills: bool) -> Answer:
-        self.start(scan, len(COPIES))
+        self.start(scan, COPIES)
         workers = {copy: self.work(scan, copy) for copy in COPIES}
         if with_kills:
             self.kill_leader_and(scan, "lagging", workers["lagging"])
@@ -103,8 +107,11 @@ class Demo:
 
     def scan_vanished_parts(self) -> str:
         """Returns the scan's error."""
-        self.start("vanished", 1)
-        self.work("vanished", "merged", "--parts", str(self.root / "before-merge.jsonl"))
+        spec, listing = self.start("vanished", ["merged"]), self.root / "before-merge.jsonl"
+        with opened(self.root / "merged") as session:
+            listing.write_text("\n".join(json.dumps(part) for part in parts(session, spec)))
+            query(session, "OPTIMIZE TABLE shop.sales PARTITION 2026 FINAL")
+        self.work("vanished", "merged", "--parts", str(listing))
         command = ["allot", "scan", "wait", "vanished"]
         wait = subprocess.run(command, capture_output=True, text=True, check=False)
         if wait.returncode == 0:
@@ -113,8 +120,9 @@ class Demo:
 
 
 def describe(root: Path, copy: str) -> None:
+    spec = checked(SPEC, [root / copy])
     with opened(root / copy) as session:
-        listed = parts(session, SPEC)
+        listed = parts(session, spec)
     passing = sum(end - begin for part in listed for begin, end in part["ranges"])
     marks = sum(part["marks"] for part in listed)
     print(f"{copy}: {passing} of {marks} marks pass the filter, in")
@@ -133,7 +141,7 @@ def own_answer(folder: Path) -> Answer:
 def main() -> None:
     with ExitStack() as cleanup:
         root = Path(cleanup.enter_context(TemporaryDirectory(prefix="allot-clickhouse-")))
-        copies.make(root, SPEC)
+        copies.make(root)
         for copy in COPIES:
             describe(root, copy)
 

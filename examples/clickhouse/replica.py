@@ -3,10 +3,12 @@
     allot work SCAN --replica NAME --names merge-tree \\
         --parts-command 'replica.py parts FOLDER' -- replica.py read FOLDER
 
-The scan's spec holds the filter's parameters: {"first": "2025-10-01", "last": "2026-03-31"}.
+The scan's spec is what check.py has printed. It has the filter's parameters, and the states of the
+copies that can share the scan.
 """
 
 import fcntl
+import hashlib
 import json
 import os
 import sys
@@ -38,9 +40,32 @@ def query(session: Session, sql: str, **parameters: object) -> list[Row]:
     return [json.loads(line) for line in result.bytes().splitlines()]
 
 
-def active_names(session: Session) -> set[str]:
-    sql = f"SELECT name FROM system.parts WHERE {ACTIVE}"
-    return {part["name"] for part in query(session, sql)}
+def bounds(spec: Row) -> Row:
+    return {"first": spec["first"], "last": spec["last"]}
+
+
+def active_parts(session: Session) -> list[Row]:
+    # A part that was never mutated has its first block as its version.
+    sql = f"""
+        SELECT name, partition_id AS partition, min_block_number AS first, max_block_number AS last,
+               if(data_version = first, 0, data_version) AS mutation, rows,
+               hash_of_all_files AS checksum
+        FROM system.parts WHERE {ACTIVE} ORDER BY name
+    """
+    return query(session, sql)
+
+
+def digest(parts: list[Row]) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def is_patch(part: Row) -> bool:
+    """A lightweight UPDATE leaves such parts, which ClickHouse applies as it reads the others."""
+    return str(part["name"]).startswith("patch-")
+
+
+def patches(parts: list[Row]) -> str:
+    return digest([part for part in parts if is_patch(part)])
 
 
 def parts(session: Session, spec: Row) -> list[Row]:
@@ -50,7 +75,7 @@ def parts(session: Session, spec: Row) -> list[Row]:
     """
     # `system.parts.marks` would count a final mark that has no rows.
     sql = f"""
-        SELECT name, granules.marks AS marks, bytes_on_disk AS bytes,
+        SELECT name, granules.marks AS marks, if(rows > 0, bytes_on_disk, 0) AS bytes,
                hash_of_all_files AS checksum, passing.ranges AS ranges
         FROM system.parts
         LEFT JOIN (SELECT part_name, countIf(rows_in_granule > 0) AS marks
@@ -61,11 +86,14 @@ def parts(session: Session, spec: Row) -> list[Row]:
         WHERE {ACTIVE}
     """
     # Each of the three tables lists the parts anew. One that the join missed would read as empty.
-    before = active_names(session)
-    listed = query(session, sql, **spec)
-    if not before == {part["name"] for part in listed} == active_names(session):
+    before = active_parts(session)
+    if digest(before) not in spec["checked"]:
+        sys.exit("check.py has not seen this copy as it is now. Run that again, for a new spec")
+    listed = query(session, sql, **bounds(spec))
+    names = sorted(part["name"] for part in listed)
+    if names != [part["name"] for part in before] or active_parts(session) != before:
         sys.exit("the table's parts changed while they were listed")
-    return listed
+    return [part for part in listed if not is_patch(part)]
 
 
 def read(session: Session, spec: Row, part: str, begin: int, end: int) -> list[Row]:
@@ -77,17 +105,22 @@ def read(session: Session, spec: Row, part: str, begin: int, end: int) -> list[R
     """
     granules = [granule["rows"] for granule in query(session, sql, part=part)]
     begin_row, end_row = sum(granules[:begin]), sum(granules[:end])
+    # Rows under a lightweight DELETE are seen too, so that they do not pass for vanished ones.
     sql = f"""
-        SELECT shop, count() AS seen, countIf({FILTER}) AS sales, sumIf(cents, {FILTER}) AS total
+        WITH _row_exists AND {FILTER} AS counts
+        SELECT shop, count() AS seen, countIf(counts) AS sales, sumIf(cents, counts) AS total
         FROM shop.sales
         WHERE _part = {{part:String}}
             AND _part_offset >= {{begin_row:UInt64}} AND _part_offset < {{end_row:UInt64}}
-        GROUP BY shop
+        GROUP BY shop SETTINGS apply_deleted_mask = 0
     """
-    groups = query(session, sql, part=part, begin_row=begin_row, end_row=end_row, **spec)
+    groups = query(session, sql, part=part, begin_row=begin_row, end_row=end_row, **bounds(spec))
+    # Unlike other changes, these leave the part's name as it was.
+    if patches(active_parts(session)) != spec["patches"]:
+        sys.exit("the table's lightweight UPDATEs or DELETEs have changed since it was checked")
     # ClickHouse reads a part that is gone as no rows, with no error.
     if len(granules) < end or sum(group.pop("seen") for group in groups) != end_row - begin_row:
-        sys.exit(f"part {part!r} has vanished since it was announced")
+        sys.exit(f"part {part!r} has vanished since it was announced, by a merge or a change")
     return [group for group in groups if group["sales"] > 0]
 
 
@@ -97,6 +130,8 @@ def main() -> None:
             spec = json.loads(os.environ["ALLOT_SPEC"])
         case _:
             sys.exit("usage: replica.py parts|read FOLDER, with a folder that exists")
+    if "checked" not in spec:
+        sys.exit("the scan's spec must come from check.py, which compares the copies")
     with opened(Path(folder).resolve()) as session:
         if action == "parts":
             for part in parts(session, spec):

@@ -32,3 +32,14 @@ async fn clickhouse_copies_that_differ_give_its_own_answer_and_a_vanished_part_f
     assert_eq!(output.matches("the answer is the same").count(), 2, "{output}");
     assert_has(&output, "has vanished since it was announced");
 }
+
+#[tokio::test]
+async fn clickhouse_copies_that_were_changed_apart_give_the_right_answer_or_are_refused() {
+    let mut cases = python();
+    cases.args(["tests/python/clickhouse_cases.py", "-v"]).env("PYTHONPATH", "examples/clickhouse");
+    let mut cases = Process::spawn(&mut cases);
+    for step in ["test_changes_on_both", "test_changes_on_one", "test_engines", "test_later"] {
+        cases.says(step).await;
+    }
+    cases.succeeds().await;
+}
