@@ -31,7 +31,7 @@ const ROWS_PER_GROUP: usize = 122_880;
 #[derive(clap::Args)]
 pub struct Args {
     /// How many objects are added up. The scan should take 10 s or more
-    #[arg(long, default_value = "2500")]
+    #[arg(long, default_value = "1000")]
     objects: usize,
 }
 
@@ -57,69 +57,71 @@ struct Reading {
 pub async fn run(args: Args) -> Result<()> {
     let (store, allot) = (Store::start(&output_dir()?).await, Allot::start(Hosts::Loopback).await?);
     let bench = Bench { store, client: allot.connect().await?, allot };
-    bench.plan().await?;
-    bench.scan(args.objects).await
+    print_header(&["Adding up one column of 20", "0 ms a request", "30 ms a request", "Ratio"]);
+    bench.small_objects().await?;
+    bench.wide_objects(args.objects).await
 }
 
 impl Bench {
-    async fn plan(&self) -> Result<()> {
+    async fn small_objects(&self) -> Result<()> {
         let file = write_file(1, 100)?;
         let keys = (0..LISTED_OBJECTS).map(|at| format!("small/day={}/{at}.parquet", at % 100));
         self.store.put_all(keys.map(|key| (key, file.bytes.clone()))).await;
-        print_header(&["10,000 objects", "From the worker's start to the plan, s"]);
-        for latency in [Duration::ZERO, LATENCY] {
-            let mut times = Vec::new();
-            for _ in 0..RUNS {
-                let reading = self.read("small", latency, file.sum * LISTED_OBJECTS as i64).await?;
-                times.push(reading.planned.as_secs_f64());
-            }
-            println!("| {latency:?} a request | {:.1} |", Spread::from_iter(times));
-        }
+        let readings = self.compare("small", 1, file.sum * LISTED_OBJECTS as i64).await?;
+        print_row("10,000 small objects: seconds to the plan", &readings, |it| {
+            it.planned.as_secs_f64()
+        });
+        print_row("The same: seconds to the sum", &readings, |it| it.done.as_secs_f64());
         Ok(())
     }
 
-    async fn scan(&self, objects: usize) -> Result<()> {
+    async fn wide_objects(&self, objects: usize) -> Result<()> {
         let file = write_file(GROUPS_PER_FILE, ROWS_PER_GROUP)?;
         self.store.put("wide/0.parquet", file.bytes.clone()).await;
-        self.store
-            .link_copies("wide/0.parquet", (1..objects).map(|at| format!("wide/{at}.parquet")));
-        let (mut times, mut fetched) = ([Vec::new(), Vec::new()], Vec::new());
-        for _ in 0..RUNS {
-            for (latency, times) in [Duration::ZERO, LATENCY].into_iter().zip(&mut times) {
-                let reading = self.read("wide", latency, file.sum * objects as i64).await?;
-                let besides_footers = reading.fetched_bytes / objects as u64 - file.footer_bytes;
-                fetched.push(besides_footers as f64 / file.column_bytes as f64);
-                times.push(reading.done.as_secs_f64());
-            }
+        let copies = (1..objects).map(|at| format!("wide/{at}.parquet"));
+        self.store.link_copies("wide/0.parquet", copies);
+        for workers in [1, 3] {
+            let readings = self.compare("wide", workers, file.sum * objects as i64).await?;
+            let megabytes = file.bytes.len() / 1_000_000;
+            let title = format!("{objects} objects of {megabytes} MB, {workers} workers: seconds");
+            print_row(&title, &readings, |it| it.done.as_secs_f64());
+            print_row("The same: bytes besides footers, over the column's", &readings, |it| {
+                let for_each = it.fetched_bytes / objects as u64 - workers * file.footer_bytes;
+                for_each as f64 / file.column_bytes as f64
+            });
         }
-        let [near, far] = times.map(Spread::from_iter);
-        let title = format!(
-            "One column of {COLUMNS}, in {objects} objects of {} MB",
-            file.bytes.len() / 1_000_000
-        );
-        print_header(&[&title, "Result"]);
-        println!(
-            "| Bytes fetched besides footers, over the column's | {:.3} |",
-            Spread::from_iter(fetched)
-        );
-        println!("| Seconds at 0 ms a request | {near:.1} |");
-        println!("| Seconds at {LATENCY:?} a request | {far:.1} |");
-        println!("| The second over the first | {:.2} |", far.median() / near.median());
         Ok(())
     }
 
-    /// One worker with its default settings adds up a column.
-    async fn read(&self, folder: &str, latency: Duration, expected: i64) -> Result<Reading> {
-        self.store.front.set_rule(move |_| Fate::Delay(latency));
+    /// The readings with no latency, and with. They take turns.
+    async fn compare(&self, folder: &str, workers: u64, sum: i64) -> Result<[Vec<Reading>; 2]> {
+        let mut readings = [Vec::new(), Vec::new()];
+        for _ in 0..RUNS {
+            for (latency, readings) in [Duration::ZERO, LATENCY].into_iter().zip(&mut readings) {
+                self.store.front.set_rule(move |_| Fate::Delay(latency));
+                readings.push(self.read(folder, workers, sum).await?);
+            }
+        }
+        Ok(readings)
+    }
+
+    /// Workers with their default settings add up one column.
+    async fn read(&self, folder: &str, workers: u64, expected: i64) -> Result<Reading> {
         self.store.front.take_answered_bytes();
-        let scan = self.client.start_scan("q", ScanOptions::new(1)).await?;
-        let mut work = allot::command(&self.allot.endpoints)?;
-        self.store.admit(work.as_std_mut());
-        work.args(format!("work q --replica a --sum c7 --dir s3://lake/{folder}").split(' '));
-        let (began, mut worker) = (Instant::now(), work.stderr(Stdio::null()).spawn()?);
+        let scan = self.client.start_scan("q", ScanOptions::new(workers as u32)).await?;
+        let start = |name| {
+            let mut work = allot::command(&self.allot.endpoints)?;
+            self.store.admit(work.as_std_mut());
+            work.args(
+                format!("work q --replica {name} --sum c7 --dir s3://lake/{folder}").split(' '),
+            );
+            Ok(work.stderr(Stdio::null()).spawn()?)
+        };
+        let began = Instant::now();
+        let mut workers = (0..workers).map(start).collect::<Result<Vec<_>>>()?;
         while matches!(scan.report().await?.summary.state, ScanState::Queued | ScanState::Gathering)
         {
-            ensure!(worker.try_wait()?.is_none(), "the worker has failed");
+            ensure!(workers[0].try_wait()?.is_none(), "the worker has failed");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         let (planned, mut commits, mut totals) = (began.elapsed(), scan.commits(), Vec::new());
@@ -128,10 +130,17 @@ impl Bench {
         }
         let done = began.elapsed();
         ensure!(totals.into_iter().sum::<Totals>().sum == expected, "the total is wrong");
-        worker.wait().await?;
+        for worker in &mut workers {
+            worker.wait().await?;
+        }
         scan.close().await?;
         Ok(Reading { planned, done, fetched_bytes: self.store.front.take_answered_bytes() })
     }
+}
+
+fn print_row(title: &str, readings: &[Vec<Reading>; 2], figure: impl Fn(&Reading) -> f64) {
+    let [near, far] = readings.each_ref().map(|all| Spread::from_iter(all.iter().map(&figure)));
+    println!("| {title} | {near:.2} | {far:.2} | {:.2} |", far.median() / near.median());
 }
 
 /// Its columns are alike, with random numbers below ten million.

@@ -29,7 +29,7 @@ use crate::signals;
 use crate::work::command::Program;
 use crate::work::objects::{ObjectFlags, PathOrUrl};
 use crate::work::worker::Worker;
-use crate::work::{above_zero, cores, fault};
+use crate::work::{above_zero, fault};
 pub use definition::is_a_job;
 use progress::Progress;
 
@@ -216,8 +216,9 @@ impl<'a> Job<'a> {
         let (program, lister) = (Program::new(&args.command, true)?, args.lister());
         let uses_store = lister.probe(&args.selection()).await?
             || args.output_dir.as_ref().is_some_and(Location::is_remote);
-        let jobs = args.jobs.map_or_else(cores, |jobs| jobs.get().into());
-        let jobs = fault::make_room_for(jobs, uses_store);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let jobs =
+            fault::make_room_for(args.jobs.map_or(cores, |jobs| jobs.get().into()), uses_store);
 
         let options = ExecutorOptions::default().slots(jobs).threads_per_slot(1);
         let options =

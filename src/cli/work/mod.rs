@@ -32,7 +32,7 @@ use objects::PathOrUrl;
 pub use reaper::run as reap;
 use source::Source;
 use tuning::Tuning;
-pub use tuning::{above_zero, cores};
+pub use tuning::above_zero;
 use worker::Worker;
 
 pub const HELP: &str = "\

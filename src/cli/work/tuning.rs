@@ -11,15 +11,11 @@ use bytesize::ByteSize;
 use super::fault;
 use crate::options::with;
 
-/// A task on an object spends most of its time waiting for the store.
-const WAITING_JOBS_PER_CORE: usize = 8;
-const MOST_WAITING_JOBS: usize = allot_data::REQUESTS_AT_ONCE;
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Tuning")]
 pub struct Tuning {
-    /// Tasks to run at once [default: 1 with a COMMAND, otherwise one for each core, or 8 for
-    /// each core with objects]
+    /// Tasks to run at once [default: 1 with a COMMAND, otherwise one for each core, or 128
+    /// for objects]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZeroU16>,
 
@@ -89,7 +85,8 @@ impl Tuning {
         let count = |count: NonZeroU16| count.get().into();
         let jobs = match self.jobs.map(count) {
             jobs if has_command => Some(fault::make_room_for(jobs.unwrap_or(1), uses_store)),
-            None if uses_store => Some(MOST_WAITING_JOBS.min(WAITING_JOBS_PER_CORE * cores())),
+            // A task on an object spends most of its time waiting for the store.
+            None if uses_store => Some(allot_data::REQUESTS_AT_ONCE),
             jobs => jobs,
         };
         let threads = self.threads.map(count).or(has_command.then_some(1));
@@ -97,10 +94,6 @@ impl Tuning {
         let options = with(options, ExecutorOptions::threads_per_slot, threads);
         with(options, ExecutorOptions::task_timeout, self.task_timeout.map(Into::into))
     }
-}
-
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Some programs take 0 for no limit. Here it would let nothing through.

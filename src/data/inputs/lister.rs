@@ -21,9 +21,6 @@ use crate::parquet::{Footer, FooterRoom};
 use crate::store::{Buckets, Failure};
 use crate::{Location, REQUESTS_AT_ONCE, blocking, for_each_at_once};
 
-/// Each holds a few pieces of its object in memory.
-const HASHES_AT_ONCE: usize = 16;
-
 /// What the inputs are taken for.
 #[derive(Clone, Default)]
 pub enum Format {
@@ -229,9 +226,8 @@ impl Lister {
             }
             Ok(())
         };
-        let at_once = if self.hashing == Hashing::All { HASHES_AT_ONCE } else { REQUESTS_AT_ONCE };
         let objects = inputs.iter_mut().filter(|input| input.object().is_some());
-        for_each_at_once(objects, at_once, describe).await.map(drop)
+        for_each_at_once(objects, REQUESTS_AT_ONCE, describe).await.map(drop)
     }
 
     /// It also keeps out the files that this process prints to.

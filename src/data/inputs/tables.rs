@@ -42,7 +42,7 @@ impl Mark {
         anyhow!(
             "{table} is {} table, which also keeps files that are no longer part of it. Have the \
              format's own library list the live files, and pass that list as --files @LIST. \
-             examples/tables/live_files.py does so for Delta and Iceberg",
+             For Delta and Iceberg, see examples/tables/live_files.py in Allot's source",
             self.format
         )
     }

@@ -27,6 +27,8 @@ pub(crate) use object::Object;
 /// The most requests that are under way to one bucket, for inputs and again for outputs. Each takes a socket.
 pub const REQUESTS_AT_ONCE: usize = 128;
 
+const FETCHED_BYTES: usize = 256 << 20;
+
 /// A store that has never answered is more likely mistyped than away.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -52,7 +54,8 @@ impl Buckets {
             .with_context(|| format!("cannot open {root}"))?;
         let (has_answered, last_warning) = Default::default();
         let sockets = Semaphore::new(REQUESTS_AT_ONCE);
-        let bucket = Arc::new(Bucket { root, client, sockets, has_answered, last_warning });
+        let room = Arc::new(Semaphore::new(FETCHED_BYTES));
+        let bucket = Arc::new(Bucket { root, client, sockets, room, has_answered, last_warning });
         Ok(open.entry(id).or_insert(bucket).clone())
     }
 }
@@ -61,6 +64,8 @@ pub(crate) struct Bucket {
     pub root: Url,
     client: Client,
     sockets: Semaphore,
+    /// In bytes, for what is fetched ahead of its readers.
+    room: Arc<Semaphore>,
     has_answered: AtomicBool,
     last_warning: Mutex<Option<Instant>>,
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta};
 use tokio_util::task::AbortOnDropHandle;
@@ -94,18 +95,19 @@ impl Object {
         }
     }
 
-    /// The range in order. The next pieces are fetched while the caller is busy with one.
-    pub fn pieces(
-        self: Arc<Self>,
-        range: Range<u64>,
-    ) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + 'static {
+    /// The range in order. The next pieces are fetched while the caller is busy with one. It waits
+    /// while other ranges take up the bucket's room, so each must be read to its end or dropped.
+    pub fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
+        let needed = (range.end - range.start).min(PIECE_BYTES * (PIECES_AT_ONCE as u64 + 1));
+        let room = self.bucket.room.clone().acquire_many_owned(needed as u32);
         let fetch = move |start: u64| {
             let (object, end) = (self.clone(), range.end.min(start + PIECE_BYTES));
             let fetching = tokio::spawn(async move { object.read(start..end).await });
             AbortOnDropHandle::new(fetching).map(|joined| joined?)
         };
         let starts = (range.start..range.end).step_by(PIECE_BYTES as usize);
-        stream::iter(starts).map(fetch).buffered(PIECES_AT_ONCE)
+        let pieces = stream::iter(starts).map(fetch).buffered(PIECES_AT_ONCE);
+        room.map(|room| pieces.inspect(move |_| _ = &room)).flatten_stream().boxed()
     }
 }
 
