@@ -91,7 +91,10 @@ def compare_blocks(one: Copy, own: list[Row], other: Copy, theirs: list[Row]) ->
         raise Refusal(f"parts of one name differ, as if each copy was filled by itself: {both}")
     versions = {max(part["mutation"] for part in parts) for parts in (own, theirs) if parts}
     if len(versions) > 1 and rows and their_rows:
-        raise Refusal(f"an UPDATE or DELETE has not changed both copies alike: {both}")
+        raise Refusal(
+            "an UPDATE or DELETE has not changed both copies alike, or only one has applied it in "
+            f"a merge. In that case, merge the other too: {both}"
+        )
     # It may have fewer rows only for lack of the latest blocks.
     seen = other.last_block(partition)
     had = [part["first"] for part in own if part["rows"] and part["first"] <= seen]
@@ -99,7 +102,7 @@ def compare_blocks(one: Copy, own: list[Row], other: Copy, theirs: list[Row]) ->
     if their_rows > rows or (their_rows < rows and (seen >= last or not has_all)):
         raise Refusal(
             "the same blocks have other rows, as after DETACH, ATTACH or DROP PARTITION on one "
-            f"copy: {both}"
+            f"copy, or after a merge there that has dropped deleted or expired rows: {both}"
         )
 
 

@@ -67,12 +67,17 @@ async fn any_key_reaches_the_command_as_a_file_and_names_its_output() {
     let mut one = lake.run("run one --files s3://lake/in/d*/*/x s3://lake/in/q?#[1]", script);
     let expected = "deep/er/x s3://lake/in/deep/er/x x <deep/er/x>\nq?#[1] s3://lake/in/q?#[1] q?#[1] <q?#[1]>\n";
     assert_eq!(one.succeeds().await, expected);
-    let script = r#"echo "$ALLOT_PATH"; ! cat"#;
+    let script = r#"echo "$ALLOT_PATH""#;
     let mut by_url = lake.run("run url --files s3://lake/in/a%* --no-download", script);
     assert_eq!(by_url.succeeds().await, "s3://lake/in/a%2Fb\n");
 
     for (arguments, error) in [
         ("--files s3://lake/in", r#"is a folder. For all objects in it, give "s3://lake/in/**""#),
+        ("--files s3://lake/in/a%* --no-download --attempts 1", "read its standard input"),
+        (
+            "--files s3://lake/in/** s3://lake/out/deep/er/* --output-dir s3://lake/out",
+            "would replace the input",
+        ),
         ("--files s3://lake/in/*.gz", "no object matches"),
         ("--files s3://lake/in/* --output-dir s3://lake/in/", "a folder of their own"),
         ("--files s3://lake/in/a* s3://lake/*/a%*", "would count twice"),

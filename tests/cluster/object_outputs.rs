@@ -1,6 +1,7 @@
 //! Outputs in an object store, whoever dies when.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use allot_client::ScanOptions;
 use parking_lot::Mutex;
@@ -115,7 +116,7 @@ async fn a_worker_fails_if_a_committed_upload_has_been_aborted() {
     let completion = until("the completion", async || stopped.lock().clone()).await;
     first.kill();
     lake.store.request("DELETE", completion.split(' ').nth(1).unwrap(), "").await.unwrap();
-    assert_has(&work().fails().await, r#"aborted after their commits, such as that of "a""#);
+    assert_has(&work().fails().await, r#"lost after their commits, such as that of "a""#);
 }
 
 #[tokio::test]
@@ -143,4 +144,41 @@ async fn racing_workers_leave_the_winners_outputs_and_nothing_else() {
         tasks.map(|task| (task.part, task.token.to_string())).collect()
     );
     assert_eq!(lake.store.unfinished_uploads(), 0);
+}
+
+#[tokio::test]
+async fn a_note_that_a_late_request_has_set_back_publishes_nothing_and_is_made_again() {
+    let lake = Lake::start().await;
+    lake.home.write("in/a", "text");
+    let (stopped, mut run) =
+        (stop_at(&lake, is_completion, 0, || Fate::Hold), lake.run(JOB, "cat"));
+    until("the completion", async || stopped.lock().clone()).await;
+    run.kill();
+    let (name, note) = lake.outputs().await.pop_first().unwrap();
+    let mut note: serde_json::Value = serde_json::from_str(&note).unwrap();
+    note["pieces"] = serde_json::json!([]);
+    lake.store.put(&format!("out/{name}"), note.to_string()).await;
+    let completions = stop_at(&lake, is_completion, 1, || Fate::Pass);
+    lake.run(JOB, "cat").succeeds().await;
+    assert_eq!(*completions.lock(), None, "the upload was completed with no pieces");
+    assert_eq!(lake.outputs().await, [("a".into(), "text".into())].into());
+    assert_eq!(lake.store.unfinished_uploads(), 0);
+}
+
+#[tokio::test]
+async fn a_worker_that_could_not_publish_says_so_also_if_the_scan_has_been_closed() {
+    let (lake, cluster) = Lake::with_cluster().await;
+    lake.home.write("in/a", "text");
+    let (scan, is_closed) = (cluster.scan(1).await, Arc::new(AtomicBool::new(false)));
+    let may_answer = is_closed.clone();
+    lake.store.front.set_rule(move |line| match is_completion(line) {
+        true if may_answer.load(SeqCst) => Fate::Refuse(400, "ExpiredToken"),
+        true => Fate::Refuse(503, "SlowDown"),
+        false => Fate::Pass,
+    });
+    let mut worker = lake.run("work q --replica a --files in/* --output-dir s3://lake/out", "cat");
+    collect(&scan).await.unwrap();
+    scan.close().await.unwrap();
+    is_closed.store(true, SeqCst);
+    assert_has(&worker.fails().await, "cannot publish s3://lake/out/a");
 }

@@ -96,6 +96,8 @@ async fn a_refusal_names_its_cause_before_any_scan_starts_and_shows_no_secret() 
         ),
         ("run q --files s3://pond/in/* -- cat", &[], "NoSuchBucket"),
         ("run q --files s3://pond/in/a -- cat", &[], "NoSuchBucket"),
+        ("work q --replica a --files s3://lake/in/* s3://pond/*", &[], "NoSuchBucket"),
+        ("run q --files @s3://lake/list?sig=dummy-wrong -- cat", &[], "environment variables"),
         ("work q --replica a --dir s3://pond", &[], "NoSuchBucket"),
         ("run q --files local --output-dir s3://pond -- cat", &[], "NoSuchBucket"),
         ("run q --files s3://id:dummy-wrong@lake/a -- cat", &[], "environment variables"),
@@ -135,4 +137,13 @@ async fn credentials_that_a_store_repeats_reach_neither_the_log_nor_the_ledger()
         assert_has(&text, "403 Forbidden, ExpiredToken: No. Check AWS_ACCESS_KEY_ID");
         assert!(![KEY_ID, SECRET, TOKEN].iter().any(|secret| text.contains(secret)), "{text}");
     }
+}
+
+#[tokio::test]
+async fn an_endpoint_that_never_says_a_word_is_given_up() {
+    let lake = Lake::start().await;
+    lake.store.front.set_rule(|_| Fate::Hold);
+    lake.home.write("local", "text");
+    let mut run = lake.run("run q --files local --output-dir s3://lake/out", "cat");
+    assert_has(&run.fails().await, "no answer in 12s");
 }

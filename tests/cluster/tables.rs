@@ -80,9 +80,14 @@ async fn a_folder_that_is_holds_or_lies_within_a_table_is_refused() {
 #[tokio::test]
 async fn a_table_beside_the_inputs_and_a_plain_folder_of_metadata_are_no_obstacle() {
     let lake = Lake::start().await;
-    for name in
-        ["in/a.txt", "in/metadata/b.txt", "in/t/_delta_log/0.json", "in/t/c.parquet", "in/t2/d.txt"]
-    {
+    for name in [
+        "in/a.txt",
+        "in/metadata/b.txt",
+        "in/metadata/b.txt.metadata.json",
+        "in/t/_delta_log/0.json",
+        "in/t/c.parquet",
+        "in/t2/d.txt",
+    ] {
         lake.home.write(name, "x");
         lake.store.put(name, "x").await;
     }
@@ -172,8 +177,12 @@ async fn a_list_is_taken_as_it_is_written_and_each_of_its_files_has_to_be_there(
     );
     for (list, error) in [
         ("", "names no file"),
+        (
+            "# snapshot t 1\nin/b\n# snapshot u 1\n# snapshot t 2",
+            r#""t 1" and "t 2" are two snapshots"#,
+        ),
         ("in/gone", "in/gone\": No such file"),
-        ("s3://lake/gone", "s3://lake/gone does not exist"),
+        ("s3://lake/gone", "s3://lake/gone\" does not exist"),
         ("in/b\nin", "is no regular file"),
         ("in/b\nin/./b", "would count twice"),
         ("in/b\nhdfs://x/y", "line 2: hdfs:// is not supported"),

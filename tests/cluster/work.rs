@@ -348,3 +348,18 @@ async fn a_waiting_worker_outlives_an_upgrade_of_its_binary() {
     cluster.scan(1).await;
     worker.succeeds().await;
 }
+
+#[tokio::test]
+async fn the_reader_refuses_files_that_would_count_twice_from_a_glob_as_from_a_folder() {
+    let cluster = Cluster::start().await;
+    cluster.scan(1).await;
+    for name in ["linked/v1/a", "merged/all_1_1_0", "merged/all_1_2_1"] {
+        write_parquet(&cluster.path(&format!("{name}.parquet")), 0..10);
+    }
+    std::os::unix::fs::symlink("v1", cluster.path("linked/latest")).unwrap();
+    for (dir, error) in [("linked", "would count twice"), ("merged", "--names merge-tree")] {
+        for source in [format!("--dir {dir}"), format!("--files {dir}/**")] {
+            assert_has(&cluster.run(&format!("work q --replica a {source}")).fails().await, error);
+        }
+    }
+}

@@ -79,6 +79,11 @@ class Cases(unittest.TestCase):
                 self.fork([], only_a, only_b)
                 self.assert_refused(reason)
 
+    def test_a_shared_change_that_only_one_copy_has_merged_is_named(self):
+        for shared, reason in [(UPDATE, "merge the other too"), (DELETE, "dropped deleted")]:
+            self.fork([shared], only_a=[MERGE])
+            self.assert_refused(reason)
+
     def test_engines_that_need_final_and_tables_that_were_created_apart_are_refused(self):
         for engine, reason in [
             ("ReplacingMergeTree", "is a ReplacingMergeTree table"),

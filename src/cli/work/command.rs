@@ -2,6 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::io::Seek;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
@@ -11,6 +13,7 @@ use allot_client::Task;
 use allot_data::Location;
 use allot_data::outputs::Attempt;
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
@@ -64,7 +67,9 @@ impl Program {
 
     /// Returns its standard output, unless that goes to the attempt. Dropping the future kills it.
     pub async fn run(&self, call: Call<'_>, attempt: Option<&mut Attempt>) -> Result<Vec<u8>> {
-        let mut command = self.command(&call)?;
+        let is_url = call.copy.is_none() && call.input.as_ref().is_some_and(Location::is_remote);
+        let decoy = is_url.then(make_decoy).transpose()?;
+        let mut command = self.command(&call, decoy.as_ref())?;
         let program = command.as_std().get_program().to_owned();
         command.envs(attempt.as_ref().map(|attempt| ("ALLOT_OUTPUT", attempt.path())));
         self.reaper.expect(&mut command);
@@ -97,12 +102,17 @@ impl Program {
         let error_tail = errors.tail();
         let separator = if error_tail.is_empty() { "" } else { ": " };
         ensure!(status.success(), "{program:?} ended with {status}{separator}{error_tail}");
+        ensure!(
+            decoy.map_or(Ok(0), |mut decoy| decoy.stream_position())? == 0,
+            "{program:?} read its standard input, which under --no-download does not have the object"
+        );
         Ok(output)
     }
 
     fn command(
         &self,
         &Call { task, spec, ref input, copy, is_whole_file }: &Call,
+        decoy: Option<&File>,
     ) -> Result<Command> {
         let url = input.as_ref().filter(|input| input.is_remote()).map(Location::to_string);
         let path = copy.map(Path::to_owned).or(input.clone().map(as_path));
@@ -115,8 +125,7 @@ impl Program {
         };
         // A filter would otherwise turn an empty input into an empty output, and succeed.
         let stdin = match path.filter(|_| is_whole_file && !self.takes_path) {
-            // To read it is an error.
-            Some(_) if url.is_some() && copy.is_none() => File::create("/dev/null")?.into(),
+            Some(_) if let Some(decoy) = decoy => decoy.try_clone()?.into(),
             Some(path) => File::open(path).with_context(|| format!("cannot read {path:?}"))?.into(),
             None => Stdio::null(),
         };
@@ -138,6 +147,13 @@ impl Program {
             .process_group(0);
         Ok(command)
     }
+}
+
+/// A standard input that shows whether it was read. Some filters take even an error for its end.
+fn make_decoy() -> Result<File> {
+    let decoy = File::from(memfd_create("allot-no-input", MemfdFlags::CLOEXEC)?);
+    decoy.write_all_at(b"\n", 0)?;
+    Ok(decoy)
 }
 
 fn as_path(input: Location) -> PathBuf {

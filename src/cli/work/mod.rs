@@ -90,8 +90,8 @@ pub struct Args {
 }
 
 pub async fn run(access: &Access, args: Args) -> Result<()> {
-    args.source.check(args.prefix.is_some())?;
     let has_command = !args.command.is_empty();
+    args.source.check(args.prefix.is_some(), has_command)?;
     args.tuning.check(has_command)?;
     let program = has_command.then(|| Program::new(&args.command, false)).transpose()?;
     let lister = args.source.lister(args.output_dir.clone(), has_command, args.sum.clone());

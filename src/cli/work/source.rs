@@ -29,7 +29,7 @@ pub struct Source {
 
     /// Holds any files, each as one task, named by its path below the glob's fixed start. Put each
     /// glob in quotes. @LIST stands for the files in a list. With no COMMAND they are read as Parquet
-    #[arg(long, value_name = "GLOB", num_args = 1.., group = "origin", conflicts_with = "names")]
+    #[arg(long, value_name = "GLOB", num_args = 1.., group = "origin")]
     files: Vec<OsString>,
 
     /// Holds the parts in this JSON Lines file (- for standard input), each like
@@ -83,7 +83,11 @@ impl Source {
     }
 
     /// A mistyped path should show now, and not once the scan has started.
-    pub fn check(&self, lists_again: bool) -> Result<()> {
+    pub fn check(&self, lists_again: bool, has_command: bool) -> Result<()> {
+        ensure!(
+            !(has_command && self.names.is_some() && !self.files.is_empty()),
+            "--names would do nothing: with a COMMAND, each of --files is a part of its own"
+        );
         ensure!(
             !(lists_again && self.lists().iter().any(|path| path == "-")),
             "standard input can be read only once. With --prefix, give a file"
@@ -153,10 +157,6 @@ impl Source {
             *inputs = lister.list(&selection).await?;
             inputs.check_footers()?;
             parts = inputs.parts();
-            if self.dir.is_none() {
-                parts.extend(inputs.snapshot_part());
-                return Ok(parts);
-            }
         } else if let Some(path) = self.parts.clone() {
             let context = format!("cannot read {}", path.display());
             let bytes = spawn_blocking(move || read(&path)).await?.context(context.clone())?;
@@ -166,7 +166,10 @@ impl Source {
             parts = parts_file::parse(&bytes, announced)
                 .context("cannot read what --parts-command printed")?;
         }
-        self.check_parts(&parts)?;
+        if self.files.is_empty() || matches!(lister.format, Format::Parquet { .. }) {
+            self.check_parts(&parts)?;
+        }
+        parts.extend(inputs.snapshot_part());
         Ok(parts)
     }
 

@@ -125,6 +125,7 @@ impl Checksums {
             self.listed_bytes.fetch_add(object.bytes, Ordering::Relaxed);
             return Ok(known);
         }
+        let _room = object.make_room(object.bytes).await?;
         let (mut hash, mut pieces) = (Xxh3::new(), object.clone().pieces(0..object.bytes));
         while let Some(piece) = pieces.try_next().await? {
             hash.update(&piece);

@@ -1,12 +1,12 @@
 //! Which files of a folder are its Parquet data.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use walkdir::{DirEntry, WalkDir};
 
 use super::fence::Fence;
@@ -29,7 +29,7 @@ pub(super) fn survey(dir: &Path, fence: &Fence) -> Result<Survey> {
     ensure!(dir.is_dir(), "{} is not a folder", dir.display());
     let root: Arc<Path> = std::path::absolute(dir)?.into();
     tables::check_folder(&root)?;
-    let (mut survey, mut targets) = (Survey::default(), HashMap::new());
+    let mut survey = Survey::default();
     let is_wanted = |entry: &DirEntry| {
         let name = entry.file_name().to_string_lossy();
         let may_be_data =
@@ -52,15 +52,6 @@ pub(super) fn survey(dir: &Path, fence: &Fence) -> Result<Survey> {
         if !entry.file_type().is_file() || !is_parquet(path).with_context(context)? {
             survey.others.push(path.display().to_string());
             continue;
-        }
-        if let Some(other) =
-            targets.insert(path.canonicalize().with_context(context)?, path.to_owned())
-        {
-            bail!(
-                "a link makes {} the same file as {}, which would count twice",
-                path.display(),
-                other.display()
-            );
         }
         let name = path.strip_prefix(dir)?.to_str().context("its name is not UTF-8");
         survey.inputs.push(Input::of_file(&root, name.with_context(context)?.into()));

@@ -1,12 +1,12 @@
 //! A list of files: one path or URL to a line, taken as it is written.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 
 use super::Input;
@@ -80,6 +80,18 @@ fn split(line: &str) -> Result<(Location, String)> {
         pieces.filter(|it| !matches!(it, Component::CurDir | Component::RootDir)),
     );
     Ok((Location::Local(std::path::absolute(root)?), name.to_string_lossy().into()))
+}
+
+/// One text for all. The last word of each is a version, and what comes before names the table.
+pub(super) fn joined(snapshots: BTreeSet<String>) -> Result<Option<String>> {
+    let mut by_table = HashMap::new();
+    for snapshot in &snapshots {
+        let table = snapshot.rsplit_once(' ').map_or("", |(table, _)| table);
+        if let Some(other) = by_table.insert(table, snapshot) {
+            bail!("{other:?} and {snapshot:?} are two snapshots of one table. List only one");
+        }
+    }
+    Ok(snapshots.into_iter().reduce(|all, next| all + ", " + &next))
 }
 
 /// Each file has to be there.

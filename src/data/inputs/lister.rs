@@ -1,6 +1,6 @@
 //! Finds the inputs, and then takes their checksums and footers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -16,7 +16,7 @@ use super::fence::Fence;
 use super::list_file::{self, List, Lists};
 use super::objects::Finder;
 use super::selection::{Selection, list_path};
-use super::{Checksums, Input, Inputs, Place, check_distinct, glob};
+use super::{Checksums, Input, Inputs, Place, glob, overlaps};
 use crate::parquet::{Footer, FooterRoom};
 use crate::store::{Buckets, Failure};
 use crate::{Location, REQUESTS_AT_ONCE, blocking, for_each_at_once};
@@ -76,27 +76,32 @@ impl Lister {
     /// Shows a mistyped list or bucket, or wrong credentials, before it is time to list. Returns whether
     /// there may be objects among the inputs.
     pub async fn probe(&self, selection: &Selection) -> Result<bool> {
-        let (finder, mut has_objects) =
-            (Finder { buckets: &self.buckets, fence: &Fence::default() }, false);
+        let finder = Finder { buckets: &self.buckets, fence: &Fence::default() };
         let words = match selection {
             Selection::Dir(Location::Local(_)) => return Ok(false),
-            Selection::Dir(Location::Remote(url)) => {
-                return finder.probe(&url.join("*")).await.map(|()| true);
+            Selection::Dir(Location::Remote(dir)) => {
+                return finder.probe_folder(dir).await.map(|()| true);
             }
             Selection::Files(words) => words,
         };
+        let mut buckets = BTreeSet::new();
         for word in words {
-            let mut samples = match list_path(word) {
-                Some(path) => self.read_list(path).await?.files,
-                None => vec![(Location::parse(word)?, String::new())],
-            };
-            samples.retain(|(root, _)| root.is_remote());
-            if let Some((Location::Remote(root), name)) = samples.first().filter(|_| !has_objects) {
-                finder.probe(&if name.is_empty() { root.clone() } else { root.join(name) }).await?;
-                has_objects = true;
+            if let Some(path) = list_path(word) {
+                for (root, name) in self.read_list(path).await?.files {
+                    match root {
+                        Location::Remote(root) if buckets.insert(root.at("")) => {
+                            _ = finder.named(&root, name).await?
+                        }
+                        _ => {}
+                    }
+                }
+            } else if let Location::Remote(glob) = Location::parse(word)?
+                && buckets.insert(glob.at(""))
+            {
+                finder.probe_glob(&glob).await?;
             }
         }
-        Ok(has_objects)
+        Ok(!buckets.is_empty())
     }
 
     /// A file that cannot be read, or has no footer, is an input whose task fails.
@@ -108,11 +113,18 @@ impl Lister {
         };
         let hides_extension = matches!(self.format, Format::Parquet { hides_extension: true, .. });
         inputs.iter_mut().for_each(|input| input.hides_extension = hides_extension);
-        let may_overlap = matches!(selection, Selection::Files(words) if words.len() > 1)
+        let has_many_sources = matches!(selection, Selection::Files(words) if words.len() > 1)
             || selection.lists().next().is_some();
         let this = self.clone();
         let mut inputs = blocking(move || {
-            sort(&mut inputs, may_overlap)?;
+            overlaps::sort(&mut inputs)?;
+            if has_many_sources {
+                overlaps::check_named_once(&inputs)?;
+                overlaps::check_none_is_replaced(&inputs, this.output_dir.as_ref())?;
+            }
+            if matches!(this.format, Format::Parquet { .. }) {
+                overlaps::check_links(&inputs)?;
+            }
             inputs.par_iter_mut().for_each(|input| this.describe_file(input));
             anyhow::Ok(inputs)
         })
@@ -185,13 +197,22 @@ impl Lister {
         let (fence, allow_empty) = (fence.clone(), self.allow_empty);
         let mut found = blocking(move || glob::find_all(&globs, &fence, allow_empty)).await?;
         found.extend(inputs);
-        Ok((found, snapshots.into_iter().reduce(|all, next| all + ", " + &next)))
+        Ok((found, list_file::joined(snapshots)?))
     }
 
     async fn read_list(&self, path: &Path) -> Result<List> {
+        ensure!(
+            !Location::parse(path)?.is_remote(),
+            "a list must be a local file, or @- for standard input"
+        );
         let (lists, owned) = (self.lists.clone(), path.to_owned());
         let list = blocking(move || lists.read(&owned)).await;
-        list.with_context(|| format!("cannot read the list {}", path.display()))
+        list.with_context(|| {
+            format!(
+                "cannot read the list {} (a glob that begins with @ needs ./ before it)",
+                path.display()
+            )
+        })
     }
 
     /// The hash comes first, so that a change between the two shows when the file is checked. Blocks.
@@ -240,19 +261,4 @@ impl Lister {
         self.output_dir.iter().for_each(|dir| fence.exclude_outputs(dir));
         fence
     }
-}
-
-/// A file that was found twice under one name counts once. Blocks.
-fn sort(inputs: &mut Vec<Input>, may_overlap: bool) -> Result<()> {
-    inputs.par_sort_unstable_by(|one, other| one.name().cmp(other.name()));
-    inputs.dedup_by(|one, other| one.name == other.name && one.location() == other.location());
-    check_distinct(inputs)?;
-    let mut names = BTreeMap::new();
-    for input in inputs.iter().filter(|_| may_overlap) {
-        if let Some(other) = names.insert(input.location(), &input.name) {
-            let place = input.location().to_string();
-            bail!("{place:?} would count twice, as {other:?} and as {:?}", input.name);
-        }
-    }
-    Ok(())
 }

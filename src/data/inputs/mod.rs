@@ -12,6 +12,7 @@ mod glob;
 mod list_file;
 mod lister;
 mod objects;
+mod overlaps;
 mod pattern;
 mod selection;
 mod tables;
@@ -22,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use allot_client::Part;
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, ensure};
 
 use crate::parquet::Footer;
 use crate::store::Object;
@@ -219,20 +220,4 @@ impl Inputs {
     pub fn check_footers(&self) -> Result<()> {
         self.sorted.iter().try_for_each(|input| input.check_footer())
     }
-}
-
-/// For inputs in order of name.
-fn check_distinct(inputs: &[Input]) -> Result<()> {
-    if let Some([one, other]) =
-        inputs.array_windows().find(|[one, other]| one.name() == other.name())
-    {
-        let advice = match one.name == other.name {
-            true => ". Match them with one glob, in quotes, that starts above both",
-            false => "",
-        };
-        let [one, other, name] =
-            [&one.location().to_string(), &other.location().to_string(), one.name()];
-        bail!("{one:?} and {other:?} would both be named {name:?}{advice}");
-    }
-    Ok(())
 }

@@ -23,14 +23,20 @@ pub(super) struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// Fails if the store refuses the kind of request that this glob or key needs.
-    pub async fn probe(&self, glob: &Url) -> Result<()> {
-        let bucket = self.buckets.of(glob, Purpose::Inputs)?;
+    /// Fails if the store refuses the kind of request that this glob needs.
+    pub async fn probe_glob(&self, glob: &Url) -> Result<()> {
         let is_key = !glob.key.is_empty() && first_wildcard(glob.key.as_bytes()).is_none();
-        if is_key && bucket.head(&glob.key).await?.is_some() {
+        if is_key && self.buckets.of(glob, Purpose::Inputs)?.head(&glob.key).await?.is_some() {
             return Ok(());
         }
-        bucket.list(&fixed_start(glob).folder(), Reach::First(1), drop).await
+        self.probe_folder(&fixed_start(glob)).await
+    }
+
+    pub async fn probe_folder(&self, folder: &Url) -> Result<()> {
+        self.buckets
+            .of(folder, Purpose::Inputs)?
+            .list(&folder.folder(), Reach::First(1), drop)
+            .await
     }
 
     /// Its Parquet objects, by the rules of a local folder.
@@ -104,8 +110,10 @@ impl Finder<'_> {
         let (bucket, url) = (self.buckets.of(root, Purpose::Inputs)?, root.join(&name));
         self.fence.check_objects(root, [&*name].into_iter())?;
         ensure!(!self.fence.excludes_object(root, &name), "{url} lies among the outputs");
-        let found =
-            bucket.head(&url.key).await?.with_context(|| format!("{url} does not exist"))?;
+        let found = bucket
+            .head(&url.key)
+            .await?
+            .with_context(|| format!("{:?} does not exist", url.to_string()))?;
         Ok(Input::of_object(Object::new(&bucket, found)?, name))
     }
 

@@ -30,11 +30,21 @@ const MARKS: [Mark; 3] = [
 ];
 const PROOFS_SOUGHT: usize = 1000;
 
+/// Its writers name their files by numbers and UUIDs.
 fn is_iceberg_metadata(name: &str) -> bool {
-    let manifest = name.strip_suffix(".avro").and_then(|stem| stem.rsplit_once("-m"));
-    [".metadata.json", ".metadata.json.gz"].iter().any(|end| name.ends_with(end))
-        || manifest.is_some_and(|(_, number)| number.parse::<u32>().is_ok())
-        || name.starts_with("snap-") && name.ends_with(".avro")
+    let is_id = |text: &str| {
+        !text.is_empty() && text.bytes().all(|it| it == b'-' || it.is_ascii_hexdigit())
+    };
+    match name.split_once('.') {
+        Some((stem, "metadata.json" | "gz.metadata.json" | "metadata.json.gz")) => {
+            is_id(stem.strip_prefix('v').unwrap_or(stem))
+        }
+        Some((stem, "avro")) => {
+            let manifest = stem.rsplit_once("-m").filter(|(_, number)| is_id(number));
+            stem.strip_prefix("snap-").or(manifest.map(|(id, _)| id)).is_some_and(is_id)
+        }
+        _ => false,
+    }
 }
 
 impl Mark {

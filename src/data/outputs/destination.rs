@@ -71,7 +71,7 @@ impl Destination {
         }
     }
 
-    /// Returns the final names of those whose uploads have been aborted.
+    /// Returns the final names of those whose uploads are lost.
     pub async fn publish(&self, winners: Vec<Receipt>) -> Result<Vec<String>> {
         match self.clone() {
             Self::Folder(folder) => {
@@ -83,8 +83,8 @@ impl Destination {
                 let publish = |it: Receipt| async move {
                     Ok((!uploads.publish(&it).await?).then_some(it.file))
                 };
-                let aborted = for_each_at_once(winners, CHANGES_AT_ONCE, publish).await?;
-                Ok(aborted.into_iter().flatten().collect())
+                let lost = for_each_at_once(winners, CHANGES_AT_ONCE, publish).await?;
+                Ok(lost.into_iter().flatten().collect())
             }
         }
     }

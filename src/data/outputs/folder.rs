@@ -15,6 +15,8 @@ pub(super) struct Folder {
     pub path: PathBuf,
     pub prefix: String,
     pub renames: TaskTracker,
+    /// The winners that those could not publish.
+    pub overdue: Mutex<Vec<Receipt>>,
     /// The folders that have had a file published since they were last synced.
     unsynced: Mutex<BTreeSet<PathBuf>>,
 }
@@ -24,8 +26,8 @@ impl Folder {
         let path = std::path::absolute(dir)?;
         let made = crate::make_durable_folder(&path);
         made.with_context(|| format!("cannot make the folder {}", dir.display()))?;
-        let (renames, unsynced) = Default::default();
-        Ok(Self { path, prefix: hidden_prefix(id), renames, unsynced })
+        let (renames, overdue, unsynced) = Default::default();
+        Ok(Self { path, prefix: hidden_prefix(id), renames, overdue, unsynced })
     }
 
     pub fn check_writable(&self) -> Result<()> {

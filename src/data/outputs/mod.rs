@@ -33,6 +33,7 @@ use destination::{Destination, Stock};
 use folder::Folder;
 use names::Receipt;
 pub use names::check_name;
+pub(crate) use names::without_marks;
 use uploads::Uploads;
 
 /// The device and inode of each file that no output may replace, by whatever links it is reached.
@@ -99,9 +100,14 @@ impl Publisher {
         };
         // What goes wrong here is tried again, and reported, when the scan is settled.
         destination.folder().renames.clone().spawn(async move {
-            match has_won {
-                true => destination.publish(vec![receipt]).await.map(drop),
-                false => destination.discard([receipt.staged].into()).await.map(drop),
+            if !has_won {
+                _ = destination.discard([receipt.staged].into()).await;
+            } else if !destination
+                .publish(vec![receipt.clone()])
+                .await
+                .is_ok_and(|lost| lost.is_empty())
+            {
+                destination.folder().overdue.lock().push(receipt);
             }
         });
     }

@@ -71,7 +71,7 @@ pub(super) fn final_name(task: &Task) -> String {
 }
 
 /// The part's name, if this is the final name of some of its marks.
-pub(super) fn without_marks(name: &str) -> Option<&str> {
+pub(crate) fn without_marks(name: &str) -> Option<&str> {
     let (part, marks) = name.rsplit_once('.')?;
     let (begin, end) = marks.split_once('-')?;
     (begin.parse::<u64>().ok()? < end.parse().ok()?).then_some(part)

@@ -18,8 +18,8 @@ const BATCH: usize = 4096;
 /// What a sweep of a bucket could not put right.
 #[derive(Default)]
 pub(super) struct Leftovers {
-    /// The final names of the winners whose uploads have been aborted.
-    aborted: Vec<String>,
+    /// The final names of the winners whose uploads are lost.
+    lost: Vec<String>,
     /// The hidden and the final name of each loser whose upload is not known.
     unknown: Vec<(String, String)>,
 }
@@ -28,31 +28,36 @@ impl ScanOutputs {
     /// Publishes all that is committed, for good, and removes what can never be. Call it when the scan has
     /// ended. If it has been closed or resumed by then, that is left to whoever works on the next.
     pub async fn settle(&self) -> Result<()> {
-        if let [first, rest @ ..] = &self.settle_what_is_there().await?[..] {
+        let lost = self.settle_what_is_there().await?;
+        if let Some(first) = lost.first() {
             bail!(
-                "the uploads of {} outputs were aborted after their commits, such as that of \
+                "the uploads of {} outputs were lost after their commits, such as that of \
                  {first:?}. Name their parts to `scan resume --redo`",
-                rest.len() + 1
+                lost.len()
             );
         }
         Ok(())
     }
 
-    /// Returns the final names of the winners whose uploads have been aborted.
-    async fn settle_what_is_there(&self) -> Result<Vec<String>> {
+    /// Returns the final names of the winners whose uploads are lost.
+    async fn settle_what_is_there(&self) -> Result<BTreeSet<String>> {
         let folder = self.destination.folder().clone();
         folder.renames.close();
         folder.renames.wait().await;
+        // These need no ledger, which may have closed the scan by now.
+        let overdue = std::mem::take(&mut *folder.overdue.lock());
+        let mut all_lost = BTreeSet::from_iter(self.destination.publish(overdue).await?);
         let Destination::Bucket(uploads) = &self.destination else {
             self.publish_and_sweep().await?;
-            return blocking(move || folder.sync_published()).await.map(|()| Vec::new());
+            return blocking(move || folder.sync_published()).await.map(|()| all_lost);
         };
         let had_ended = self.has_ended().await?;
-        let Leftovers { aborted, unknown } = self.publish_and_sweep().await?;
+        let Leftovers { lost, unknown } = self.publish_and_sweep().await?;
         for (staged, name) in unknown.iter().filter(|_| had_ended) {
             self.abort_all(uploads, staged, name).await?;
         }
-        Ok(aborted)
+        all_lost.extend(lost);
+        Ok(all_lost)
     }
 
     /// For a name whose winner has been published, if it has one.
@@ -126,7 +131,7 @@ impl ScanOutputs {
             judged => judged?,
         };
         let unknown = self.destination.discard(losers).await?;
-        Ok(Leftovers { aborted: self.destination.publish(winners).await?, unknown })
+        Ok(Leftovers { lost: self.destination.publish(winners).await?, unknown })
     }
 
     /// Those that are committed, and those that never will be.

@@ -59,6 +59,10 @@ impl Listing {
     }
 }
 
+fn piece_bytes(bytes: u64) -> u64 {
+    LEAST_PIECE_BYTES.max(bytes.div_ceil(MOST_PIECES))
+}
+
 fn traits_of(object: &ObjectMeta) -> (u64, i64) {
     (object.size, object.last_modified.timestamp())
 }
@@ -96,7 +100,7 @@ impl Uploads {
             self.write(&format!("{staged}~"), &note).await?;
         }
         note.upload = Some(id.clone());
-        let piece_bytes = LEAST_PIECE_BYTES.max(bytes.div_ceil(MOST_PIECES));
+        let piece_bytes = piece_bytes(bytes);
         if bytes > piece_bytes {
             self.write(&staged, &note).await?;
         }
@@ -112,15 +116,19 @@ impl Uploads {
         Ok(Receipt { file: note.file, bytes, written_ms: written.timestamp_millis(), staged })
     }
 
-    /// Succeeds also if another has just done it. Returns false if the upload has been aborted, as by a
+    /// Succeeds also if another has just done it. Returns false if the upload is lost, as to a
     /// rule of the bucket. Its note then stays, so that all who come later find that too.
     pub async fn publish(&self, receipt: &Receipt) -> Result<bool> {
         let Some(Note { upload, pieces, .. }) = self.read(&receipt.staged).await? else {
             return Ok(true);
         };
-        let (key, id) = (self.key(&receipt.file), upload.unwrap_or_default());
-        let is_published = self.bucket.complete_upload(&key, &id, &pieces).await?
-            || self.comes_to_show(receipt).await?;
+        // A request that was given up may arrive late, and put an earlier note in the place of the last.
+        let is_whole = pieces.len() as u64 == receipt.bytes.div_ceil(piece_bytes(receipt.bytes));
+        let is_completed = match upload.filter(|_| is_whole) {
+            Some(id) => self.bucket.complete_upload(&self.key(&receipt.file), &id, &pieces).await?,
+            None => false,
+        };
+        let is_published = is_completed || self.comes_to_show(receipt).await?;
         if is_published {
             self.delete(&receipt.staged).await?;
         }

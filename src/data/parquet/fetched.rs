@@ -40,6 +40,8 @@ pub(super) async fn read_task(
         // No other request would show that the footer is outdated.
         object.check().await?;
     }
+    let bytes = stretches.iter().map(|stretch| stretch.bytes.end - stretch.bytes.start);
+    let _room = object.make_room(bytes.fold(0, u64::saturating_add)).await?;
     let (input, object, runtime) = (input.clone(), object.clone(), Handle::current());
     let unwanted = CancellationToken::new();
     let _ends_the_waits = unwanted.clone().drop_guard();

@@ -5,6 +5,7 @@
 
 use std::error::Error;
 use std::fmt;
+use std::time::Duration;
 
 use object_store::RetryError;
 use object_store::client::{HttpError, HttpErrorKind};
@@ -52,6 +53,11 @@ impl Failure {
             None => Self::without_reply(error, request.and_then(host_of), cloud),
         };
         Self { cause: without_secrets(failure.cause), ..failure }
+    }
+
+    pub(super) fn of_silence(time: Duration, cloud: Cloud) -> Self {
+        let (cause, advice) = (format!("no answer in {time:?}"), Some(advice(cloud)));
+        Self { status: None, code: String::new(), may_pass: true, cause, advice }
     }
 
     fn of_reply(status: reqwest::StatusCode, body: &str, cloud: Cloud) -> Self {

@@ -6,6 +6,7 @@ mod object;
 mod uploads;
 
 use std::collections::HashMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -27,10 +28,12 @@ pub(crate) use object::Object;
 /// The most requests that are under way to one bucket, for inputs and again for outputs. Each takes a socket.
 pub const REQUESTS_AT_ONCE: usize = 128;
 
-const FETCHED_BYTES: usize = 256 << 20;
+const FETCHED_BYTES: usize = 128 << 20;
 
 /// A store that has never answered is more likely mistyped than away.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_PATIENCE: Duration = Duration::from_secs(8);
+/// It is longer, so that a failure with a known cause comes first.
+const FIRST_SILENCE: Duration = Duration::from_secs(12);
 const PATIENCE: Duration = Duration::from_secs(600);
 const QUIET_WAIT: Duration = Duration::from_secs(3);
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
@@ -54,7 +57,7 @@ impl Buckets {
             .with_context(|| format!("cannot open {root}"))?;
         let (has_answered, last_warning) = Default::default();
         let sockets = Semaphore::new(REQUESTS_AT_ONCE);
-        let room = Arc::new(Semaphore::new(FETCHED_BYTES));
+        let room = Semaphore::new(FETCHED_BYTES);
         let bucket = Arc::new(Bucket { root, client, sockets, room, has_answered, last_warning });
         Ok(open.entry(id).or_insert(bucket).clone())
     }
@@ -65,7 +68,7 @@ pub(crate) struct Bucket {
     client: Client,
     sockets: Semaphore,
     /// In bytes, for what is fetched ahead of its readers.
-    room: Arc<Semaphore>,
+    room: Semaphore,
     has_answered: AtomicBool,
     last_warning: Mutex<Option<Instant>>,
 }
@@ -120,22 +123,27 @@ impl Bucket {
     {
         let _socket = self.sockets.acquire().await;
         let began = Instant::now();
+        let has_answered = || self.has_answered.load(Ordering::Relaxed);
         let may_pass = |error: &object_store::Error| {
             let failure = Failure::of(error, self.root.cloud);
-            let has_answered =
-                failure.status.is_some() || self.has_answered.load(Ordering::Relaxed);
+            self.has_answered.fetch_or(failure.status.is_some(), Ordering::Relaxed);
             if failure.may_pass && began.elapsed() > QUIET_WAIT {
                 self.warn_of(&failure);
             }
             failure.may_pass
-                && began.elapsed() < if has_answered { PATIENCE } else { FIRST_PATIENCE }
+                && began.elapsed() < if has_answered() { PATIENCE } else { FIRST_PATIENCE }
         };
         let rests = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(50))
             .with_max_delay(Duration::from_secs(1))
             .with_jitter()
             .without_max_times();
-        let answer = request.retry(rests).when(may_pass).await;
+        let mut asking = pin!(request.retry(rests).when(may_pass));
+        let answer = match tokio::time::timeout(FIRST_SILENCE, &mut asking).await {
+            Ok(answer) => answer,
+            Err(_) if has_answered() => asking.await,
+            Err(_) => return Err(Failure::of_silence(FIRST_SILENCE, self.root.cloud)),
+        };
         self.has_answered.fetch_or(answer.is_ok(), Ordering::Relaxed);
         answer.map_err(|error| Failure::of(&error, self.root.cloud))
     }

@@ -9,6 +9,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectMeta};
+use tokio::sync::SemaphorePermit;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Bucket;
@@ -16,6 +17,7 @@ use crate::location::Url;
 
 const PIECE_BYTES: u64 = 4 << 20;
 const PIECES_AT_ONCE: usize = 3;
+const MOST_ROOM_BYTES: u64 = 32 << 20;
 const CHANGED: &str = "it has changed since it was listed";
 const DELETED: &str = "it has been deleted since it was listed";
 
@@ -63,7 +65,7 @@ impl Object {
     /// After a broken connection it goes on from the last byte that came.
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         ensure!(range.end <= self.bytes, "it ends before byte {}", range.end);
-        let (mut pieces, mut start) = (Vec::new(), range.start);
+        let (mut bytes, mut start) = (Vec::new(), range.start);
         while start < range.end {
             let answer = self.bucket.ask(|| self.read_some(start..range.end)).await;
             let (version, some) = answer.map_err(|failure| match failure.status {
@@ -75,39 +77,42 @@ impl Object {
             // Not every store obeys If-Match.
             self.check_is(&version)?;
             ensure!(!some.is_empty(), "the store sent none of its bytes");
-            start += some.iter().map(|piece| piece.len() as u64).sum::<u64>();
-            pieces.extend(some);
+            start += some.len() as u64;
+            if bytes.is_empty() { bytes = some } else { bytes.extend(some) }
         }
         ensure!(start == range.end, "the store sent more bytes than were asked for");
-        Ok(pieces.concat().into())
+        Ok(bytes.into())
     }
 
-    async fn read_some(&self, range: Range<u64>) -> object_store::Result<(ObjectMeta, Vec<Bytes>)> {
+    async fn read_some(&self, range: Range<u64>) -> object_store::Result<(ObjectMeta, Vec<u8>)> {
+        let mut bytes = Vec::with_capacity((range.end - range.start) as usize);
         let options = GetOptions::new().with_if_match(Some(&self.e_tag)).with_range(Some(range));
         let reply = self.bucket.client.objects.get_opts(&self.key, options).await?;
-        let (version, mut body, mut pieces) = (reply.meta.clone(), reply.into_stream(), Vec::new());
+        let (version, mut body) = (reply.meta.clone(), reply.into_stream());
         loop {
             match body.try_next().await {
-                Ok(Some(piece)) => pieces.push(piece),
-                Err(error) if pieces.is_empty() => return Err(error),
-                Ok(None) | Err(_) => return Ok((version, pieces)),
+                Ok(Some(piece)) => bytes.extend_from_slice(&piece),
+                Err(error) if bytes.is_empty() => return Err(error),
+                Ok(None) | Err(_) => return Ok((version, bytes)),
             }
         }
     }
 
-    /// The range in order. The next pieces are fetched while the caller is busy with one. It waits
-    /// while other ranges take up the bucket's room, so each must be read to its end or dropped.
+    /// Waits until the bucket's other readers leave room to fetch ahead of this one, which reads so
+    /// many bytes in all.
+    pub async fn make_room(&self, bytes: u64) -> Result<SemaphorePermit<'_>> {
+        Ok(self.bucket.room.acquire_many(bytes.min(MOST_ROOM_BYTES) as u32).await?)
+    }
+
+    /// The range in order. The next pieces are fetched while the caller is busy with one.
     pub fn pieces(self: Arc<Self>, range: Range<u64>) -> BoxStream<'static, Result<Bytes>> {
-        let needed = (range.end - range.start).min(PIECE_BYTES * (PIECES_AT_ONCE as u64 + 1));
-        let room = self.bucket.room.clone().acquire_many_owned(needed as u32);
         let fetch = move |start: u64| {
             let (object, end) = (self.clone(), range.end.min(start + PIECE_BYTES));
             let fetching = tokio::spawn(async move { object.read(start..end).await });
             AbortOnDropHandle::new(fetching).map(|joined| joined?)
         };
         let starts = (range.start..range.end).step_by(PIECE_BYTES as usize);
-        let pieces = stream::iter(starts).map(fetch).buffered(PIECES_AT_ONCE);
-        room.map(|room| pieces.inspect(move |_| _ = &room)).flatten_stream().boxed()
+        stream::iter(starts).map(fetch).buffered(PIECES_AT_ONCE).boxed()
     }
 }
 
