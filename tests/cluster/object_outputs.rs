@@ -73,9 +73,10 @@ async fn a_publisher_that_wakes_late_cannot_put_its_output_over_a_newer_one() {
     let mut frozen = lake.run(JOB, "cat");
     let completion = until("the completion", async || stopped.lock().clone()).await;
     frozen.kill();
+    let upload = completion.split(' ').nth(1).unwrap();
+    assert!(lake.store.request("GET", upload, "").await.is_some());
     lake.home.write("in/a", "new");
     lake.run(JOB, "cat").succeeds().await;
-    let upload = completion.split(' ').nth(1).unwrap();
     assert_eq!(lake.store.request("GET", upload, "").await, None, "the upload is still there");
     assert_eq!(lake.outputs().await, [("a".into(), "new".into())].into());
 }
