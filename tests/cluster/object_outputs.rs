@@ -11,6 +11,7 @@ use crate::support::store::Fate;
 use crate::support::*;
 
 const JOB: &str = "run q --files in/* --output-dir s3://lake/out --lease 1s";
+const WORK: &str = "work q --replica a --files in/* --output-dir s3://lake/out";
 
 /// Lets so many of the requests that `counts` pass, and gives the next this fate. Returns its first line.
 fn stop_at(
@@ -67,16 +68,18 @@ async fn a_run_that_is_killed_after_any_write_of_a_large_upload_leaves_one_whole
 
 #[tokio::test]
 async fn a_publisher_that_wakes_late_cannot_put_its_output_over_a_newer_one() {
-    let (lake, _cluster) = Lake::with_cluster().await;
+    let (lake, cluster) = Lake::with_cluster().await;
     lake.home.write("in/a", "old");
+    let scan = cluster.scan(1).await;
     let stopped = stop_at(&lake, is_completion, 0, || Fate::Hold);
-    let mut frozen = lake.run(JOB, "cat");
+    let mut frozen = lake.run(WORK, "cat");
     let completion = until("the completion", async || stopped.lock().clone()).await;
     frozen.kill();
     let upload = completion.split(' ').nth(1).unwrap();
     assert!(lake.store.request("GET", upload, "").await.is_some());
     lake.home.write("in/a", "new");
-    lake.run(JOB, "cat").succeeds().await;
+    scan.resume(ScanOptions::unchanged(), &[]).await.unwrap();
+    lake.run(WORK, "cat").succeeds().await;
     assert_eq!(lake.store.request("GET", upload, "").await, None, "the upload is still there");
     assert_eq!(lake.outputs().await, [("a".into(), "new".into())].into());
 }
@@ -112,7 +115,7 @@ async fn a_worker_fails_if_a_committed_upload_has_been_aborted() {
     let (lake, cluster) = Lake::with_cluster().await;
     lake.home.write("in/a", "text");
     cluster.scan(1).await;
-    let work = || lake.run("work q --replica a --files in/* --output-dir s3://lake/out", "cat");
+    let work = || lake.run(WORK, "cat");
     let (stopped, mut first) = (stop_at(&lake, is_completion, 0, || Fate::Hold), work());
     let completion = until("the completion", async || stopped.lock().clone()).await;
     first.kill();
@@ -177,7 +180,7 @@ async fn a_worker_that_could_not_publish_says_so_also_if_the_scan_has_been_close
         true => Fate::Refuse(503, "SlowDown"),
         false => Fate::Pass,
     });
-    let mut worker = lake.run("work q --replica a --files in/* --output-dir s3://lake/out", "cat");
+    let mut worker = lake.run(WORK, "cat");
     collect(&scan).await.unwrap();
     scan.close().await.unwrap();
     is_closed.store(true, SeqCst);
