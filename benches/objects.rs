@@ -83,7 +83,7 @@ impl Bench {
         for workers in [1, 3] {
             let readings = self.compare("wide", workers, file.sum * objects as i64).await?;
             let megabytes = file.bytes.len() / 1_000_000;
-            let title = format!("{objects} objects of {megabytes} MB, {workers} workers: seconds");
+            let title = format!("{objects} objects of {megabytes} MB, read by {workers}: seconds");
             print_row(&title, &readings, |it| it.done.as_secs_f64());
             print_row("The same: bytes besides footers, over the column's", &readings, |it| {
                 let for_each = it.fetched_bytes / objects as u64 - workers * file.footer_bytes;

@@ -2,8 +2,9 @@
 //!
 //! A process holds a lock on its folder. So the next one can tell, and remove, what a killed one left.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -33,29 +34,33 @@ impl Scratch {
 }
 
 impl Locked {
-    fn new(parent: &Path) -> Result<Self> {
-        // It gets its name only once it is locked.
-        let unnamed = private_folder(parent)?;
-        let lock = File::open(&unnamed)?;
-        lock.lock()?;
-        let path = parent.join(format!("{PREFIX}{:016x}", fastrand::u64(..)));
-        fs::rename(&unnamed, &path)?;
-        let owner = lock.metadata()?.uid();
-        for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(PREFIX)
-                && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == owner)
-                && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
-            {
-                _ = fs::remove_dir_all(entry.path());
+    fn new(parent: &Path) -> io::Result<Self> {
+        let only_owner = Permissions::from_mode(0o700);
+        loop {
+            let mut builder = tempfile::Builder::new();
+            let path =
+                builder.prefix(PREFIX).permissions(only_owner.clone()).tempdir_in(parent)?.keep();
+            let locked = File::open(&path).and_then(|folder| folder.lock().map(|()| folder));
+            // Until it was locked, another process could take it for a dead one's.
+            if path.exists() {
+                let lock = locked?;
+                remove_deserted(parent, lock.metadata()?.uid());
+                return Ok(Self { path, _lock: lock });
             }
         }
-        Ok(Self { path, _lock: lock })
     }
 }
 
-fn private_folder(parent: &Path) -> std::io::Result<tempfile::TempDir> {
-    let only_owner = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    tempfile::Builder::new().permissions(only_owner).tempdir_in(parent)
+fn remove_deserted(parent: &Path, owner: u32) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.metadata().is_ok_and(|it| it.is_dir() && it.uid() == owner)
+            && let Ok(folder) = File::open(entry.path())
+            && folder.try_lock().is_ok()
+        {
+            _ = fs::remove_dir_all(entry.path());
+        }
+    }
 }
 
 impl Drop for Locked {

@@ -131,10 +131,11 @@ impl Store {
         listing.try_filter_map(read).try_collect().await.unwrap()
     }
 
-    /// As the server's own disk shows them.
+    /// As the server's own disk shows them. It leaves the folders of some that have ended.
     pub fn unfinished_uploads(&self) -> usize {
         let keys = fs::read_dir(self.dir.path().join("data/.minio.sys/multipart")).unwrap();
-        keys.flatten().flat_map(|key| fs::read_dir(key.path())).map(Iterator::count).sum()
+        let uploads = keys.flatten().flat_map(|key| fs::read_dir(key.path())).flatten().flatten();
+        uploads.filter(|upload| upload.path().join("xl.meta").exists()).count()
     }
 
     /// kill -9.
