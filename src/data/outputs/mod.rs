@@ -78,10 +78,11 @@ impl Publisher {
     }
 
     async fn open(&self, dir: &Location, id: &str) -> Result<Destination> {
-        let (id, path) = match dir {
-            Location::Local(path) => (id.to_owned(), path.clone()),
-            Location::Remote(_) => (id.to_owned(), self.scratch.path().await?.to_owned()),
+        let path = match dir {
+            Location::Local(path) => path,
+            Location::Remote(_) => self.scratch.path().await?,
         };
+        let (path, id) = (path.to_owned(), id.to_owned());
         let folder = Arc::new(blocking(move || Folder::create(&path, &id)).await?);
         let Location::Remote(url) = dir else { return Ok(Destination::Folder(folder)) };
         let bucket = self.buckets.of(url, Purpose::Outputs)?;

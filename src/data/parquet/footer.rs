@@ -124,19 +124,15 @@ impl Footer {
 
     /// All of a file of so many bytes but its other row groups.
     pub fn ranges_for(&self, marks: Range<u64>, bytes: u64) -> Vec<Range<u64>> {
-        let mut bounds = self.row_groups.iter().flat_map(|it| [it.span.start, it.span.end]);
-        let mut ranges = Vec::from_iter(Some(0..bytes));
-        if let ([first, ..], [.., last]) = (&self.row_groups[..], &self.row_groups[..])
-            && marks.end - marks.start < self.marks()
-            && bounds.by_ref().chain([bytes]).is_sorted()
-        {
-            // A row group's Bloom filters may lie between it and the next.
-            let start_of =
-                |mark| self.row_groups.get(mark as usize).map_or(last.span.end, |it| it.span.start);
-            let own = start_of(marks.start)..start_of(marks.end);
-            ranges = vec![0..first.span.start, own, last.span.end..bytes];
-        }
-        ranges
+        let bounds = self.row_groups.iter().flat_map(|it| [it.span.start, it.span.end]);
+        let has_holes = marks.end - marks.start < self.marks() && bounds.chain([bytes]).is_sorted();
+        let Some(last) = self.row_groups.last().filter(|_| has_holes) else {
+            return Vec::from_iter(Some(0..bytes));
+        };
+        // A row group's Bloom filters may lie between it and the next.
+        let start_of =
+            |mark| self.row_groups.get(mark as usize).map_or(last.span.end, |it| it.span.start);
+        vec![0..start_of(0), start_of(marks.start)..start_of(marks.end), last.span.end..bytes]
     }
 }
 
