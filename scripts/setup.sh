@@ -128,7 +128,7 @@ python)
         echo "This needs Python 3.10 or later as the python3 on the PATH." >&2
         exit 1
     fi
-    echo "Installing ClickHouse, Delta, Iceberg, gRPC and linters for Python into .deps/python, about 1.5 GB" >&2
+    echo "Installing ClickHouse, Delta, DuckDB, Iceberg, gRPC and linters for Python into .deps/python, about 1.5 GB" >&2
     python3 -m venv --clear .deps/python
     .deps/python/bin/python -m pip install --quiet --disable-pip-version-check -r examples/requirements.txt
     cp examples/requirements.txt .deps/python/

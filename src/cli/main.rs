@@ -6,26 +6,18 @@ mod dev;
 mod hold;
 mod lease;
 mod local;
-mod logs;
-mod options;
-mod output;
 mod processes;
 mod run;
 mod scan;
 mod serve;
-mod signals;
-mod stderr;
 mod storage;
 mod work;
 
-use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
+use allot_terminal::{logs, options, output, signals, stderr};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use options::{Access, closing};
-use signals::Exit;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -119,28 +111,14 @@ fn main() {
     let cli = Cli::parse();
     logs::queue_panics();
     if cli.exit_with_stdin {
-        std::thread::spawn(|| {
-            _ = io::copy(&mut io::stdin(), &mut io::sink());
-            Exit::FAILURE.hurry()
-        });
+        signals::exit_with_stdin();
     }
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if matches!(cli.command, Command::Serve(_) | Command::Run(_)) {
         runtime.worker_threads(serve::threads());
     }
-    let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
-        let result = catch_unwind(AssertUnwindSafe(|| runtime.block_on(run(cli))));
-        // A long read on a blocking thread must not hold up the exit.
-        runtime.shutdown_background();
-        result.unwrap_or_else(|_| Err(Exit::PANIC.into()))
-    });
-    let Err(error) = result else { Exit::SUCCESS.finish() };
-    if let Some(exit) = error.downcast_ref::<Exit>() {
-        exit.finish();
-    }
-    logs::fatal(&error);
-    Exit::FAILURE.finish()
+    allot_terminal::run(runtime, run(cli))
 }
 
 async fn run(Cli { access, command, .. }: Cli) -> Result<()> {

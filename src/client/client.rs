@@ -142,18 +142,12 @@ impl Client {
 
     /// Every scan that has not been closed, oldest first.
     pub async fn scans(&self) -> Result<Vec<ScanSummary>> {
-        let mut scans: Vec<ScanSummary> = Vec::new();
-        loop {
-            let after = scans.last().map_or(0, |scan| scan.number);
-            let page = self
-                .read(read::Kind::ListScans(v1::ListScans { after, ..Default::default() }))
-                .await?;
-            let page = extract!(read_reply::Kind::Scans, page)?.scans;
-            if page.is_empty() {
-                return Ok(scans);
-            }
-            scans.extend(page.into_iter().map(ScanSummary::new));
-        }
+        Ok(self.list_scans("").await?.into_iter().map(ScanSummary::new).collect())
+    }
+
+    /// The scans whose ids have this prefix and that have not been closed, oldest first.
+    pub async fn find_scans(&self, id_prefix: &str) -> Result<Vec<Scan>> {
+        Ok(self.list_scans(id_prefix).await?.into_iter().map(|it| Scan::new(self, it)).collect())
     }
 
     /// Ends the lease, which frees at once whatever it holds. Call it before the process exits,
@@ -164,6 +158,20 @@ impl Client {
             .session
             .submit_within(self.request_timeout.min(Duration::from_secs(2)), None, close)
             .await;
+    }
+
+    async fn list_scans(&self, id_prefix: &str) -> Result<Vec<v1::ScanSummary>> {
+        let mut scans: Vec<v1::ScanSummary> = Vec::new();
+        loop {
+            let after = scans.last().map_or(0, |summary| summary.scan);
+            let list = v1::ListScans { id_prefix: id_prefix.into(), after, skip_ended: false };
+            let page = self.read(read::Kind::ListScans(list)).await?;
+            let page = extract!(read_reply::Kind::Scans, page)?.scans;
+            if page.is_empty() {
+                return Ok(scans);
+            }
+            scans.extend(page);
+        }
     }
 
     pub(crate) async fn read(&self, kind: read::Kind) -> Result<read_reply::Kind> {

@@ -128,6 +128,8 @@ pub struct ScanReport {
     pub resumption: Option<Resumption>,
     /// The latest few replicas that could not join, and have not since.
     pub excuses: Vec<Excuse>,
+    /// How many parts have an unclaimed task and no live holder.
+    pub stranded_parts: u32,
 }
 
 impl ScanReport {
@@ -154,6 +156,7 @@ impl ScanReport {
                 gone_names: resumption.gone_names,
             }),
             excuses: description.excuses.into_iter().map(excuse).collect(),
+            stranded_parts: description.stranded_parts,
         }
     }
 }

@@ -25,7 +25,8 @@ struct Locked {
 }
 
 impl Scratch {
-    pub(crate) async fn path(&self) -> Result<&Path> {
+    /// Makes the folder, unless it is there.
+    pub async fn path(&self) -> Result<&Path> {
         let parent = std::path::absolute(std::env::temp_dir())?;
         let cannot = format!("cannot make a folder in {}. Set TMPDIR to another", parent.display());
         let locked = self.0.get_or_try_init(|| blocking(move || Locked::new(&parent))).await;

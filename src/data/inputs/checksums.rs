@@ -49,10 +49,8 @@ impl Version {
         }
         let (mut hash, buffer_bytes) = (Xxh3::new(), (bytes + 1).min(MOST_BUFFER_BYTES) as usize);
         io::copy(&mut BufReader::with_capacity(buffer_bytes, File::open(path)?), &mut hash)?;
-        let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-        let tick = if changed.subsec_nanos() == 0 { COARSE_TICK } else { FINE_TICK };
-        let is_settled = UNIX_EPOCH + changed + tick < now;
-        Ok(Self { bytes, checksum: hash.digest128(), id, stamp: is_settled.then_some(stamp) })
+        let stamp = is_settled(&metadata, now).then_some(stamp);
+        Ok(Self { bytes, checksum: hash.digest128(), id, stamp })
     }
 
     pub fn checksum_if(self, stamp: u128) -> Option<u128> {
@@ -63,6 +61,18 @@ impl Version {
     pub fn remembered(&self) -> Option<(u128, u128)> {
         Some((self.stamp?, self.checksum))
     }
+}
+
+/// None if the file is so new that a change might not show in it. Blocks.
+pub(super) fn settled_stamp(path: &Path) -> Option<u128> {
+    let (now, metadata) = (SystemTime::now(), path.metadata().ok()?);
+    is_settled(&metadata, now).then(|| stamp_of(path, &metadata))
+}
+
+fn is_settled(file: &Metadata, now: SystemTime) -> bool {
+    let changed = Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+    let tick = if changed.subsec_nanos() == 0 { COARSE_TICK } else { FINE_TICK };
+    UNIX_EPOCH + changed + tick < now
 }
 
 fn stamp_of(path: &Path, file: &Metadata) -> u128 {

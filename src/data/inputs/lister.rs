@@ -11,13 +11,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
+use super::checksums::settled_stamp;
 use super::dir::{self, Survey};
 use super::fence::Fence;
 use super::list_file::{self, List, Lists};
 use super::objects::Finder;
 use super::selection::{Selection, list_path};
 use super::{Checksums, Input, Inputs, Place, glob, overlaps};
-use crate::parquet::{Footer, FooterRoom};
+use crate::parquet::{Footer, FooterRoom, Kept};
 use crate::store::{Buckets, Failure};
 use crate::{Location, REQUESTS_AT_ONCE, blocking, for_each_at_once};
 
@@ -34,6 +35,19 @@ pub enum Format {
         /// Whether the parts' names leave out `.parquet`.
         hides_extension: bool,
     },
+    /// Parquet files for an engine, which needs their whole [footers](Input::metadata).
+    Table,
+}
+
+impl Format {
+    /// None unless the inputs have footers.
+    fn kept(&self) -> Option<Kept> {
+        match self {
+            Self::Any => None,
+            Self::Parquet { sum_column, .. } => Some(Kept::Column(sum_column.clone())),
+            Self::Table => Some(Kept::All),
+        }
+    }
 }
 
 /// Which inputs have a hash of all their bytes as their checksum.
@@ -106,6 +120,11 @@ impl Lister {
 
     /// A file that cannot be read, or has no footer, is an input whose task fails.
     pub async fn list(&self, selection: &Selection) -> Result<Inputs> {
+        self.list_after(selection, &Arc::default()).await
+    }
+
+    /// Takes the footers of a [table](Format::Table)'s unchanged files from an earlier listing.
+    pub async fn list_after(&self, selection: &Selection, earlier: &Arc<Inputs>) -> Result<Inputs> {
         let fence = self.fence();
         let (mut inputs, snapshot) = match selection {
             Selection::Dir(dir) => (self.find_in_dir(dir, &fence).await?, None),
@@ -115,21 +134,21 @@ impl Lister {
         inputs.iter_mut().for_each(|input| input.hides_extension = hides_extension);
         let has_many_sources = matches!(selection, Selection::Files(words) if words.len() > 1)
             || selection.lists().next().is_some();
-        let this = self.clone();
+        let (this, known) = (self.clone(), earlier.clone());
         let mut inputs = blocking(move || {
             overlaps::sort(&mut inputs)?;
             if has_many_sources {
                 overlaps::check_named_once(&inputs)?;
                 overlaps::check_none_is_replaced(&inputs, this.output_dir.as_ref())?;
             }
-            if matches!(this.format, Format::Parquet { .. }) {
+            if this.format.kept().is_some() {
                 overlaps::check_links(&inputs)?;
             }
-            inputs.par_iter_mut().for_each(|input| this.describe_file(input));
+            inputs.par_iter_mut().for_each(|input| this.describe_file(input, &known));
             anyhow::Ok(inputs)
         })
         .await?;
-        self.describe_objects(&mut inputs).await?;
+        self.describe_objects(&mut inputs, earlier).await?;
         self.checksums.keep_only(inputs.iter().filter_map(|input| match &input.place {
             Place::File { version, .. } => version.as_ref()?.remembered(),
             Place::Object { object, hash } => hash.map(|it| (Checksums::stamp_of(object), it)),
@@ -151,10 +170,10 @@ impl Lister {
         if inputs.is_empty() && !self.allow_empty {
             let all = dir.join("**").to_string();
             let advice = match others.len() {
-                0 => "If this replica holds none, pass --allow-empty".into(),
-                count => {
+                count if count > 0 && !matches!(self.format, Format::Table) => {
                     format!("For its {count} other files, pass --files {all:?} in place of --dir")
                 }
+                _ => "If this replica holds none, pass --allow-empty".into(),
             };
             bail!("found no Parquet files in {dir}. {advice}");
         }
@@ -216,28 +235,40 @@ impl Lister {
     }
 
     /// The hash comes first, so that a change between the two shows when the file is checked. Blocks.
-    fn describe_file(&self, input: &mut Input) {
+    fn describe_file(&self, input: &mut Input, earlier: &Inputs) {
         let Place::File { root, version } = &mut input.place else { return };
         let path = root.join(&input.name);
         if self.hashing != Hashing::WhereNeeded || matches!(self.format, Format::Any) {
             *version = self.checksums.version_of(&path).ok();
         }
-        if let Format::Parquet { sum_column, .. } = &self.format {
-            let footer = Footer::of_file(&path, sum_column.as_deref());
+        if matches!(self.format, Format::Table) {
+            input.stamp = version.map(|it| it.checksum).or_else(|| settled_stamp(&path));
+            // A copy with the same bytes has another time, which its footer must have too.
+            input.footer = earlier
+                .footer_of(input)
+                .filter(|footer| (**footer).as_ref().is_ok_and(|footer| footer.has_time_of(&path)));
+        }
+        if let Some(kept) = self.format.kept().filter(|_| input.footer.is_none()) {
+            let footer = Footer::of_file(&path, &kept);
             input.footer = Some(footer.map_err(|error| format!("{error:#}")).into());
         }
     }
 
-    async fn describe_objects(&self, inputs: &mut [Input]) -> Result<()> {
+    async fn describe_objects(&self, inputs: &mut [Input], earlier: &Inputs) -> Result<()> {
         let room = FooterRoom::default();
         let describe = async |input: &mut Input| {
             let Place::Object { object, hash } = &mut input.place else { return Ok(()) };
+            let object = object.clone();
             let cannot = || format!("cannot read {}", object.url());
             if self.hashing == Hashing::All {
-                *hash = Some(self.checksums.hash_of(object).await.with_context(cannot)?);
+                *hash = Some(self.checksums.hash_of(&object).await.with_context(cannot)?);
             }
-            if let Format::Parquet { sum_column, .. } = &self.format {
-                input.footer = match Footer::of_object(object, sum_column.clone(), &room).await {
+            if matches!(self.format, Format::Table) {
+                input.stamp = Some(hash.unwrap_or_else(|| Checksums::stamp_of(&object)));
+                input.footer = earlier.footer_of(input);
+            }
+            if let Some(kept) = self.format.kept().filter(|_| input.footer.is_none()) {
+                input.footer = match Footer::of_object(&object, kept, &room).await {
                     // A store that stays away is no fault of this object.
                     Err(error) if error.downcast_ref::<Failure>().is_some_and(|it| it.may_pass) => {
                         return Err(error.context(cannot()));

@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 use allot_client::Part;
 use anyhow::{Context, Error, Result, ensure};
+use parquet::file::metadata::ParquetMetaData;
 
 use crate::parquet::Footer;
 use crate::store::Object;
@@ -45,7 +46,9 @@ pub struct Input {
     hides_extension: bool,
     place: Place,
     /// Only for what is listed as Parquet: its footer, or why it has none.
-    footer: Option<Box<Result<Footer, String>>>,
+    footer: Option<Arc<Result<Footer, String>>>,
+    /// Only for what is listed as a [table](Format::Table).
+    stamp: Option<u128>,
 }
 
 enum Place {
@@ -64,12 +67,12 @@ enum Place {
 impl Input {
     fn of_file(root: &Arc<Path>, name: String) -> Self {
         let place = Place::File { root: root.clone(), version: None };
-        Self { name, hides_extension: false, place, footer: None }
+        Self { name, hides_extension: false, place, footer: None, stamp: None }
     }
 
     fn of_object(object: Arc<Object>, name: String) -> Self {
         let place = Place::Object { object, hash: None };
-        Self { name, hides_extension: false, place, footer: None }
+        Self { name, hides_extension: false, place, footer: None, stamp: None }
     }
 
     /// That of its part.
@@ -119,6 +122,17 @@ impl Input {
             Place::File { version: None, .. } => self.sound_footer().map(|it| it.checksum),
         };
         hash.map_or("unreadable".into(), |hash| format!("{hash:032x}"))
+    }
+
+    /// Two listings of a [table](Format::Table) that give it the same stamp have seen the same bytes,
+    /// which a footer's checksum does not prove. None for a file that has only just been written.
+    pub fn stamp(&self) -> Option<u128> {
+        self.stamp
+    }
+
+    /// The whole footer of a [table](Format::Table)'s file.
+    pub fn metadata(&self) -> Result<&Arc<ParquetMetaData>> {
+        self.footer()?.metadata.as_ref().context("it was not listed as a table")
     }
 
     /// A file's device and inode.
@@ -189,7 +203,6 @@ fn compare(path: &Path, listed: Option<Version>) -> Result<()> {
 #[derive(Default)]
 pub struct Inputs {
     sorted: Vec<Arc<Input>>,
-    /// What the lists of files said that they are of.
     snapshot: Option<String>,
 }
 
@@ -204,11 +217,23 @@ impl Inputs {
         &self.sorted
     }
 
+    /// The sound footer that was read here of the same bytes.
+    fn footer_of(&self, input: &Input) -> Option<Arc<Result<Footer, String>>> {
+        let same =
+            self.get(input.name()).filter(|it| it.stamp.is_some() && it.stamp == input.stamp);
+        same?.footer.clone().filter(|footer| footer.is_ok())
+    }
+
     /// What a replica announces of them.
     pub fn parts(&self) -> Vec<Part> {
         let part =
             |it: &Arc<Input>| Part::new(it.name(), it.marks(), it.bytes()).checksum(it.checksum());
         self.sorted.iter().map(part).collect()
+    }
+
+    /// What the lists of files said that they are of.
+    pub fn snapshot(&self) -> Option<&str> {
+        self.snapshot.as_deref()
     }
 
     /// For a replica to announce as well, if others may have lists of their own.

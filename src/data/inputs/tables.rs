@@ -51,8 +51,9 @@ impl Mark {
     pub fn refusal(self, table: impl Display) -> Error {
         anyhow!(
             "{table} is {} table, which also keeps files that are no longer part of it. Have the \
-             format's own library list the live files, and pass that list as --files @LIST. \
-             For Delta and Iceberg, see examples/tables/live_files.py in Allot's source",
+             format's own library list the live files, and pass that list as --files @LIST, or \
+             for SQL as --table NAME=@LIST. For Delta and Iceberg, see \
+             examples/tables/live_files.py in Allot's source",
             self.format
         )
     }

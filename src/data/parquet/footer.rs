@@ -1,14 +1,17 @@
-//! A Parquet file's footer: reading it, and the little that is kept of it.
+//! A Parquet file's footer: reading it, and what is kept of it.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::{ColumnChunkMetaData, FooterTail, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader,
+};
 use tokio::sync::Semaphore;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -28,6 +31,14 @@ pub(crate) struct Footer {
     /// None for an object.
     pub stamp: Option<Stamp>,
     pub(super) row_groups: Vec<RowGroup>,
+    pub metadata: Option<Arc<ParquetMetaData>>,
+}
+
+/// What is kept of a footer, beside the sizes of its row groups.
+pub(crate) enum Kept {
+    /// Where the column to add up lies.
+    Column(Option<String>),
+    All,
 }
 
 pub(crate) struct Stamp {
@@ -57,18 +68,14 @@ impl Default for FooterRoom {
 
 impl Footer {
     /// Blocks.
-    pub fn of_file(path: &Path, sum_column: Option<&str>) -> Result<Self> {
+    pub fn of_file(path: &Path, kept: &Kept) -> Result<Self> {
         let file = File::open(path)?;
         let (found, bytes) = (file.metadata()?, read(&file)?);
         let stamp = Stamp { id: (found.dev(), found.ino()), modified: found.modified()? };
-        Ok(Self { stamp: Some(stamp), ..Self::decode(&bytes, sum_column)? })
+        Ok(Self { stamp: Some(stamp), ..Self::decode(&bytes, kept)? })
     }
 
-    pub async fn of_object(
-        object: &Object,
-        sum_column: Option<String>,
-        room: &FooterRoom,
-    ) -> Result<Self> {
+    pub async fn of_object(object: &Object, kept: Kept, room: &FooterRoom) -> Result<Self> {
         let guess = object.bytes.saturating_sub(GUESS_BYTES);
         let end = object.read(guess..object.bytes).await?;
         let (end, tail) = end.split_last_chunk().context(NO_FOOTER)?;
@@ -76,13 +83,16 @@ impl Footer {
         let _room = room.0.acquire_many((stop - start).min(BYTES_AT_ONCE as u64) as u32).await?;
         let beginning = object.read(start.min(guess)..guess).await?;
         let bytes = [&beginning, &end[start.saturating_sub(guess) as usize..]].concat();
-        blocking(move || Self::decode(&bytes, sum_column.as_deref())).await
+        blocking(move || Self::decode(&bytes, &kept)).await
     }
 
-    fn decode(bytes: &[u8], sum_column: Option<&str>) -> Result<Self> {
+    fn decode(bytes: &[u8], kept: &Kept) -> Result<Self> {
         let metadata = ParquetMetaDataReader::decode_metadata(bytes)?;
         let schema = metadata.file_metadata().schema_descr();
-        let column = sum_column.map(|name| sum::find_column(schema, name)).transpose()?;
+        let column = match kept {
+            Kept::Column(Some(name)) => Some(sum::find_column(schema, name)?),
+            _ => None,
+        };
         let mut row_groups = Vec::new();
         // Some writers get the file's total of rows wrong, so only the row groups' are used.
         for group in metadata.row_groups() {
@@ -98,7 +108,8 @@ impl Footer {
                 summed: column.filter(|_| rows > 0).map(|index| group.column(index).clone()),
             });
         }
-        Ok(Self { checksum: xxh3_128(bytes), stamp: None, row_groups })
+        let metadata = matches!(kept, Kept::All).then(|| metadata.into());
+        Ok(Self { checksum: xxh3_128(bytes), stamp: None, row_groups, metadata })
     }
 
     pub fn marks(&self) -> u64 {
@@ -114,6 +125,12 @@ impl Footer {
         let file = File::open(path)?;
         ensure!(xxh3_128(&read(&file)?) == self.checksum, CHANGED);
         self.check_unmodified(&file).map(|()| file)
+    }
+
+    /// Blocks.
+    pub fn has_time_of(&self, path: &Path) -> bool {
+        let modified = path.metadata().and_then(|file| file.modified());
+        self.stamp.as_ref().is_some_and(|stamp| modified.is_ok_and(|it| it == stamp.modified))
     }
 
     pub fn check_unmodified(&self, file: &File) -> Result<()> {

@@ -1,7 +1,9 @@
-//! Reads Parquet files: counts their rows, and adds up a column. A row group is a mark.
+//! Reads Parquet files: counts their rows, adds up a column, or gives an engine their bytes. A row
+//! group is a mark.
 
 mod fetched;
 mod footer;
+mod ranges;
 mod shared;
 mod sum;
 #[cfg(test)]
@@ -14,7 +16,8 @@ use anyhow::{Context, Result};
 use parquet::file::reader::ChunkReader;
 
 use crate::inputs::Input;
-pub(crate) use footer::{Footer, FooterRoom};
+pub(crate) use footer::{Footer, FooterRoom, Kept};
+pub use ranges::RangeReader;
 use shared::SharedFile;
 pub use sum::Totals;
 

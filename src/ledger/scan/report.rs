@@ -49,6 +49,9 @@ impl Scan {
                 fill_page(grants.clone().map(|(_, &grant)| self.granted_task(board, grant, false)));
             description.more_grants = grants.clone().nth(page.len()).is_some();
             description.grants = page;
+            if !self.state.has_ended() {
+                description.stranded_parts = board.orphans().count() as u32;
+            }
         }
         description
     }

@@ -14,8 +14,14 @@ use tempfile::NamedTempFile;
 
 use super::until;
 
+/// The tests of `allot-sql` use it too, and cargo tells a package only of its own binaries.
 pub fn this_version() -> PathBuf {
-    env!("CARGO_BIN_EXE_allot").into()
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("allot")
+}
+
+pub fn checkout() -> &'static Path {
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    folders.find(|folder| folder.join("Makefile").exists()).unwrap()
 }
 
 /// The binary, with arguments split at spaces.
@@ -31,7 +37,7 @@ pub fn allot_at(program: &Path, arguments: &str) -> Command {
 
 /// It runs in the checkout, with the packages that `make test` installs.
 pub fn python() -> Command {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let root = checkout();
     let python = root.join(".deps/python/bin/python");
     assert!(python.exists(), "run `make setup-python` first");
     let mut command = Command::new(python);

@@ -29,12 +29,13 @@ pub struct Format {
 }
 
 /// Like `eprintln!`, but it neither waits for standard error nor panics if that is closed.
+#[macro_export]
 macro_rules! note {
     ($($arguments:tt)*) => {
         $crate::stderr::write(format!("{}\n", format_args!($($arguments)*)).as_bytes())
     };
 }
-pub(crate) use note;
+pub use note;
 
 /// Prints a line of the result, and flushes it.
 pub fn line(text: impl Display) -> Result<()> {

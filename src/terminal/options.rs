@@ -11,7 +11,7 @@ use anyhow::Result;
 #[command(next_help_heading = "Connection")]
 pub struct Access {
     /// The coordinators. Any one will do, except to found a cluster [default: those of `allot dev`,
-    /// 127.0.0.1:7400 to 7402, but for `run` one inside the process]
+    /// 127.0.0.1:7400 to 7402, but for `run` and `query --table` one inside the process]
     #[arg(
         long,
         global = true,
@@ -55,7 +55,7 @@ impl Access {
         !self.endpoints.is_empty()
     }
 
-    fn endpoints(&self) -> Vec<&str> {
+    pub fn endpoints(&self) -> Vec<&str> {
         match self.has_endpoints() {
             true => self.endpoints.iter().map(String::as_str).collect(),
             false => vec!["127.0.0.1:7400", "127.0.0.1:7401", "127.0.0.1:7402"],

@@ -101,6 +101,14 @@ impl StopRequests {
     }
 }
 
+/// Ends the process once its standard input does, as when its parent is killed.
+pub fn exit_with_stdin() {
+    std::thread::spawn(|| {
+        _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+        Exit::FAILURE.hurry()
+    });
+}
+
 pub fn was_told_to_stop() -> bool {
     WAS_TOLD_TO_STOP.load(Ordering::Relaxed)
 }

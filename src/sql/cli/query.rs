@@ -1,0 +1,282 @@
+//! `allot-sql query`.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use allot_client::Client;
+use allot_data::Scratch;
+use allot_sql::internal::{Extras, LOCAL_REPLICA, QueryName, Server, Transport, in_words};
+use allot_sql::{Query, QueryOptions, RunOnReplicas};
+use allot_terminal::options::{Access, Lease, closing, with};
+use allot_terminal::output::note;
+use allot_terminal::signals::{Exit, StopRequests};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use datafusion::error::DataFusionError;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast;
+use rustix::process::Signal;
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::engine::Engine;
+use crate::{alone, print};
+
+pub const HELP: &str = "\
+Examples:
+  allot-sql query 'select region, sum(amount) from sales group by 1'
+  allot-sql query --id daily --format csv 'select day, count(*) from sales group by 1 order by 1'
+  allot-sql query --table sales=./sales 'explain analyze select max(amount) from sales'
+
+With --table and no --endpoints it needs no cluster. Ctrl-C cancels the query. After any other end of this
+process, the same command with the same --id goes on from what has been read.";
+
+/// Sending a join's small side to every replica costs less than fetching the large side from them, up to
+/// sizes at which one process would rather partition both.
+const MOST_BROADCAST_BYTES: usize = 128 << 20;
+const BYTES_PER_BROADCAST_ROW: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One query, or EXPLAIN or DESCRIBE. `-` reads it from standard input
+    sql: String,
+
+    /// How to print the answer
+    #[arg(long, value_enum, default_value_t)]
+    format: print::Format,
+
+    /// Lets another process take the query over, and a repeat read only the files that are new
+    #[arg(long)]
+    id: Option<String>,
+
+    /// Needs this many replicas, and goes on without others that are missing. The answer may then be partial [default: all that serve its tables]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: Option<u16>,
+
+    /// How long to wait for a replica that it needs [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    wait: Option<humantime::Duration>,
+
+    /// Cuts tasks of about this size [default: 4 to 128 MiB, by the size of the table]
+    #[arg(long, value_name = "SIZE")]
+    task_bytes: Option<ByteSize>,
+
+    #[command(flatten)]
+    engine: Engine,
+
+    /// With no cluster, where the records of queries with an --id are kept
+    #[arg(long, value_name = "DIR", default_value = ".allot")]
+    state: PathBuf,
+
+    #[command(flatten)]
+    lease: Lease,
+}
+
+/// A query that has been parsed.
+struct Job {
+    args: Args,
+    statement: Statement,
+    tables: BTreeSet<String>,
+    session: SessionState,
+    scratch: Scratch,
+    compute: Handle,
+}
+
+pub async fn run(access: &Access, mut args: Args) -> Result<()> {
+    if args.sql == "-" {
+        args.sql = allot_data::text::decode(&read_stdin().context("cannot read the query")?)?;
+    }
+    let name = args.id.as_deref().map(QueryName::of_id).transpose()?;
+    let job = Job::new(args).await?;
+    if job.tables.is_empty() {
+        return allot_terminal::signals::until_stopped(async {
+            job.answer(job.session.clone()).await?
+        })
+        .await;
+    }
+    if access.has_endpoints() || job.args.engine.tables.is_empty() {
+        let client = job.args.lease.connect(access).await?;
+        return closing(client, async |client| job.run(client, crate::transport(access)).await)
+            .await;
+    }
+    let own = Vec::from_iter(job.args.engine.tables.iter().map(|(name, _)| name));
+    if let Some(table) = job.tables.iter().find(|table| !own.contains(table)) {
+        bail!(
+            "there is no table {table:?} among {own:?}. Add it with --table, or name a cluster with --endpoints"
+        );
+    }
+    ensure!(job.args.replicas.is_none(), "--replicas needs a cluster. Name it with --endpoints");
+    let data_dir = match name {
+        // No id of `allot run` can name this folder, and no id of a query can leave it.
+        Some(name) => job.args.state.join("sql queries").join(format!("id={name}")),
+        None => job.scratch.path().await?.join("record"),
+    };
+    alone::with_client(&data_dir, async |client| job.run(client, Transport::default()).await).await
+}
+
+fn read_stdin() -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::io::Read::read_to_end(&mut std::io::stdin(), &mut bytes).map(|_| bytes)
+}
+
+fn plain(error: DataFusionError) -> anyhow::Error {
+    anyhow!(in_words(&error))
+}
+
+impl Job {
+    async fn new(args: Args) -> Result<Self> {
+        let (scratch, compute) = (Scratch::default(), args.engine.start_threads()?);
+        let session = session(&args.engine, &scratch).await?;
+        let dialect = session.config_options().sql_parser.dialect;
+        let statement = session.sql_to_statement(&args.sql, &dialect).map_err(plain)?;
+        ensure!(
+            only_reads(&statement),
+            "only a query, EXPLAIN or DESCRIBE can be run. Nothing is ever written"
+        );
+        let names = session.resolve_table_references(&statement).map_err(plain)?;
+        let mut tables = BTreeSet::from_iter(names.iter().map(|name| name.table().to_owned()));
+        tables.retain(|name| !session.table_functions().contains_key(name));
+        Ok(Self { args, statement, tables, session, scratch, compute })
+    }
+
+    async fn run(&self, client: &Client, transport: Transport) -> Result<()> {
+        let mut stop_requests = StopRequests::catch()?;
+        let server = self.start_own_replica(client, &transport).await?;
+        let local_replica = server.as_ref().map(|server| server.card(server.address().to_string()));
+        let options = self
+            .options(transport)?
+            .extras(Extras { local_replica, scratch: self.scratch.clone() });
+        let mut query = Query::start(client, options).await.map_err(plain)?;
+        // It must outlive the query: if it were dropped first, it would stop the scans that are to go on.
+        let mut answering = None;
+        let answer = async {
+            let session = self.open_tables(&mut query).await?;
+            answering.insert(self.answer(session)).await?
+        };
+        let ended = tokio::select! {
+            answered = answer => Ok(answered),
+            signal = stop_requests.next() => Err(signal),
+        };
+        match ended {
+            Ok(_) => query.finish().await,
+            Err(Signal::TERM) if self.args.id.is_some() => drop(query),
+            Err(_) => query.cancel().await,
+        }
+        if let Some(server) = server {
+            server.stop().await;
+        }
+        ended.unwrap_or_else(|signal| Err(Exit::by(signal).into()))
+    }
+
+    async fn start_own_replica(
+        &self,
+        client: &Client,
+        transport: &Transport,
+    ) -> Result<Option<Server>> {
+        let Self { args: Args { engine, .. }, scratch, compute, .. } = self;
+        if engine.tables.is_empty() {
+            return Ok(None);
+        }
+        let mut settings =
+            engine.replica(LOCAL_REPLICA, transport.clone(), scratch.clone(), compute.clone())?;
+        settings.memory_bytes = own_share(engine)?;
+        Server::start(client, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?, settings)
+            .await
+            .map(Some)
+    }
+
+    fn options(&self, transport: Transport) -> Result<QueryOptions> {
+        let args = &self.args;
+        let mut options = QueryOptions::new(&self.tables)
+            .text(args.sql.trim())
+            .buffer_bytes(own_share(&args.engine)? / 4)
+            .insecure(transport.insecure);
+        options = with(options, QueryOptions::tls_dir, transport.tls_dir);
+        options = with(options, QueryOptions::id, args.id.as_ref());
+        options = with(options, QueryOptions::replicas, args.replicas.map(Into::into));
+        options = with(options, QueryOptions::wait, args.wait.map(Into::into));
+        Ok(with(options, QueryOptions::task_bytes, args.task_bytes.map(|it| it.as_u64())))
+    }
+
+    async fn open_tables(&self, query: &mut Query) -> Result<SessionState> {
+        let context = SessionContext::new_with_state(self.session.clone());
+        for name in &self.tables {
+            let table = query.table(name).await.map_err(plain)?;
+            context.register_table(datafusion::common::TableReference::bare(&**name), table)?;
+        }
+        for replica in query.left_out() {
+            note!(
+                "warning: replica {replica:?} is missing, so the answer lacks any files that only it has"
+            );
+        }
+        let mut session = context.state();
+        session.execution_props_mut().query_execution_start_time = query.started().map(Into::into);
+        Ok(session)
+    }
+
+    fn answer(&self, session: SessionState) -> AbortOnDropHandle<Result<()>> {
+        let (statement, format) = (self.statement.clone(), self.args.format);
+        AbortOnDropHandle::new(self.compute.spawn(async move {
+            let is_explained = matches!(statement, Statement::Explain(_));
+            let rows = async {
+                let plan = session.statement_to_plan(statement).await?;
+                let reads_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
+                reads_only.with_allow_statements(false).verify_plan(&plan)?;
+                execute_stream(session.create_physical_plan(&plan).await?, session.task_ctx())
+            };
+            match (rows.await.map_err(plain)?, format) {
+                (rows, print::Format::Table) if is_explained => print::plans(rows).await,
+                (rows, format) => print::all(rows, format).await,
+            }
+        }))
+    }
+}
+
+/// With tables of its own the process is both initiator and replica, and each has half of the memory.
+fn own_share(engine: &Engine) -> Result<usize> {
+    Ok(engine.memory_bytes()? / if engine.tables.is_empty() { 1 } else { 2 })
+}
+
+async fn session(engine: &Engine, scratch: &Scratch) -> Result<SessionState> {
+    let memory_bytes = own_share(engine)? / 4 * 3;
+    let runtime = RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+        .with_temp_file_path(scratch.path().await?)
+        .build_arc()?;
+    // With one partition DataFusion would plan as if all rows were in one place.
+    let partitions = engine.jobs().max(2);
+    let mut config = SessionConfig::new().with_target_partitions(partitions);
+    let options = config.options_mut();
+    let broadcast_bytes = MOST_BROADCAST_BYTES.min(memory_bytes / 16);
+    options.optimizer.hash_join_single_partition_threshold = broadcast_bytes;
+    options.optimizer.hash_join_single_partition_threshold_rows =
+        broadcast_bytes / BYTES_PER_BROADCAST_ROW;
+    let merge_bytes = &mut options.execution.sort_spill_reservation_bytes;
+    *merge_bytes = (memory_bytes / partitions / 4).min(*merge_bytes);
+    let builder = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime)
+        .with_default_features();
+    let mut session =
+        builder.with_physical_optimizer_rule(Arc::new(RunOnReplicas::default())).build();
+    session.mark_start_execution();
+    Ok(session)
+}
+
+fn only_reads(statement: &Statement) -> bool {
+    match statement {
+        Statement::Explain(explain) => only_reads(&explain.statement),
+        Statement::Statement(inner) => {
+            matches!(**inner, ast::Statement::Query(_) | ast::Statement::ExplainTable { .. })
+        }
+        _ => false,
+    }
+}

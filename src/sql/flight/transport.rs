@@ -1,0 +1,104 @@
+//! Who may talk to whom, by the same rules and certificates as for coordinators.
+//!
+//! A replica has only a client's certificate, which names no host. So each side checks that the other is a
+//! client of the cluster's CA, and any such client could join the scans anyway.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use allot_proto::transport::{Credentials, Io, Security, is_loopback};
+use anyhow::{Result, ensure};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{DigitallySignedStruct, ServerConfig, SignatureScheme};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+#[derive(Clone, Debug, Default)]
+pub struct Transport {
+    pub tls_dir: Option<PathBuf>,
+    pub insecure: bool,
+}
+
+impl Transport {
+    pub(super) fn security(&self) -> Result<Security> {
+        let Some(dir) = &self.tls_dir else {
+            return Ok(if self.insecure { Security::Insecure } else { Security::Loopback });
+        };
+        let credentials = Credentials::read(dir)?;
+        let mut security = credentials.security()?;
+        if let Security::Tls(config) = &mut security {
+            let verifier = Arc::new(AnyClient(clients_of(&credentials)?));
+            Arc::make_mut(config).dangerous().set_certificate_verifier(verifier);
+        }
+        Ok(security)
+    }
+
+    pub(crate) fn check_may_listen(&self, address: SocketAddr) -> Result<()> {
+        ensure!(
+            self.tls_dir.is_some() || self.insecure || is_loopback(&address),
+            "plain text is refused off loopback, as at {address}. Give --tls-dir, or --insecure"
+        );
+        Ok(())
+    }
+
+    /// Reads the files each time, so that a renewed certificate needs no restart.
+    pub(super) async fn accept(&self, stream: TcpStream) -> Result<Box<dyn Io>> {
+        stream.set_nodelay(true)?;
+        let Some(dir) = &self.tls_dir else { return Ok(Box::new(stream)) };
+        let credentials = Credentials::read(dir)?;
+        let mut config = ServerConfig::builder_with_provider(credentials.provider.clone())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(clients_of(&credentials)?)
+            .with_single_cert(credentials.chain, credentials.key)?;
+        config.alpn_protocols = vec![b"h2".into()];
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        Ok(Box::new(TlsAcceptor::from(Arc::new(config)).accept(stream).await?))
+    }
+}
+
+fn clients_of(credentials: &Credentials) -> Result<Arc<dyn ClientCertVerifier>> {
+    let (roots, provider) = (credentials.roots.clone(), credentials.provider.clone());
+    Ok(WebPkiClientVerifier::builder_with_provider(roots, provider).build()?)
+}
+
+#[derive(Debug)]
+struct AnyClient(Arc<dyn ClientCertVerifier>);
+
+impl ServerCertVerifier for AnyClient {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        issuers: &[CertificateDer],
+        _host: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        self.0.verify_client_cert(own, issuers, now).map(|_| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}
