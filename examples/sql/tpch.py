@@ -23,7 +23,9 @@ def generate(folder: Path, scale: float, files: int, *options: str) -> None:
     """Each table gets a folder. All but the two smallest have so many files."""
     program = Path(sys.executable).with_name("tpchgen-cli")
     size = [f"--scale-factor={scale}", f"--parts={files}"]
-    subprocess.run([program, "parquet", "-q", f"--output-dir={folder}", *size, *options], check=True)
+    subprocess.run(
+        [program, "parquet", "-q", f"--output-dir={folder}", *size, *options], check=True
+    )
 
 
 def queries(scale: float) -> list[str]:

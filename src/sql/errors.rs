@@ -2,6 +2,8 @@
 
 use datafusion::error::DataFusionError;
 
+pub const NO_MEMORY: &str = "the query needs more memory than --memory allows";
+
 pub fn to_datafusion(error: anyhow::Error) -> DataFusionError {
     DataFusionError::External(format!("{error:#}").into())
 }
@@ -12,7 +14,7 @@ pub fn in_words(error: &DataFusionError) -> String {
         DataFusionError::External(cause) => cause.to_string(),
         DataFusionError::ArrowError(cause, _) => cause.to_string(),
         DataFusionError::ResourcesExhausted(cause) => {
-            format!("the query needs more memory than --memory allows: {cause}")
+            format!("{NO_MEMORY}: {cause}")
         }
         cause => cause.strip_backtrace().replace('\n', " "),
     }

@@ -62,16 +62,24 @@ impl QueryName {
         Ok(root.is_some() || !reads.is_empty())
     }
 
-    /// Stops the reads of a run whose root has ended, so that its ref is free.
-    pub(crate) async fn clear_up(&self, client: &Client, run: u64) -> Result<()> {
+    /// Stops the reads of a run whose root has ended, so that its ref is free. If it went well, the reads of
+    /// earlier runs that it had no use for are dropped.
+    pub(crate) async fn clear_up(&self, client: &Client, run: u64, went_well: bool) -> Result<()> {
         if self.is_anonymous() {
             return self.forget(client).await.map(drop);
         }
         let reads = client.find_scans(&self.reads_prefix()).await?;
         let next_run = find(client, &self.root_id()).await?.map(|root| root.number());
         let end = next_run.filter(|&next| next > run).unwrap_or(u64::MAX);
-        let own = reads.iter().filter(|read| (run..end).contains(&read.number()));
-        Ok(join_all(own.map(stop)).await.into_iter().collect::<Result<(), _>>()?)
+        let clear = async |read: &Scan| match read.number() {
+            number if number < run && went_well => discard(read).await,
+            number if (run..end).contains(&number) => stop(read).await,
+            _ => Ok(()),
+        };
+        Ok(join_all(Vec::from_iter(reads.iter().map(clear)))
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?)
     }
 }
 

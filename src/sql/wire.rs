@@ -76,6 +76,8 @@ pub struct File {
     /// A position in the listing's schemas.
     #[prost(uint32, tag = 6)]
     pub schema: u32,
+    #[prost(uint64, tag = 7)]
+    pub row_groups: u64,
 }
 
 /// Stands for the names and checksums of these files, which are in order of name.
@@ -207,4 +209,6 @@ pub struct TableSnapshot {
     /// Each replica that serves it, with the digest of its own files.
     #[prost(btree_map = "string, fixed64", tag = 8)]
     pub holders: std::collections::BTreeMap<String, u64>,
+    #[prost(uint64, tag = 9)]
+    pub row_groups: u64,
 }

@@ -43,10 +43,12 @@ process, the same command with the same --id goes on from what has been read.";
 /// sizes at which one process would rather partition both.
 const MOST_BROADCAST_BYTES: usize = 128 << 20;
 const BYTES_PER_BROADCAST_ROW: usize = 64;
+const MEMORY_PER_BATCH_ROW: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// One query, or EXPLAIN or DESCRIBE. `-` reads it from standard input
+    #[arg(allow_hyphen_values = true, value_parser = sql)]
     sql: String,
 
     /// How to print the answer
@@ -78,6 +80,12 @@ pub struct Args {
 
     #[command(flatten)]
     lease: Lease,
+}
+
+/// One may begin with a comment, and still a mistyped flag is none.
+fn sql(text: &str) -> Result<String> {
+    ensure!(text == "-" || !text.starts_with('-') || text.contains('\n'), "there is no such flag");
+    Ok(text.into())
 }
 
 /// A query that has been parsed.
@@ -253,7 +261,10 @@ async fn session(engine: &Engine, scratch: &Scratch) -> Result<SessionState> {
         .build_arc()?;
     // With one partition DataFusion would plan as if all rows were in one place.
     let partitions = engine.jobs().max(2);
-    let mut config = SessionConfig::new().with_target_partitions(partitions);
+    // A sort can spill only if several of its batches fit.
+    let batch_rows = (memory_bytes / partitions / MEMORY_PER_BATCH_ROW).clamp(128, 8192);
+    let mut config =
+        SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_rows);
     let options = config.options_mut();
     let broadcast_bytes = MOST_BROADCAST_BYTES.min(memory_bytes / 16);
     options.optimizer.hash_join_single_partition_threshold = broadcast_bytes;

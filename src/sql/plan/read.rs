@@ -6,12 +6,14 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, SchedulingType};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
+use datafusion::prelude::SessionConfig;
 
 use super::Plan;
 
@@ -19,6 +21,25 @@ use super::Plan;
 pub struct TaskSource(
     pub Box<dyn Fn(Arc<TaskContext>) -> Result<SendableRecordBatchStream> + Send + Sync>,
 );
+
+impl TaskSource {
+    pub fn into_context(self, engine: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+        let config = SessionConfig::new().with_extension(self.into());
+        // A plan that has been decoded looks up no function.
+        let (scalar, higher_order, aggregate, window) = Default::default();
+        TaskContext::new(
+            None,
+            String::new(),
+            config,
+            scalar,
+            higher_order,
+            aggregate,
+            window,
+            engine,
+        )
+        .into()
+    }
+}
 
 /// Some columns of a table. It names no file: a task does.
 #[derive(Debug)]

@@ -8,14 +8,17 @@ use std::sync::Arc;
 
 use allot_client::{Commit, Scan, TaskRange};
 use anyhow::{Context, Result, bail, ensure};
+use datafusion::physical_plan::{EmptyRecordBatchStream, ExecutionPlan};
 use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::mpsc;
 
 use super::{Table, Tally};
+use crate::batches;
+use crate::plan::{TaskSource, codec};
 use crate::spool::Spool;
-use crate::wire::{Fetch, Outcome, Partial};
+use crate::wire::{Fetch, Outcome, Partial, Rows};
 
 const FETCHES_AT_ONCE: usize = 4;
 
@@ -56,6 +59,25 @@ impl Delivery {
         });
         commits.try_for_each_concurrent(FETCHES_AT_ONCE, |it| self.deliver(it, &losses)).await?;
         Ok(losses.into_inner())
+    }
+
+    /// A scan may have no task, but DataFusion counts on one partition at least: that of a partial aggregate
+    /// gives the grand total of a `ROLLUP`, also of no rows.
+    pub async fn finish(&self, plan: &[u8], broadcasts: usize) -> Result<()> {
+        if self.delivered_tasks() > 0 {
+            return Ok(());
+        }
+        let (fragment, read) = codec::decode(plan, vec![Rows::default(); broadcasts]).await?;
+        let no_rows =
+            TaskSource(Box::new(move |_| Ok(Box::pin(EmptyRecordBatchStream::new(read.schema())))));
+        let mut messages =
+            batches::encode(fragment.execute(0, no_rows.into_context(Arc::default()))?);
+        let mut spool = Spool::new(&self.table.query.room);
+        while let Some(message) = messages.try_next().await? {
+            spool.push(message).await?;
+        }
+        _ = self.queue.send(spool).await;
+        Ok(())
     }
 
     async fn deliver(&self, commit: Commit, losses: &Mutex<Losses>) -> Result<()> {

@@ -81,6 +81,8 @@ struct Shared {
     runtime: Handle,
     readings: TaskTracker,
     ids_in_use: Mutex<BTreeSet<String>>,
+    /// Whether no reading has failed. None until one has ended.
+    went_well: Mutex<Option<bool>>,
     ending: Arc<Ending>,
 }
 
@@ -172,6 +174,7 @@ impl Query {
             runtime: Handle::current(),
             readings: TaskTracker::new(),
             ids_in_use: Mutex::default(),
+            went_well: Mutex::default(),
             ending: root.ending.clone(),
         });
         let mut tables = BTreeMap::new();
@@ -192,9 +195,13 @@ impl Query {
         readings.close();
         let ended = async {
             let (was_ours, ()) = tokio::join!(root.close(name), readings.wait());
+            let went_well =
+                opened.as_ref().is_some_and(|it| *it.shared.went_well.lock() == Some(true));
             match was_ours? {
                 true if forgets => name.forget(client).await.map(drop),
-                true if !name.is_anonymous() => name.clear_up(client, root.scan.number()).await,
+                true if !name.is_anonymous() => {
+                    name.clear_up(client, root.scan.number(), went_well).await
+                }
                 _ => Ok(()),
             }
         };

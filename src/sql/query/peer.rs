@@ -4,8 +4,9 @@ use allot_client::Client;
 use allot_proto::transport;
 use anyhow::Result;
 use parking_lot::Mutex;
-use tonic::Status;
+use tonic::{Code, Status};
 
+use crate::errors::NO_MEMORY;
 use crate::flight::{Link, Transport};
 use crate::roster::Roster;
 
@@ -46,6 +47,11 @@ impl Peer {
                 "replica {name:?} does not answer at {address} ({})",
                 transport::describe(status)
             ),
+            None if status.code() == Code::OutOfRange => {
+                format!(
+                    "replica {name:?} cannot take part: {NO_MEMORY}, for the small side of a join"
+                )
+            }
             None => format!("replica {name:?} cannot take part: {}", status.message()),
         }
     }

@@ -131,6 +131,7 @@ impl Reading {
             None => error.context(format!("cannot read table {:?}", self.table.snapshot.name)),
         });
         let is_unwanted = outcome.is_ok() && !is_done;
+        *query.went_well.lock().get_or_insert(true) &= outcome.is_ok();
         _ = tell.send(outcome);
         let id = self.id.clone();
         // That closes the queue.
@@ -208,7 +209,7 @@ impl Reading {
                 continue;
             };
             if losses.files.is_empty() {
-                return Ok(());
+                return self.delivery.finish(&self.work.plan, self.work.broadcasts.len()).await;
             }
             fruitless_rounds += u32::from(self.delivery.delivered_tasks() == delivered_before);
             let files = some_of(losses.files.iter().map(String::as_str));
@@ -225,7 +226,8 @@ impl Reading {
     /// Has the replica join the scan, and again after each restart. Returns only if it refuses.
     async fn enlist(&self, holder: &str, scan: &Scan) -> Result<Infallible> {
         let Table { query, snapshot, .. } = &*self.table;
-        let tasks = snapshot.files + snapshot.bytes / self.task_bytes().max(1);
+        let tasks =
+            snapshot.row_groups.min(snapshot.files + snapshot.bytes / self.task_bytes().max(1));
         let request = Join {
             run: Run { query: query.name.to_string(), number: query.root.number() },
             scan_id: self.id.clone(),

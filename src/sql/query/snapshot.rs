@@ -73,6 +73,7 @@ fn of_table(name: &str, listings: &Listings) -> Result<TableSnapshot> {
         files: union.len() as u64,
         rows: files().map(|file| file.rows).fold(0, u64::saturating_add),
         bytes: files().map(|file| file.bytes).fold(0, u64::saturating_add),
+        row_groups: files().map(|file| file.row_groups).sum(),
         digest: digest(&union),
         holders: listings
             .iter()

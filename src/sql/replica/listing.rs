@@ -108,6 +108,7 @@ impl Listing {
                     .fold(0, u64::saturating_add),
                 bytes: input.bytes(),
                 schema,
+                row_groups: input.marks(),
             });
             files.push(file);
         }

@@ -39,7 +39,7 @@ impl Host {
             self.spawn(async move {
                 while !is_over(&host.client, &name, number).await.unwrap_or(false) {}
                 host.runs.lock().remove(&number);
-                while let Err(error) = name.clear_up(&host.client, number).await {
+                while let Err(error) = name.clear_up(&host.client, number, false).await {
                     tracing::debug!(%error, "cannot clear up after a query");
                     tokio::time::sleep(CHECK_INTERVAL).await;
                 }

@@ -9,7 +9,6 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
@@ -60,17 +59,8 @@ impl Assignment {
         let source = TaskSource(Box::new(move |context| {
             read.rows(marks.clone(), network.clone(), counting.clone(), context)
         }));
-        let context = TaskContext::new(
-            None,
-            String::new(),
-            SessionConfig::new().with_extension(source.into()),
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            host.engine.clone(),
-        );
-        let computing = host.settings.compute.spawn(self.clone().compute(context.into()));
+        let context = source.into_context(host.engine.clone());
+        let computing = host.settings.compute.spawn(self.clone().compute(context));
         let outcome = match AbortOnDropHandle::new(computing).await?? {
             Err(error) if may_pass(&error) => return Err(anyhow!(in_words(&error))),
             Err(error) => {

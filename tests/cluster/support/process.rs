@@ -135,9 +135,14 @@ impl Process {
     }
 
     pub fn peak_memory_bytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let peak = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap();
-        peak.parse::<u64>().unwrap() << 10
+        self.peak_memory_bytes_so_far().unwrap()
+    }
+
+    /// None once it has exited.
+    pub fn peak_memory_bytes_so_far(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        let peak = status.split("VmHWM:").nth(1)?.split_whitespace().next()?;
+        Some(peak.parse::<u64>().ok()? << 10)
     }
 
     /// The write that passes it kills the process.
