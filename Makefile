@@ -19,20 +19,29 @@ LAST_RELEASE := 6100e53
 
 PYTHON := .deps/python/bin/python
 
+WITHOUT_SQL := --exclude allot-sql --exclude allot-bench-sql
+
 BENCHES := $(addprefix bench-,jobs objects scale soak failover saturation overload footprint stragglers executor starvation)
 
-.PHONY: build build-allot demo clickhouse test upgrade-test chaos mutants lint check-install bench soak $(BENCHES)
+.PHONY: build build-allot build-tools demo sql-demo clickhouse test upgrade-test chaos mutants lint check-install
+.PHONY: bench bench-sql soak $(BENCHES)
 .PHONY: setup setup-chaos setup-etcd setup-minio setup-overload setup-parallel setup-python
 
 build: setup
 	cargo build --release --workspace --locked
 
-# --workspace picks the same features as `build` does, which then compiles nothing a second time.
+# Neither of these builds DataFusion. Both pick the same features, and so compile nothing twice.
 build-allot: setup
-	cargo build --release --workspace --bin allot --locked
+	cargo build --release --workspace $(WITHOUT_SQL) --bin allot --locked
+
+build-tools: setup
+	cargo build --release --workspace $(WITHOUT_SQL) --locked
 
 demo: build-allot
 	"$(RELEASE)/allot" demo
+
+sql-demo: build setup-python
+	PATH="$$(realpath "$(RELEASE)"):$$PATH" $(PYTHON) -B examples/sql/sql_demo.py
 
 clickhouse: build-allot setup-python
 	PATH="$$(realpath "$(RELEASE)"):$$PATH" $(PYTHON) -B examples/clickhouse/demo.py
@@ -45,13 +54,13 @@ upgrade-test: setup
 	release=$$(scripts/build-release.sh $(LAST_RELEASE)) && \
 	ALLOT_RELEASE="$$release" cargo test --workspace --locked --test cluster -- --ignored release::
 
-chaos: build setup-chaos
+chaos: build-tools setup-chaos
 	"$(RELEASE)/allot-chaos" run $(ARGS)
 
-mutants: build setup-chaos
+mutants: build-tools setup-chaos
 	scripts/mutants.sh "$(RELEASE)/allot-chaos" $(ARGS)
 
-bench: build setup-etcd
+bench: build-tools setup-etcd
 	"$(RELEASE)/allot-bench" versus $(ARGS)
 
 soak: bench-soak
@@ -62,8 +71,12 @@ bench-overload: setup-overload
 bench-jobs: setup-parallel
 bench-objects: setup-minio
 
-$(BENCHES): bench-%: build
+$(BENCHES): bench-%: build-tools
 	"$(RELEASE)/allot-bench" $* $(ARGS)
+
+bench-sql: build setup-chaos setup-python
+	@scripts/setup.sh ballista
+	PATH="$$(realpath "$(RELEASE)"):$$PATH" PYTHONPATH=examples/sql unshare --map-root-user --net $(PYTHON) -B benches/sql/bench.py $(ARGS)
 
 lint: setup setup-python
 	@scripts/setup.sh linters
@@ -71,7 +84,7 @@ lint: setup setup-python
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck .ci/run scripts/*.sh cluster-config/*.sh tests/deployment/*.sh tests/deployment/bin/*
 	buf lint proto
-	cd examples && ../$(PYTHON) -m ruff check . ../tests && ../$(PYTHON) -m ruff format --check . ../tests
+	cd examples && ../$(PYTHON) -m ruff check . ../benches ../tests && ../$(PYTHON) -m ruff format --check . ../benches ../tests
 	mkdir -p .deps/stubs
 	$(PYTHON) -m grpc_tools.protoc -I proto --pyi_out=.deps/stubs --grpc_python_out=.deps/stubs proto/allot/v1/*.proto
 	cd examples && ../$(PYTHON) -m mypy

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
-crates=(allot-proto allot-ledger allot-server allot-client allot-data allot)
+crates=(allot-proto allot-ledger allot-server allot-client allot-data allot-terminal allot)
 version=$(cargo pkgid allot | sed 's/.*[#@]//')
 
 scratch=$(mktemp -d)
@@ -13,7 +13,7 @@ export CARGO_TARGET_DIR=$scratch/target
 
 echo "== Packages"
 # The installation below builds them all, which is a stricter check than cargo's own.
-cargo package --locked --no-verify "${crates[@]/#/--package=}"
+cargo package --locked --no-verify "${crates[@]/#/--package=}" --package=allot-sql
 cd "$scratch"
 from_packages=()
 for crate in "${crates[@]}"; do

@@ -133,6 +133,23 @@ python)
     .deps/python/bin/python -m pip install --quiet --disable-pip-version-check -r examples/requirements.txt
     cp examples/requirements.txt .deps/python/
     ;;
+ballista)
+    [ -x .deps/ballista/python ] && exit
+    echo "Installing Ballista into .deps/ballista" >&2
+    .deps/python/bin/python -m pip install --quiet --disable-pip-version-check --target .deps/ballista --only-binary :all: \
+        --platform "manylinux_2_39_$(uname -m)" --platform "manylinux_2_28_$(uname -m)" ballista==54.1.0
+    python=("$(realpath .deps/python/bin/python)")
+    # Its wheel needs glibc 2.39, and building it takes longer than the benchmark.
+    if ! printf '%s\n' "glibc 2.39" "$(getconf GNU_LIBC_VERSION)" | sort --check=quiet --version-sort; then
+        has micromamba || stop "Ballista needs glibc 2.39, or micromamba to fetch it." \
+            "conda install --channel conda-forge micromamba"
+        install_from_conda sysroot_linux-64 2.39
+        libraries=$PWD/.deps/sysroot_linux-64/x86_64-conda-linux-gnu/sysroot/lib64
+        python=("$libraries/ld-linux-x86-64.so.2" --library-path "$libraries:/usr/lib/x86_64-linux-gnu:/usr/lib64" "${python[@]}")
+    fi
+    printf '#!/bin/bash\nPYTHONPATH=%q exec %s -B "$@"\n' "$PWD/.deps/ballista" "${python[*]@Q}" >.deps/ballista/python
+    chmod +x .deps/ballista/python
+    ;;
 linters)
     has systemd-analyze || install_packages systemd-analyze systemd systemd systemd
     unpack_from_debian promtool "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)"
@@ -143,7 +160,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|minio|python" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|minio|python|ballista" >&2
     exit 2
     ;;
 esac

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -72,9 +71,6 @@ class Cluster:
         first_line(replica, log)
         return replica
 
-    def kill_leader(self) -> str:
-        """Returns its address."""
+    def leader_pid(self) -> int:
         nodes = self.ask("status")["nodes"]
-        address = next(str(node["address"]) for node in nodes if node["role"] == "leader")
-        os.kill(int(self.pids[address]), signal.SIGKILL)
-        return address
+        return next(int(self.pids[it["address"]]) for it in nodes if it["role"] == "leader")

@@ -6,6 +6,8 @@ mod dev;
 mod hold;
 mod lease;
 mod local;
+#[cfg(test)]
+mod manual;
 mod processes;
 mod run;
 mod scan;
@@ -168,47 +170,4 @@ fn print_completions(shell: clap_complete::Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut shown, "allot", &mut script);
     output::line(String::from_utf8(script)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn assert_parses(line: &str) {
-        let words = shlex::split(line).unwrap().into_iter();
-        let words = words.take_while(|word| !["&", "&&", "|", ">"].contains(&word.as_str()));
-        if let Err(error) = Cli::try_parse_from(words) {
-            panic!("{line}\n{error}");
-        }
-    }
-
-    fn assert_has_examples(command: &clap::Command, path: &str) {
-        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        let examples = Vec::from_iter(help.lines().filter(|line| line.trim().starts_with(path)));
-        assert!(!examples.is_empty(), "`{path}` has no example");
-        examples.into_iter().for_each(assert_parses);
-        for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
-            assert_has_examples(inner, &format!("{path} {}", inner.get_name()));
-        }
-    }
-
-    #[test]
-    fn each_command_has_an_example_that_parses() {
-        assert_has_examples(&Cli::command(), "allot");
-    }
-
-    #[test]
-    fn the_commands_in_the_manual_parse() {
-        let pages = walkdir::WalkDir::new("docs").into_iter().map(|page| page.unwrap().into_path());
-        let mut count = 0;
-        for page in
-            pages.chain(["README.md".into()]).filter(|it| it.extension() == Some("md".as_ref()))
-        {
-            let text = std::fs::read_to_string(page).unwrap().replace("\\\n", " ");
-            let blocks = text.split("```").filter_map(|block| block.strip_prefix("sh\n"));
-            let lines = blocks.flat_map(str::lines).filter(|line| line.starts_with("allot "));
-            count += lines.map(assert_parses).count();
-        }
-        assert!(count > 10, "{count}");
-    }
 }

@@ -2,6 +2,9 @@
 
 mod alone;
 mod engine;
+#[cfg(test)]
+#[path = "../../cli/manual.rs"]
+mod manual;
 mod print;
 mod query;
 mod roster;

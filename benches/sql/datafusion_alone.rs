@@ -1,13 +1,13 @@
 //! DataFusion with no Allot, for `make bench-sql`: the same build, with the same allocator.
 //!
-//! `datafusion_alone DIR` takes each folder in DIR for a table, and runs each line of standard input as a query.
+//! `datafusion-alone DIR` takes each folder in DIR for a table, and runs each line of standard input as a query.
 //! It prints the answer as CSV, and then a line with a form feed.
 
 use std::io::{BufRead, Write};
 
+use allot_sql::datafusion::arrow::csv;
+use allot_sql::datafusion::prelude::SessionContext;
 use anyhow::{Context, Result};
-use datafusion::arrow::csv;
-use datafusion::prelude::SessionContext;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,5 +1,7 @@
 """One query outlives a replica, the coordinators' leader and its initiator. Run `make sql-demo`."""
 
+import os
+import signal
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -58,7 +60,7 @@ class Demo:
         before = self.tell(0.2, "kill -9 replica b.")
         self.replicas["b"].kill()
         self.tell(0.35, "kill -9 the coordinators' leader.")
-        self.cluster.kill_leader()
+        os.kill(self.cluster.leader_pid(), signal.SIGKILL)
         self.tell(0.5, "kill -9 the initiator.")
         first.kill()
         self.tell(0.6, "The replicas have gone on. The same command takes the query over.")
