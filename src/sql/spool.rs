@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use allot_data::Scratch;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arrow_flight::FlightData;
 use datafusion::execution::memory_pool::{
-    GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation,
+    GreedyMemoryPool, MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool,
 };
 use futures::stream::{self, BoxStream, StreamExt};
 use prost::Message;
@@ -20,18 +20,21 @@ use tokio::task::spawn_blocking;
 #[derive(Clone)]
 pub struct Room {
     memory: Arc<dyn MemoryPool>,
+    disk: Arc<dyn MemoryPool>,
     scratch: Scratch,
 }
 
 impl Room {
     pub fn new(memory_bytes: usize, scratch: Scratch) -> Self {
-        Self { memory: Arc::new(GreedyMemoryPool::new(memory_bytes)), scratch }
+        let memory = Arc::new(GreedyMemoryPool::new(memory_bytes));
+        Self { memory, disk: Arc::new(UnboundedMemoryPool::default()), scratch }
     }
 }
 
 pub struct Spool {
     room: Room,
-    reservation: MemoryReservation,
+    in_memory: MemoryReservation,
+    on_disk: MemoryReservation,
     first: Vec<FlightData>,
     /// It is not kept open, since a replica may hold more spools than it may have open files.
     file: Option<Arc<TempPath>>,
@@ -40,33 +43,42 @@ pub struct Spool {
 
 impl Spool {
     pub fn new(room: &Room) -> Self {
-        let reservation = MemoryConsumer::new("partial result").register(&room.memory);
-        Self { room: room.clone(), reservation, first: Vec::new(), file: None, rest: Vec::new() }
+        let [in_memory, on_disk] = [&room.memory, &room.disk]
+            .map(|pool| MemoryConsumer::new("partial result").register(pool));
+        let (first, file, rest) = Default::default();
+        Self { room: room.clone(), in_memory, on_disk, first, file, rest }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.reservation.size() as u64 + self.file_bytes()
+        (self.in_memory.size() + self.on_disk.size()) as u64
     }
 
     pub async fn push(&mut self, message: FlightData) -> Result<()> {
-        if self.file.is_none() && self.reservation.try_grow(message.encoded_len()).is_ok() {
+        let length = message.encoded_len();
+        if self.file.is_none() && self.in_memory.try_grow(length).is_ok() {
             self.first.push(message);
             return Ok(());
         }
         let folder = self.room.scratch.path().await?.to_owned();
         let cannot = format!("cannot keep a partial result in {}", folder.display());
-        let (file, start) = (self.file.clone(), self.file_bytes());
-        let end = start + message.encoded_len() as u64;
+        let (file, start) = (self.file.clone(), self.on_disk.size() as u64);
+        let taken = self.room.disk.reserved() as u64;
         let written = spawn_blocking(move || {
+            let disk = rustix::fs::statvfs(&folder)?;
+            ensure!(
+                taken < disk.f_bavail.saturating_mul(disk.f_frsize),
+                "such results have taken half of the room there. Ask for less, or set TMPDIR to a larger disk"
+            );
             let path = match file {
                 Some(path) => path,
                 None => NamedTempFile::new_in(folder)?.into_temp_path().into(),
             };
             let file = File::options().write(true).open(&*path)?;
-            file.write_all_at(&message.encode_to_vec(), start).map(|()| path)
+            Ok(file.write_all_at(&message.encode_to_vec(), start).map(|()| path)?)
         });
         self.file = Some(written.await?.context(cannot)?);
-        self.rest.push(start..end);
+        self.on_disk.grow(length);
+        self.rest.push(start..start + length as u64);
         Ok(())
     }
 
@@ -83,9 +95,5 @@ impl Spool {
             async { read.await?.context("cannot read a partial result back") }
         });
         first.chain(rest).boxed()
-    }
-
-    fn file_bytes(&self) -> u64 {
-        self.rest.last().map_or(0, |last| last.end)
     }
 }

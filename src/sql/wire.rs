@@ -3,6 +3,9 @@
 //! Plans and partial results mean the same only to the same DataFusion, so both sides must have the same
 //! [`version`]. It is also part of each scan's id, which keeps one version from another's commits.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
 use arrow_flight::FlightData;
 use bytes::Bytes;
 use datafusion_proto::protobuf::{ScalarValue, Schema};
@@ -32,6 +35,9 @@ pub struct Describe {
     /// The replica passes over those that it does not serve.
     #[prost(string, repeated, tag = 2)]
     pub tables: Vec<String>,
+    /// Whether the run has had another initiator.
+    #[prost(bool, tag = 3)]
+    pub is_takeover: bool,
 }
 
 #[derive(Clone, Message)]
@@ -41,6 +47,9 @@ pub struct Description {
     /// How many tasks the replica runs at once.
     #[prost(uint32, tag = 2)]
     pub jobs: u32,
+    /// In a takeover, whether its files are no longer those in the listings.
+    #[prost(bool, tag = 3)]
+    pub has_other_files: bool,
 }
 
 /// One replica's files of one table.
@@ -58,6 +67,9 @@ pub struct Listing {
     /// The version of a Delta or Iceberg table that a list of files is of.
     #[prost(string, optional, tag = 5)]
     pub table_version: Option<String>,
+    /// The files that have no sound footer, each with its error. They are not among `files`.
+    #[prost(btree_map = "string, string", tag = 6)]
+    pub unreadable: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Message)]
@@ -189,6 +201,16 @@ pub struct Snapshot {
     pub jobs: u64,
 }
 
+impl Snapshot {
+    pub fn started(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.started_ns as u64)
+    }
+
+    pub fn holders(&self) -> BTreeSet<&String> {
+        self.tables.iter().flat_map(|table| table.holders.keys()).collect()
+    }
+}
+
 #[derive(Clone, Message)]
 pub struct TableSnapshot {
     #[prost(string, tag = 1)]
@@ -208,7 +230,7 @@ pub struct TableSnapshot {
     pub digest: u64,
     /// Each replica that serves it, with the digest of its own files.
     #[prost(btree_map = "string, fixed64", tag = 8)]
-    pub holders: std::collections::BTreeMap<String, u64>,
+    pub holders: BTreeMap<String, u64>,
     #[prost(uint64, tag = 9)]
     pub row_groups: u64,
 }

@@ -2,6 +2,7 @@
 
 mod alone;
 mod engine;
+mod json_floats;
 #[cfg(test)]
 #[path = "../../cli/manual.rs"]
 mod manual;
@@ -9,6 +10,7 @@ mod print;
 mod query;
 mod roster;
 mod serve;
+mod statement;
 
 use allot_sql::internal::Transport;
 use allot_terminal::options::{Access, closing};

@@ -15,6 +15,8 @@ use datafusion::arrow::{csv, json};
 use datafusion::execution::SendableRecordBatchStream;
 use futures::TryStreamExt;
 
+use crate::json_floats::Floats;
+
 /// A table's columns are as wide as their widest cell, so a long answer comes as several.
 const TABLE_ROWS: usize = 10_000;
 
@@ -80,7 +82,8 @@ impl Printer {
                         "two columns are named {name:?}, and JSON would keep one. Rename one with AS"
                     );
                 }
-                Self::Json(json::WriterBuilder::new().with_explicit_nulls(true).build(Vec::new()))
+                let builder = json::WriterBuilder::new().with_encoder_factory(Arc::new(Floats));
+                Self::Json(builder.with_explicit_nulls(true).build(Vec::new()))
             }
         })
     }

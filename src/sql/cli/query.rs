@@ -21,14 +21,13 @@ use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast;
 use rustix::process::Signal;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::engine::Engine;
-use crate::{alone, print};
+use crate::{alone, print, statement};
 
 pub const HELP: &str = "\
 Examples:
@@ -112,8 +111,7 @@ pub async fn run(access: &Access, mut args: Args) -> Result<()> {
     }
     if access.has_endpoints() || job.args.engine.tables.is_empty() {
         let client = job.args.lease.connect(access).await?;
-        return closing(client, async |client| job.run(client, crate::transport(access)).await)
-            .await;
+        return closing(client, async |client| job.run(client, Some(access)).await).await;
     }
     let own = Vec::from_iter(job.args.engine.tables.iter().map(|(name, _)| name));
     if let Some(table) = job.tables.iter().find(|table| !own.contains(table)) {
@@ -127,7 +125,7 @@ pub async fn run(access: &Access, mut args: Args) -> Result<()> {
         Some(name) => job.args.state.join("sql queries").join(format!("id={name}")),
         None => job.scratch.path().await?.join("record"),
     };
-    alone::with_client(&data_dir, async |client| job.run(client, Transport::default()).await).await
+    alone::with_client(&data_dir, async |client| job.run(client, None).await).await
 }
 
 fn read_stdin() -> std::io::Result<Vec<u8>> {
@@ -145,23 +143,17 @@ impl Job {
         let session = session(&args.engine, &scratch).await?;
         let dialect = session.config_options().sql_parser.dialect;
         let statement = session.sql_to_statement(&args.sql, &dialect).map_err(plain)?;
-        ensure!(
-            only_reads(&statement),
-            "only a query, EXPLAIN or DESCRIBE can be run. Nothing is ever written"
-        );
-        let names = session.resolve_table_references(&statement).map_err(plain)?;
-        let mut tables = BTreeSet::from_iter(names.iter().map(|name| name.table().to_owned()));
-        tables.retain(|name| !session.table_functions().contains_key(name));
+        let tables = statement::tables(&statement, &session)?;
         Ok(Self { args, statement, tables, session, scratch, compute })
     }
 
-    async fn run(&self, client: &Client, transport: Transport) -> Result<()> {
+    async fn run(&self, client: &Client, cluster: Option<&Access>) -> Result<()> {
+        let transport = cluster.map(crate::transport).unwrap_or_default();
         let mut stop_requests = StopRequests::catch()?;
         let server = self.start_own_replica(client, &transport).await?;
         let local_replica = server.as_ref().map(|server| server.card(server.address().to_string()));
-        let options = self
-            .options(transport)?
-            .extras(Extras { local_replica, scratch: self.scratch.clone() });
+        let (scratch, is_alone) = (self.scratch.clone(), cluster.is_none());
+        let options = self.options(transport)?.extras(Extras { local_replica, scratch, is_alone });
         let mut query = Query::start(client, options).await.map_err(plain)?;
         // It must outlive the query: if it were dropped first, it would stop the scans that are to go on.
         let mut answering = None;
@@ -280,14 +272,4 @@ async fn session(engine: &Engine, scratch: &Scratch) -> Result<SessionState> {
         builder.with_physical_optimizer_rule(Arc::new(RunOnReplicas::default())).build();
     session.mark_start_execution();
     Ok(session)
-}
-
-fn only_reads(statement: &Statement) -> bool {
-    match statement {
-        Statement::Explain(explain) => only_reads(&explain.statement),
-        Statement::Statement(inner) => {
-            matches!(**inner, ast::Statement::Query(_) | ast::Statement::ExplainTable { .. })
-        }
-        _ => false,
-    }
 }

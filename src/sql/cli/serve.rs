@@ -19,6 +19,7 @@ Examples:
   allot-sql serve --replica a --table sales=/data/sales --table stores=/data/stores
   allot-sql serve --replica b --table sales=s3://lake/sales --listen 0.0.0.0:7410 --tls-dir certs/b
 
+Files are copies, and count once, if they have the same path below their tables' folders and the same footer.
 Queries wait for a replica that has once run, also while it is stopped. `allot-sql forget` ends that.";
 
 #[derive(clap::Args)]

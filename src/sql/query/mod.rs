@@ -44,6 +44,8 @@ pub use tally::Tally;
 /// The replica inside an initiator that has tables of its own.
 pub const LOCAL_REPLICA: &str = "(initiator)";
 
+/// A shorter wait is not worth a word.
+const SILENT_WAIT: Duration = Duration::from_secs(1);
 /// The replicas clear up what an initiator leaves, so it need not wait out an outage to do so.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -119,8 +121,7 @@ impl Query {
     /// When its first initiator began, once a [table](Self::table) is open. Make it DataFusion's `now()`, or
     /// an initiator that takes over has another plan, and reads again.
     pub fn started(&self) -> Option<SystemTime> {
-        let nanoseconds = self.opened.as_ref()?.snapshot.started_ns;
-        Some(SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds as u64))
+        Some(self.opened.as_ref()?.snapshot.started())
     }
 
     /// The replicas whose files the answer may lack, since [fewer](QueryOptions::replicas) were enough.
@@ -153,10 +154,12 @@ impl Query {
                 break (survey, snapshot);
             };
             let survey = Survey::of_holders(client, run, options, &earlier).await?;
-            if !survey.has_outgrown(&earlier) {
+            if !survey.has_outgrown(&earlier) && has_enough_replicas(&earlier, options) {
+                let began = humantime::format_rfc3339_seconds(earlier.started());
+                tracing::info!(%began, "taking over, with the files that there were then");
                 break (survey, earlier);
             }
-            // The files have changed since the run began, so this is a repeat.
+            // The run's answer is not the one that is asked for, so this is a repeat.
             crate::scans::discard(&root.scan).await?;
             *root = Root::open(client, name, options).await?;
         };
@@ -210,6 +213,12 @@ impl Query {
             tracing::warn!(query = ?name.root_id(), error = format!("{error:#}"), "cannot end the query's scans");
         }
     }
+}
+
+/// A partial answer is only for a command that accepts it.
+fn has_enough_replicas(snapshot: &wire::Snapshot, options: &QueryOptions) -> bool {
+    let holders = snapshot.holders().into_iter().filter(|name| *name != LOCAL_REPLICA).count();
+    options.replicas.map_or(snapshot.left_out.is_empty(), |needed| holders >= needed)
 }
 
 impl Drop for Query {

@@ -30,6 +30,8 @@ pub struct Extras {
     /// That of the [replica in this process](super::LOCAL_REPLICA), which is in no roster.
     pub local_replica: Option<Card>,
     pub scratch: Scratch,
+    /// Whether the coordinator is in this process. An earlier run is then dead, and its files may be others.
+    pub is_alone: bool,
 }
 
 impl QueryOptions {

@@ -4,6 +4,7 @@
 //! an id has two tasks: the first commit is its snapshot, and the second ends it. An initiator that can make that
 //! commit has not been replaced, and only then may it clear the query away.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use allot_client::{
@@ -11,10 +12,11 @@ use allot_client::{
 };
 use anyhow::{Context, Result, ensure};
 use prost::Message;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Ending, QueryOptions};
+use super::{Ending, QueryOptions, SILENT_WAIT};
 use crate::scans::{QueryName, discard, find, has_ended};
 use crate::wire::Snapshot;
 
@@ -31,12 +33,14 @@ pub struct Root {
     tasks: u64,
     is_taken_over: bool,
     seat: Option<Replica>,
+    /// Only `close` ends the scan. A query that is dropped leaves it to the next initiator.
+    closing: CancellationToken,
     attendance: Option<AbortOnDropHandle<Result<(), Error>>>,
 }
 
 impl Root {
     pub async fn open(client: &Client, name: &QueryName, options: &QueryOptions) -> Result<Self> {
-        let QueryOptions { text, tables, .. } = options;
+        let QueryOptions { text, tables, extras, .. } = options;
         let spec = serde_json::to_vec(&serde_json::json!({
             "text": &text[..text.floor_char_boundary(SHOWN_TEXT_BYTES)],
             "hash": format!("{:032x}", xxh3_128(&serde_json::to_vec(&(text, tables))?)),
@@ -51,7 +55,9 @@ impl Root {
             let Some(scan) = find(client, &name.root_id()).await? else { continue };
             match scan.report().await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Ok(report) if has_ended(report.summary.state) => discard(&scan).await?,
+                Ok(report) if has_ended(report.summary.state) || extras.is_alone => {
+                    discard(&scan).await?
+                }
                 running => break (running.map(|_| scan)?, true),
             }
         };
@@ -67,6 +73,7 @@ impl Root {
             tasks,
             is_taken_over,
             seat: None,
+            closing: CancellationToken::new(),
             attendance: None,
         })
     }
@@ -76,7 +83,10 @@ impl Root {
         if self.seat.is_none() {
             let options = ReplicaOptions::new(INITIATOR, Names::Files).backups(false);
             let parts = vec![Part::new("query", self.tasks, self.tasks)];
-            self.seat = Some(self.scan.join(options, async move || Ok::<_, Error>(parts)).await?);
+            self.seat = Some(tokio::select! {
+                seat = self.scan.join(options, async move || Ok::<_, Error>(parts)) => seat?,
+                never = tell_of_wait(&self.scan) => match never {},
+            });
         }
         if !self.is_taken_over || self.scan.report().await?.summary.progress.committed_tasks == 0 {
             return Ok(None);
@@ -95,9 +105,10 @@ impl Root {
     /// Holds the last task until the query's end, which also keeps the scan from stalling.
     pub fn attend(&mut self) {
         let Some(seat) = self.seat.take() else { return };
-        let (ending, scan) = (self.ending.clone(), self.scan.clone());
+        let (ending, scan, closing) =
+            (self.ending.clone(), self.scan.clone(), self.closing.clone());
         let attending = tokio::spawn(async move {
-            let attended = attend(&seat, &scan, &ending).await;
+            let attended = attend(&seat, &scan, &closing).await;
             let loss = match &attended {
                 Err(error) if error.kind() != ErrorKind::Replaced => error.to_string(),
                 _ => "another initiator has taken the query over".into(),
@@ -114,6 +125,7 @@ impl Root {
     /// Returns whether the query was still this process's to end.
     pub async fn close(&mut self, name: &QueryName) -> Result<bool> {
         self.ending.has_begun.cancel();
+        self.closing.cancel();
         if let Some(attendance) = self.attendance.take() {
             match attendance.await?.map_err(|error| error.kind()) {
                 Ok(()) => return Ok(true),
@@ -126,11 +138,19 @@ impl Root {
     }
 }
 
+async fn tell_of_wait(scan: &Scan) -> Infallible {
+    tokio::time::sleep(SILENT_WAIT).await;
+    if let Some(reason) = scan.report().await.ok().and_then(|report| report.waiting_for) {
+        tracing::info!(?reason, "waiting for the tables");
+    }
+    std::future::pending().await
+}
+
 /// A task is lost with a lease, and granted again once the replica has rejoined.
-async fn attend(seat: &Replica, scan: &Scan, ending: &Ending) -> Result<(), Error> {
+async fn attend(seat: &Replica, scan: &Scan, closing: &CancellationToken) -> Result<(), Error> {
     let mut held: Option<Task> = None;
     loop {
-        let is_ending = ending.has_begun.is_cancelled();
+        let is_ending = closing.is_cancelled();
         if let Some(task) = held.take_if(|task| is_ending && task.is_wanted()) {
             // The close is refused unless the commit has ended the scan.
             return tokio::join!(biased; task.commit([]), scan.close()).0;
@@ -140,7 +160,7 @@ async fn attend(seat: &Replica, scan: &Scan, ending: &Ending) -> Result<(), Erro
                 Some(task) => held = Some(task),
                 None => return Ok(()),
             },
-            () = ending.has_begun.cancelled(), if !is_ending => {}
+            () = closing.cancelled(), if !is_ending => {}
         }
     }
 }

@@ -1,10 +1,10 @@
 //! A table's columns: those of all its files, merged by name as DataFusion does, and then those of its folders.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use datafusion::arrow::datatypes::{DataType, Field, Schema};
-use datafusion::datasource::file_format::parquet::transform_schema_to_view;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema};
 
 use super::snapshot::Union;
 use super::survey::Listings;
@@ -33,24 +33,47 @@ pub fn merge(union: &Union, listings: &Listings) -> Result<Schema> {
         Vec::from_iter(merged.fields().iter().map(|field| {
             Field::clone(field).with_nullable(field.is_nullable() || !is_in_all(field))
         }));
-    for (column, _) in union.keys().flat_map(|file| hive::columns(file)) {
-        if !fields.iter().any(|field| *field.name() == column) {
-            fields.push(Field::new(column, DataType::Utf8View, true));
+    let of_files = fields.len();
+    for (column, value) in union.keys().flat_map(|file| hive::columns(file)) {
+        let position = fields.iter().position(|field| *field.name() == column);
+        let position = position.unwrap_or_else(|| {
+            fields.push(Field::new(column, DataType::Int64, true));
+            fields.len() - 1
+        });
+        if position >= of_files && !value.is_none_or(|value| is_integer(&value)) {
+            fields[position].set_data_type(DataType::Utf8View);
         }
     }
     Ok(Schema::new(fields))
 }
 
-/// Without what writers differ in to no effect: the kind of string, and notes other than a type's name.
+/// As a number, `007` would lose its zeros.
+fn is_integer(text: &str) -> bool {
+    text.parse::<i64>().is_ok_and(|number| number.to_string() == text)
+}
+
 fn comparable(file: &str, schema: &Schema) -> Result<Schema> {
     let (mut names, mut fields) = (HashSet::new(), Vec::new());
-    for field in transform_schema_to_view(schema).fields() {
-        ensure!(names.insert(field.name().clone()), "{file:?} has two columns {:?}", field.name());
-        let mut field = Field::clone(field);
-        field.metadata_mut().retain(|key, _| key.starts_with("ARROW:extension:"));
-        fields.push(field);
+    for field in schema.fields() {
+        ensure!(names.insert(field.name()), "{file:?} has two columns {:?}", field.name());
+        fields.push(loosened(field));
     }
     Ok(Schema::new(fields))
+}
+
+/// Without its writer's notes, other than a type's name. A struct's fields may be NULL, since another file
+/// may lack them.
+fn loosened(field: &Field) -> Field {
+    use DataType::*;
+    let optional = |field: &FieldRef| Arc::new(loosened(field).with_nullable(true));
+    let kind = match field.data_type() {
+        Struct(fields) => Struct(fields.iter().map(optional).collect()),
+        List(item) => List(optional(item)),
+        kind => kind.clone(),
+    };
+    let mut field = field.clone().with_data_type(kind);
+    field.metadata_mut().retain(|key, _| key.starts_with("ARROW:extension:"));
+    field
 }
 
 fn conflict(file: &str, schema: &Schema, all: &[(&str, Schema)]) -> Option<anyhow::Error> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::schema;
 use super::survey::{Listings, Survey};
@@ -57,6 +57,12 @@ fn of_table(name: &str, listings: &Listings) -> Result<TableSnapshot> {
         BTreeSet::from_iter(listings.values().filter_map(|it| it.table_version.as_ref()));
     ensure!(versions.len() <= 1, "its replicas have lists of different snapshots: {versions:?}");
     let union = union(listings)?;
+    // A file that is being copied has no footer yet, and its original has.
+    for (replica, listing) in listings {
+        if let Some((_, why)) = listing.unreadable.iter().find(|it| !union.contains_key(&**it.0)) {
+            bail!("replica {replica:?} {why}");
+        }
+    }
     ensure!(!union.is_empty(), "no replica has a file of it, so its columns are not known");
     let files = || union.values().map(|(_, file)| file);
     let mut bounds = Bounds::from_wire(listings.values().flat_map(|it| &it.bounds));

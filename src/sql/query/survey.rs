@@ -8,15 +8,13 @@ use anyhow::{Result, bail};
 use futures::future::join_all;
 
 use super::peer::Peer;
-use super::{LOCAL_REPLICA, QueryOptions};
+use super::{LOCAL_REPLICA, QueryOptions, SILENT_WAIT};
 use crate::errors::some_of;
 use crate::flight::is_refusal;
 use crate::roster::{Card, Roster};
 use crate::wire::{self, Describe, Listing, Run, Snapshot};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-/// A shorter wait is not worth a word.
-const SILENT_WAIT: Duration = Duration::from_secs(1);
 /// For a replica that has left the roster since a run began. Nothing listens there.
 const NO_ADDRESS: &str = "127.0.0.1:0";
 
@@ -31,12 +29,15 @@ pub struct Survey {
     /// Of each replica that has answered.
     pub jobs: BTreeMap<String, u32>,
     refusers: BTreeSet<String>,
+    /// In a takeover, whether a new run would see other files or replicas.
+    has_news: bool,
 }
 
 impl Survey {
     /// Waits for the replicas that the options ask for.
     pub async fn of_all(client: &Client, run: Run, options: &QueryOptions) -> Result<Self> {
-        let request = Describe { run, tables: options.tables.iter().cloned().collect() };
+        let tables = options.tables.iter().cloned().collect();
+        let request = Describe { run, tables, is_takeover: false };
         let (mut survey, began, mut has_told) = (Self::default(), Instant::now(), false);
         loop {
             let mut cards = cards(client, options).await?;
@@ -65,15 +66,23 @@ impl Survey {
         options: &QueryOptions,
         snapshot: &Snapshot,
     ) -> Result<Self> {
-        let request = Describe { run, tables: options.tables.iter().cloned().collect() };
-        let (mut survey, known) = (Self::default(), cards(client, options).await?);
+        let tables = options.tables.iter().cloned().collect();
+        let request = Describe { run, tables, is_takeover: true };
+        let known = cards(client, options).await?;
+        let has_new_holder = |table: &wire::TableSnapshot| {
+            let serving = known.iter().filter(|(_, card)| card.tables.contains(&table.name));
+            let mut serving = serving.map(|(name, _)| name);
+            serving.any(|it| !table.holders.contains_key(it) && !snapshot.left_out.contains(it))
+        };
+        let has_news = snapshot.tables.iter().any(has_new_holder);
         let gone = Card { address: NO_ADDRESS.into(), tables: Vec::new() };
-        let holders = snapshot.tables.iter().flat_map(|table| table.holders.keys());
-        let cards = holders.map(|name| (name.clone(), known.get(name).unwrap_or(&gone).clone()));
-        survey.ask(cards.collect(), &request, options).await.map(|()| survey)
+        let card_of = |name: &String| (name.clone(), known.get(name).unwrap_or(&gone).clone());
+        let cards = snapshot.holders().into_iter().map(card_of).collect();
+        let mut survey = Self { has_news, ..Self::default() };
+        survey.ask(cards, &request, options).await.map(|()| survey)
     }
 
-    /// Whether all replicas are there, and some no longer have the snapshot's files.
+    /// Whether all replicas are there, and their files are no longer the snapshot's.
     pub fn has_outgrown(&self, snapshot: &Snapshot) -> bool {
         let has_changed = |table: &wire::TableSnapshot| {
             table.holders.iter().any(|(holder, &digest)| {
@@ -81,7 +90,7 @@ impl Survey {
                 listing.is_none_or(|listing| wire::digest(&listing.files) != digest)
             })
         };
-        self.absent().next().is_none() && snapshot.tables.iter().any(has_changed)
+        self.absent().next().is_none() && (self.has_news || snapshot.tables.iter().any(has_changed))
     }
 
     pub fn absent(&self) -> impl Iterator<Item = &String> {
@@ -109,6 +118,7 @@ impl Survey {
                         listings.insert(name.clone(), listing);
                     }
                     self.jobs.insert(name, description.jobs);
+                    self.has_news |= description.has_other_files;
                 }
                 Err(status) => {
                     self.peers[&name].note_failure(&status);
@@ -126,15 +136,9 @@ impl Survey {
         let why = first_absence.and_then(|name| self.peers[name].absence());
         let unserved = options.tables.iter().find(|table| !self.listings.contains_key(*table));
         match (unserved, why, options.replicas) {
-            (Some(table), ..) if !served.contains(table) => Some(match served.is_empty() {
-                true => {
-                    format!("no replica serves a table {table:?}. Start one with `allot-sql serve`")
-                }
-                false => format!(
-                    "no replica serves a table {table:?}. They serve {}",
-                    some_of(served.iter().map(String::as_str))
-                ),
-            }),
+            (Some(table), ..) if !served.contains(table) => {
+                Some(format!("no replica serves a table {table:?}. {}", advice(table, served)))
+            }
             (_, Some(why), _) if self.is_hopeless(options) => Some(why),
             (_, why, Some(needed)) if answered < needed => Some(format!(
                 "only {answered} of the {needed} replicas that the query needs are there{}",
@@ -162,8 +166,25 @@ impl Survey {
     }
 }
 
+fn advice(unknown: &str, served: &BTreeSet<String>) -> String {
+    match served.iter().find(|table| table.to_lowercase() == unknown) {
+        Some(table) => format!("Put {table:?} in double quotes, to keep its capitals"),
+        None if served.is_empty() => "Start one with `allot-sql serve`".into(),
+        None => format!("They serve {}", some_of(served.iter().map(String::as_str))),
+    }
+}
+
 async fn cards(client: &Client, options: &QueryOptions) -> Result<BTreeMap<String, Card>> {
     let mut cards = Roster(client).all().await?;
-    cards.extend(options.extras.local_replica.clone().map(|card| (LOCAL_REPLICA.into(), card)));
+    if let Some(own) = &options.extras.local_replica {
+        for table in own.tables.iter().filter(|table| options.tables.contains(*table)) {
+            if let Some((name, _)) = cards.iter().find(|(_, card)| card.tables.contains(table)) {
+                bail!(
+                    "replica {name:?} serves a table {table:?} too. Give this --table another name"
+                );
+            }
+        }
+        cards.insert(LOCAL_REPLICA.into(), own.clone());
+    }
     Ok(cards)
 }

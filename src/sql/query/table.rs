@@ -144,11 +144,19 @@ impl TableProvider for Provider {
             ReadExec::new(self.0.snapshot.name.clone(), columns.clone(), filter, partitions)
         };
         let named_columns = DFSchema::try_from(columns.clone())?;
-        let filters = filters.iter().filter_map(|filter| {
-            let filter = session.create_physical_expr(filter.clone(), &named_columns).ok()?;
-            codec::is_portable(&(Arc::new(read(Some(filter.clone()))) as _)).then_some(filter)
-        });
+        let filters =
+            filters.iter().filter(|it| !reads_floats(it, &columns)).filter_map(|filter| {
+                let filter = session.create_physical_expr(filter.clone(), &named_columns).ok()?;
+                codec::is_portable(&(Arc::new(read(Some(filter.clone()))) as _)).then_some(filter)
+            });
         let read = read(conjunction_opt(filters));
         Ok(OnReplicasExec::reading(self.0.clone(), read, self.0.estimate(&columns)))
     }
+}
+
+/// Statistics leave NaN out, and so would rule out a row group in which it passes the filter.
+fn reads_floats(filter: &Expr, columns: &Schema) -> bool {
+    let names = filter.column_refs().into_iter().map(|column| column.name());
+    let fields = Vec::from_iter(names.filter_map(|it| columns.field_with_name(it).ok().cloned()));
+    Schema::new(fields).flattened_fields().iter().any(|field| field.data_type().is_floating())
 }

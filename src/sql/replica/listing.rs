@@ -8,14 +8,13 @@ use std::sync::Arc;
 use allot_data::Location;
 use allot_data::inputs::{Format, Hashing, Input, Inputs, Lister, Selection};
 use anyhow::{Context, Result};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::datasource::physical_plan::parquet::metadata::DFParquetMetadata;
-use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-use super::Settings;
+use super::{Settings, columns};
 use crate::bounds::Bounds;
 use crate::wire;
 
@@ -81,7 +80,13 @@ impl Listing {
         let (mut files, mut bounds) = (Vec::new(), Bounds::default());
         let mut schemas = HashMap::<SchemaRef, u32>::new();
         for input in inputs.all() {
-            let metadata = input.metadata()?;
+            let metadata = match input.metadata() {
+                Ok(metadata) => metadata,
+                Err(error) => {
+                    described.unreadable.insert(input.name().into(), format!("{error:#}"));
+                    continue;
+                }
+            };
             let mut file = match earlier.get(input.name()) {
                 Some(same) if Arc::ptr_eq(&same.metadata, metadata) => {
                     File { input: input.clone(), ..same.clone() }
@@ -116,6 +121,13 @@ impl Listing {
         Ok(Self { inputs: inputs.into(), files, described })
     }
 
+    /// A file that had only just been written has no stamp, and is taken for the same.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.described.files, &other.described.files);
+        let mut stamps = ours.iter().zip(theirs).filter_map(|(a, b)| a.stamp.zip(b.stamp));
+        wire::digest(ours) != wire::digest(theirs) || stamps.any(|(a, b)| a != b)
+    }
+
     pub fn get(&self, name: &str) -> Option<&File> {
         self.files
             .binary_search_by(|file| file.input.name().cmp(name))
@@ -126,10 +138,7 @@ impl Listing {
 
 impl File {
     fn new(input: &Arc<Input>, metadata: &Arc<ParquetMetaData>) -> Result<Self> {
-        let about = metadata.file_metadata();
-        let schema = parquet_to_arrow_schema(about.schema_descr(), about.key_value_metadata())?;
-        // What a writer notes on the whole file would make each file's schema another.
-        let schema = Arc::new(Schema::new(schema.fields));
+        let schema = Arc::new(columns::of(metadata.file_metadata())?);
         let statistics = DFParquetMetadata::statistics_from_parquet_metadata(metadata, &schema)?;
         let mut bounds = Bounds::default();
         for (field, column) in schema.fields().iter().zip(statistics.column_statistics) {

@@ -2,6 +2,7 @@
 //!
 //! It trusts an initiator to compute, and with nothing else: a request names a table, never a path.
 
+mod columns;
 mod listing;
 mod parquet;
 mod runs;
@@ -126,16 +127,22 @@ impl Server {
         try_join_all(self.host.sources.values().map(Source::list)).await.map(drop)
     }
 
-    /// Enters the roster, unless a process that answers has this name there.
+    /// Enters the roster, unless its entry there is that of a process that answers, or has more tables.
     pub async fn enrol(&self, card: &Card) -> Result<()> {
         let (Settings { name, transport, .. }, roster) =
             (&self.host.settings, Roster(&self.host.client));
-        if let Some(earlier) = roster.get(name).await?.filter(|it| it.address != card.address) {
+        if let Some(Card { address, tables }) = roster.get(name).await? {
             ensure!(
-                Link::new(name, &earlier.address, transport)?.health().await.is_err(),
-                "replica {name:?} is already running, at {}. Give each replica a name of its own",
-                earlier.address
+                address == card.address
+                    || Link::new(name, &address, transport)?.health().await.is_err(),
+                "replica {name:?} is already running, at {address}. Give each replica a name of its own"
             );
+            if let Some(table) = tables.iter().find(|table| !card.tables.contains(table)) {
+                bail!(
+                    "replica {name:?} has served table {table:?}, and queries would lack its files. Give that \
+                     --table again, or first run `allot-sql forget --replica`"
+                );
+            }
         }
         roster.put(name, card).await.context("cannot enter the roster of replicas")
     }
@@ -177,8 +184,13 @@ impl Host {
         let served = request.tables.iter().filter(|table| self.sources.contains_key(*table));
         let listings = Vec::from_iter(served.map(|table| run.listing(self, table)));
         let listings = try_join_all(listings).await?;
+        let mut has_other_files = false;
+        for listing in listings.iter().filter(|_| request.is_takeover) {
+            let present = self.sources[&listing.described.table].list().await;
+            has_other_files |= present.is_ok_and(|present| present.differs_from(listing));
+        }
         let listings = listings.iter().map(|listing| listing.described.clone()).collect();
-        Ok(Description { listings, jobs: self.settings.jobs as u32 })
+        Ok(Description { listings, jobs: self.settings.jobs as u32, has_other_files })
     }
 
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {

@@ -163,7 +163,8 @@ impl FileRead {
     ) -> Result<SendableRecordBatchStream> {
         let mut groups = ParquetAccessPlan::new_none(self.file.metadata.num_row_groups());
         marks.for_each(|mark| groups.scan(mark as usize));
-        let file = PartitionedFile::new("task", reader.bytes.bytes()).with_extension(groups);
+        let mut file = PartitionedFile::new("task", reader.bytes.bytes()).with_extension(groups);
+        file.arrow_schema = Some(self.file.schema.clone());
         // Each task would read the index of the whole file.
         let mut source = ParquetSource::new(self.columns.clone())
             .with_enable_page_index(false)

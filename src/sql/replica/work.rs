@@ -89,7 +89,7 @@ impl Host {
             .clone()
             .parts()
             .await
-            .map_err(|error| Status::internal(format!("{error:#}")))?;
+            .map_err(|error| Status::invalid_argument(format!("{error:#}")))?;
         let served = async {
             let options = ReplicaOptions::new(&self.settings.name, Names::Files)
                 .short_scan_bytes(SHORT_SCAN_BYTES);

@@ -29,7 +29,7 @@ pub use home::Home;
 pub use lake::Lake;
 pub use load::Load;
 pub use process::{
-    Process, allot, checkout, dies, is_running, path_with_allot, python, take_pid, this_version,
+    Process, allot, dies, is_running, path_with_allot, python, take_pid, this_version,
 };
 
 /// Only a hang takes this long.

@@ -19,7 +19,7 @@ pub fn this_version() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("allot")
 }
 
-pub fn checkout() -> &'static Path {
+fn checkout() -> &'static Path {
     let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
     folders.find(|folder| folder.join("Makefile").exists()).unwrap()
 }

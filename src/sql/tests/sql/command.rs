@@ -1,6 +1,7 @@
 //! `allot-sql query` with no cluster, and what it prints.
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -8,14 +9,18 @@ use tempfile::TempDir;
 use crate::fleet::{PROGRAM, figure, files_have_settled, numbers, write};
 use crate::support::{Process, assert_has};
 
-struct Home(TempDir);
+pub struct Home(TempDir);
 
 impl Home {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let home = Self(TempDir::new().unwrap());
-        write(&home.0.path().join("t/0.parquet"), &numbers(0..10));
-        fs::create_dir(home.0.path().join("tmp")).unwrap();
+        write(&home.path("t/0.parquet"), &numbers(0..10));
+        fs::create_dir(home.path("tmp")).unwrap();
         home
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
     }
 
     fn command(&self, arguments: &str, sql: &str) -> Command {
@@ -28,7 +33,7 @@ impl Home {
         command
     }
 
-    fn query(&self, arguments: &str, sql: &str) -> Process {
+    pub fn query(&self, arguments: &str, sql: &str) -> Process {
         Process::spawn(&mut self.command(arguments, sql))
     }
 }
@@ -48,6 +53,11 @@ async fn each_format_tells_nulls_keeps_text_as_text_and_has_a_form_for_no_rows()
             "[{\"x\":1,\"a,b\":null,\"s\":\"say \\\"\\u001b[2J\\\"\",\"l\":[1,null],\"d\":1.50}]\n",
         ),
         ("json", none, "[]\n"),
+        (
+            "json",
+            "select ['nan', 'inf', '-inf', '0.1', null]::float[] f",
+            "[{\"f\":[\"NaN\",\"Infinity\",\"-Infinity\",0.1,null]}]\n",
+        ),
         ("table", none, "+---+------+\n| x | text |\n+---+------+\n+---+------+\n"),
     ] {
         assert_eq!(home.query(&format!("--format {format}"), sql).succeeds().await, expected);
@@ -58,8 +68,8 @@ async fn each_format_tells_nulls_keeps_text_as_text_and_has_a_form_for_no_rows()
     );
     let error = home.query("--format json", "select * from t a, t b").fails().await;
     assert_has(&error, "two columns are named \"x\"");
-    assert_eq!(fs::read_dir(home.0.path().join("tmp")).unwrap().count(), 0);
-    assert!(!home.0.path().join(".allot").exists());
+    assert_eq!(fs::read_dir(home.path("tmp")).unwrap().count(), 0);
+    assert!(!home.path(".allot").exists());
 }
 
 #[tokio::test]
@@ -76,7 +86,7 @@ async fn a_long_answer_is_one_csv_file_and_one_json_array() {
 async fn a_query_is_read_from_a_file_as_editors_save_it() {
     let (home, text) =
         (Home::new(), "\u{feff}-- The total\r\nselect sum(x) as \"é\"\r\nfrom t;\r\n");
-    let path = home.0.path().join("query.sql");
+    let path = home.path("query.sql");
     for bytes in
         [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
     {
@@ -94,9 +104,28 @@ async fn alone_a_repeat_reads_only_new_files() {
     let (home, sql) = (Home::new(), "explain analyze select sum(x) from t");
     files_have_settled().await;
     home.query("--id ..", sql).succeeds().await;
-    write(&home.0.path().join("t/1.parquet"), &numbers(0..3));
+    write(&home.path("t/1.parquet"), &numbers(0..3));
     let plan = home.query("--id ..", sql).succeeds().await;
     assert_eq!([figure(&plan, "earlier", "rows"), figure(&plan, "initiator", "rows")], [10, 3]);
+}
+
+#[tokio::test]
+async fn alone_a_killed_query_leaves_its_id_free_for_any_other() {
+    let home = Home::new();
+    let (mut output, pipe) = std::io::pipe().unwrap();
+    let mut command = home.command("--id q --format csv", "select * from t, range(100000)");
+    let mut killed = Process::spawn_with(&mut command, |it| it.stdout(pipe));
+    std::io::Read::read_exact(&mut output, &mut [0]).unwrap();
+    killed.kill();
+    let mut other = home.query("--id q --format csv", "select sum(x) s from t");
+    assert_eq!(other.succeeds().await, "s\n45\n");
+}
+
+#[tokio::test]
+async fn a_table_may_have_the_name_of_a_function() {
+    let home = Home::new();
+    let mut query = home.query("--format csv --table range=t", "select sum(x) s from range");
+    assert_eq!(query.succeeds().await, "s\n45\n");
 }
 
 #[tokio::test]
@@ -104,6 +133,7 @@ async fn mistakes_are_named() {
     let home = Home::new();
     for (arguments, sql, expected) in [
         ("", "select y from t", "No field named y"),
+        ("", "show tables", "`allot-sql replicas` lists the tables"),
         ("", "selec 1", "found: selec"),
         ("", "select 1; select 2", "single SQL statement"),
         ("", "select * from u", "there is no table \"u\" among [\"t\"]"),

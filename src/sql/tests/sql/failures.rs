@@ -1,5 +1,6 @@
 //! Processes that die or freeze under a query, and files that move.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use allot_client::{HoldState, ScanState};
@@ -95,12 +96,22 @@ async fn an_initiator_that_was_taken_over_fails_and_leaves_the_query_alone() {
 #[tokio::test]
 async fn sigterm_leaves_a_query_with_an_id_running() {
     let mut fleet = Fleet::start().await;
-    redundant(&mut fleet, PACED).await;
-    let mut query = fleet.query(&format!("{FINE} --id q"), SMALL);
-    fleet.read_is_under_way().await;
-    query.signal(Signal::TERM);
-    assert_eq!(query.exits().await.code(), Some(143));
-    fleet.read_when(|read| read.state == ScanState::Done).await;
+    fleet.give("a", 0, 100);
+    fleet.serve("a", "--pace 1s").await;
+    let mut runs = BTreeSet::new();
+    for round in 0..12 {
+        let mut query = fleet.query(&format!("{FINE} --id q"), SMALL);
+        if round > 0 {
+            query.says("taking over").await;
+        }
+        fleet.read_is_under_way().await;
+        query.signal(Signal::TERM);
+        assert_eq!(query.exits().await.code(), Some(143));
+        let root = fleet.client.scan("sql/query/q").await.unwrap();
+        assert_eq!(root.report().await.unwrap().summary.state, ScanState::Running);
+        runs.insert(root.number());
+    }
+    assert_eq!(runs.len(), 1);
 }
 
 /// Stops the initiator until all large results are committed, and returns once `c` holds some that it has not
@@ -196,6 +207,7 @@ async fn files_that_move_count_once() {
     moving.says("begun").await;
     let mut query = fleet.query(FINE, &sql);
     holds_become(&fleet.client, "t", &[HoldState::Begun, HoldState::Waiting]).await;
+    query.says("waiting for the tables").await;
     std::fs::write(fleet.cluster.path("go"), "").unwrap();
     moving.succeeds().await;
     assert_eq!(rows_of(&mut query).await, expected);

@@ -13,3 +13,4 @@ mod resources;
 mod support;
 mod tables;
 mod tpch;
+mod types;

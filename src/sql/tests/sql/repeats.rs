@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::fleet::{Fleet, LARGE, SMALL, figure, files_have_settled, numbers, totals, write};
-use crate::support::assert_has;
+use crate::support::{Process, assert_has};
 
 #[tokio::test]
 async fn a_missing_replica_fails_the_query_by_name_unless_fewer_are_asked_for() {
@@ -56,6 +56,20 @@ async fn a_replicas_name_and_port_stand_for_no_other() {
     fleet.kill("a");
     fleet.serve("b", &listen).await;
     assert_has(&fleet.query("--wait 0s", SMALL).fails().await, "replica \"b\" has its address now");
+}
+
+#[tokio::test]
+async fn a_replica_cannot_drop_a_table_unless_it_is_forgotten() {
+    let mut fleet = Fleet::start().await;
+    fleet.give("a", 0, 1);
+    fleet.serve("a", "--table Sales=a/t").await;
+    let error = fleet.query("--wait 0s", "select * from Sales").fails().await;
+    assert_has(&error, "Put \"Sales\" in double quotes");
+    fleet.kill("a");
+    let error = Process::spawn(&mut fleet.serve_command("a", "")).fails().await;
+    assert_has(&error, "replica \"a\" has served table \"Sales\"");
+    fleet.run("forget --replica a").succeeds().await;
+    fleet.serve("a", "").await;
 }
 
 #[tokio::test]
@@ -142,16 +156,39 @@ async fn a_repeat_of_a_join_reads_again_only_if_its_small_side_has_changed() {
     assert_eq!(fleet.answer("--id q", sql).await, "3,7");
 }
 
-#[tokio::test]
-async fn a_takeover_after_the_files_have_changed_is_a_repeat() {
-    let mut fleet = Fleet::start().await;
-    fleet.give("a", 0, 50);
-    fleet.serve("a", "--pace 100ms").await;
-    let mut query = fleet.query("--id q --task-bytes 1", SMALL);
+/// Leaves the query `q` with no initiator, once some of its tasks are done.
+async fn abandon(fleet: &Fleet, arguments: &str) {
+    let mut query = fleet.query(&format!("--id q --task-bytes 1 {arguments}"), SMALL);
     fleet.read_is_under_way().await;
     query.kill();
-    fleet.give("a", 1, 1);
-    fleet.serve("a", "").await;
-    assert_eq!(fleet.answer("--id q --task-bytes 1", SMALL).await, totals([(0, 50), (1, 1)]));
-    assert!(fleet.reads().await[0].progress.inherited_tasks > 0);
+}
+
+#[tokio::test]
+async fn a_takeover_after_the_files_have_changed_is_a_repeat() {
+    for (holder, restarts) in [("a", false), ("a", true), ("b", true)] {
+        let mut fleet = Fleet::start().await;
+        fleet.give("a", 0, 30);
+        files_have_settled().await;
+        fleet.serve("a", "--pace 100ms").await;
+        abandon(&fleet, "").await;
+        fleet.give(holder, 1, 1);
+        if restarts {
+            fleet.serve(holder, "").await;
+        }
+        assert_eq!(fleet.answer("--id q --task-bytes 1", SMALL).await, totals([(0, 30), (1, 1)]));
+        assert!(fleet.reads().await[0].progress.inherited_tasks > 0);
+    }
+}
+
+#[tokio::test]
+async fn a_command_that_needs_all_replicas_takes_over_no_partial_answer() {
+    let mut fleet = Fleet::start().await;
+    fleet.give("a", 0, 30);
+    fleet.give("b", 1, 1);
+    fleet.serve("a", "--pace 100ms").await;
+    fleet.serve("b", "").await;
+    fleet.kill("b");
+    abandon(&fleet, "--replicas 1").await;
+    let error = fleet.query("--id q --wait 0s", SMALL).fails().await;
+    assert_has(&error, "replica \"b\" does not answer");
 }

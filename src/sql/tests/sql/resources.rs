@@ -1,5 +1,7 @@
 //! Memory, errors and Ctrl-C: what a query takes, and what it leaves.
 
+use std::process::Command;
+
 use allot_client::HoldState;
 use rustix::process::Signal;
 
@@ -133,4 +135,19 @@ async fn a_result_far_larger_than_the_memory_passes_through_both_sides() {
     for peak_bytes in [peak_bytes, fleet.replicas["a"].peak_memory_bytes()] {
         assert!((1..300 << 20).contains(&peak_bytes), "{peak_bytes}");
     }
+}
+
+#[tokio::test]
+async fn results_that_nobody_fetches_leave_half_of_a_replicas_disk_free() {
+    let mut fleet = Fleet::start().await;
+    fleet.give("a", 0, 300);
+    let serve = fleet.serve_command("a", "--memory 1MiB");
+    let mut confined = Command::new("unshare");
+    confined.envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let script = r#"mount -t tmpfs -o size=4m none "$TMPDIR" && exec "$@""#;
+    confined.current_dir(&fleet.cluster.dir).args(["-rm", "sh", "-c", script, "sh"]);
+    fleet.serve_as("a", confined.arg(serve.get_program()).args(serve.get_args())).await;
+    // With an id they are kept, also once they are fetched.
+    let error = fleet.query("--id q --task-bytes 1", LARGE).fails().await;
+    assert_has(&error, "such results have taken half of the room there");
 }

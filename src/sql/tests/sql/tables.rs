@@ -45,6 +45,9 @@ async fn folders_give_columns_and_a_filter_on_those_skips_files() {
         fleet.answer("", "select sum(year), min(year) from t where year < 2026").await,
         "6074,2024"
     );
+    write(&fleet.cluster.path("a/t/year=soon/0.parquet"), &numbers([6]));
+    let error = fleet.query("--wait 1h", "select sum(year) from t").fails().await;
+    assert_has(&error, "year=soon/0.parquet gives no \"year\"");
 }
 
 #[tokio::test]
@@ -95,6 +98,10 @@ async fn files_that_cannot_be_trusted_fail_the_query_by_name() {
         &fleet.query("--wait 1h", SMALL).fails().await,
         "b/t/1.parquet: it has no Parquet footer",
     );
+    // It may be a copy that is on its way.
+    fleet.give("a", 1, 2);
+    assert_eq!(fleet.answer("", SMALL).await, totals([(0, 2), (1, 2)]));
+    fs::remove_file(fleet.cluster.path("a/t/1.parquet")).unwrap();
 
     fleet.give("b", 1, 2);
     let mut bytes = fs::read(&path).unwrap();
@@ -182,5 +189,7 @@ async fn an_initiator_can_join_a_table_of_its_own_with_the_replicas() {
     let sql = "select sum(x) from t join mine using (x)";
     assert_eq!(fleet.answer("--table mine=mine.parquet", sql).await, "11");
     assert_eq!(fleet.roster().await.len(), 1);
+    let error = fleet.query("--table t=mine.parquet", SMALL).fails().await;
+    assert_has(&error, "replica \"a\" serves a table \"t\" too");
     fleet.is_left_clean().await;
 }
