@@ -10,6 +10,7 @@ mod print;
 mod query;
 mod roster;
 mod serve;
+mod session;
 mod statement;
 
 use allot_sql::internal::Transport;

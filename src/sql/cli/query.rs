@@ -3,23 +3,21 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use allot_client::Client;
 use allot_data::Scratch;
 use allot_sql::internal::{Extras, LOCAL_REPLICA, QueryName, Server, Transport, in_words};
-use allot_sql::{Query, QueryOptions, RunOnReplicas};
+use allot_sql::{Query, QueryOptions};
 use allot_terminal::options::{Access, Lease, closing, with};
 use allot_terminal::output::note;
-use allot_terminal::signals::{Exit, StopRequests};
+use allot_terminal::signals::{Exit, StopRequests, until_stopped};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
+use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::SessionState;
 use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use datafusion::prelude::{SQLOptions, SessionContext};
 use datafusion::sql::parser::Statement;
 use rustix::process::Signal;
 use tokio::net::TcpListener;
@@ -27,7 +25,7 @@ use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::engine::Engine;
-use crate::{alone, print, statement};
+use crate::{alone, print, session, statement};
 
 pub const HELP: &str = "\
 Examples:
@@ -37,12 +35,6 @@ Examples:
 
 With --table and no --endpoints it needs no cluster. Ctrl-C cancels the query. After any other end of this
 process, the same command with the same --id goes on from what has been read.";
-
-/// Sending a join's small side to every replica costs less than fetching the large side from them, up to
-/// sizes at which one process would rather partition both.
-const MOST_BROADCAST_BYTES: usize = 128 << 20;
-const BYTES_PER_BROADCAST_ROW: usize = 64;
-const MEMORY_PER_BATCH_ROW: usize = 16 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,12 +79,13 @@ fn sql(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
+type Session = AbortOnDropHandle<Result<SessionState>>;
+
 /// A query that has been parsed.
 struct Job {
     args: Args,
     statement: Statement,
     tables: BTreeSet<String>,
-    session: SessionState,
     scratch: Scratch,
     compute: Handle,
 }
@@ -102,16 +95,14 @@ pub async fn run(access: &Access, mut args: Args) -> Result<()> {
         args.sql = allot_data::text::decode(&read_stdin().context("cannot read the query")?)?;
     }
     let name = args.id.as_deref().map(QueryName::of_id).transpose()?;
-    let job = Job::new(args).await?;
+    let job = Job::new(args)?;
+    let session = job.prepare_session()?;
     if job.tables.is_empty() {
-        return allot_terminal::signals::until_stopped(async {
-            job.answer(job.session.clone()).await?
-        })
-        .await;
+        return until_stopped(async { job.answer(session.await??).await? }).await;
     }
     if access.has_endpoints() || job.args.engine.tables.is_empty() {
         let client = job.args.lease.connect(access).await?;
-        return closing(client, async |client| job.run(client, Some(access)).await).await;
+        return closing(client, async |client| job.run(client, Some(access), session).await).await;
     }
     let own = Vec::from_iter(job.args.engine.tables.iter().map(|(name, _)| name));
     if let Some(table) = job.tables.iter().find(|table| !own.contains(table)) {
@@ -125,7 +116,7 @@ pub async fn run(access: &Access, mut args: Args) -> Result<()> {
         Some(name) => job.args.state.join("sql queries").join(format!("id={name}")),
         None => job.scratch.path().await?.join("record"),
     };
-    alone::with_client(&data_dir, async |client| job.run(client, None).await).await
+    alone::with_client(&data_dir, async |client| job.run(client, None, session).await).await
 }
 
 fn read_stdin() -> std::io::Result<Vec<u8>> {
@@ -138,16 +129,20 @@ fn plain(error: DataFusionError) -> anyhow::Error {
 }
 
 impl Job {
-    async fn new(args: Args) -> Result<Self> {
+    fn new(args: Args) -> Result<Self> {
         let (scratch, compute) = (Scratch::default(), args.engine.start_threads()?);
-        let session = session(&args.engine, &scratch).await?;
-        let dialect = session.config_options().sql_parser.dialect;
-        let statement = session.sql_to_statement(&args.sql, &dialect).map_err(plain)?;
-        let tables = statement::tables(&statement, &session)?;
-        Ok(Self { args, statement, tables, session, scratch, compute })
+        let statement = statement::parse(&args.sql)?;
+        Ok(Self { tables: statement::tables(&statement)?, args, statement, scratch, compute })
     }
 
-    async fn run(&self, client: &Client, cluster: Option<&Access>) -> Result<()> {
+    /// It takes some milliseconds, in which the query can get its ref.
+    fn prepare_session(&self) -> Result<Session> {
+        let (engine, scratch) = (&self.args.engine, self.scratch.clone());
+        let session = session::build(own_share(engine)? / 4 * 3, engine.jobs(), scratch);
+        Ok(AbortOnDropHandle::new(self.compute.spawn(session)))
+    }
+
+    async fn run(&self, client: &Client, cluster: Option<&Access>, session: Session) -> Result<()> {
         let transport = cluster.map(crate::transport).unwrap_or_default();
         let mut stop_requests = StopRequests::catch()?;
         let server = self.start_own_replica(client, &transport).await?;
@@ -158,7 +153,7 @@ impl Job {
         // It must outlive the query: if it were dropped first, it would stop the scans that are to go on.
         let mut answering = None;
         let answer = async {
-            let session = self.open_tables(&mut query).await?;
+            let session = self.open_tables(&mut query, session).await?;
             answering.insert(self.answer(session)).await?
         };
         let ended = tokio::select! {
@@ -206,11 +201,14 @@ impl Job {
         Ok(with(options, QueryOptions::task_bytes, args.task_bytes.map(|it| it.as_u64())))
     }
 
-    async fn open_tables(&self, query: &mut Query) -> Result<SessionState> {
-        let context = SessionContext::new_with_state(self.session.clone());
+    async fn open_tables(&self, query: &mut Query, session: Session) -> Result<SessionState> {
+        let mut tables = Vec::new();
         for name in &self.tables {
-            let table = query.table(name).await.map_err(plain)?;
-            context.register_table(datafusion::common::TableReference::bare(&**name), table)?;
+            tables.push((TableReference::bare(&**name), query.table(name).await.map_err(plain)?));
+        }
+        let context = SessionContext::new_with_state(session.await??);
+        for (name, table) in tables {
+            context.register_table(name, table)?;
         }
         for replica in query.left_out() {
             note!(
@@ -243,33 +241,4 @@ impl Job {
 /// With tables of its own the process is both initiator and replica, and each has half of the memory.
 fn own_share(engine: &Engine) -> Result<usize> {
     Ok(engine.memory_bytes()? / if engine.tables.is_empty() { 1 } else { 2 })
-}
-
-async fn session(engine: &Engine, scratch: &Scratch) -> Result<SessionState> {
-    let memory_bytes = own_share(engine)? / 4 * 3;
-    let runtime = RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
-        .with_temp_file_path(scratch.path().await?)
-        .build_arc()?;
-    // With one partition DataFusion would plan as if all rows were in one place.
-    let partitions = engine.jobs().max(2);
-    // A sort can spill only if several of its batches fit.
-    let batch_rows = (memory_bytes / partitions / MEMORY_PER_BATCH_ROW).clamp(128, 8192);
-    let mut config =
-        SessionConfig::new().with_target_partitions(partitions).with_batch_size(batch_rows);
-    let options = config.options_mut();
-    let broadcast_bytes = MOST_BROADCAST_BYTES.min(memory_bytes / 16);
-    options.optimizer.hash_join_single_partition_threshold = broadcast_bytes;
-    options.optimizer.hash_join_single_partition_threshold_rows =
-        broadcast_bytes / BYTES_PER_BROADCAST_ROW;
-    let merge_bytes = &mut options.execution.sort_spill_reservation_bytes;
-    *merge_bytes = (memory_bytes / partitions / 4).min(*merge_bytes);
-    let builder = SessionStateBuilder::new()
-        .with_config(config)
-        .with_runtime_env(runtime)
-        .with_default_features();
-    let mut session =
-        builder.with_physical_optimizer_rule(Arc::new(RunOnReplicas::default())).build();
-    session.mark_start_execution();
-    Ok(session)
 }

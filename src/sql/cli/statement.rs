@@ -3,12 +3,19 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
-use anyhow::{Context, Result};
-use datafusion::execution::SessionState;
-use datafusion::sql::parser::Statement;
+use allot_sql::internal::in_words;
+use anyhow::{Context, Result, anyhow};
+use datafusion::sql::parser::{DFParser, Statement};
+use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{self, TableFactor, Visit, Visitor};
 
-pub fn tables(statement: &Statement, session: &SessionState) -> Result<BTreeSet<String>> {
+pub fn parse(sql: &str) -> Result<Statement> {
+    let mut statements = DFParser::parse_sql(sql).map_err(|error| anyhow!(in_words(&error)))?;
+    let first = statements.pop_front().filter(|_| statements.is_empty());
+    first.context("give a single SQL statement")
+}
+
+pub fn tables(statement: &Statement) -> Result<BTreeSet<String>> {
     let read = as_read(statement).context(
         "only a query, EXPLAIN or DESCRIBE can be run, and nothing is ever written. `allot-sql replicas` lists \
          the tables",
@@ -16,7 +23,7 @@ pub fn tables(statement: &Statement, session: &SessionState) -> Result<BTreeSet<
     let mut calls = Calls::default();
     _ = read.visit(&mut calls);
     // DataFusion takes a function in FROM for a table too.
-    let names = session.resolve_table_references(statement)?;
+    let (names, _) = resolve_table_references(statement, true)?;
     let names = names.iter().map(|name| name.table().to_owned());
     Ok(names.filter(|name| !calls.0.contains(name)).collect())
 }

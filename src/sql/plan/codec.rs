@@ -28,6 +28,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use super::broadcast::BroadcastExec;
+use super::keys::{Keys, MayJoin};
 use super::{Plan, ReadExec};
 use crate::{batches, wire};
 
@@ -50,9 +51,14 @@ struct Leaf {
     broadcast: u32,
 }
 
-/// Also returns the inputs of its broadcasts. Its scalar subqueries must have run.
-pub fn encode(fragment: &Plan) -> Result<(Vec<u8>, Vec<Plan>)> {
-    let codec = Codec::default();
+/// Also returns the inputs of its broadcasts. Its scalar subqueries must have run. Waits for the keys by
+/// which it filters.
+pub async fn encode(fragment: &Plan) -> Result<(Vec<u8>, Vec<Plan>)> {
+    let (trial, codec) = (Codec { is_trial: true, ..Codec::default() }, Codec::default());
+    trial.execution_plan_to_proto(fragment, &trial)?;
+    for keys in trial.keys.into_inner() {
+        keys.wait().await;
+    }
     let bytes = codec.execution_plan_to_proto(fragment, &codec)?.encode_to_vec();
     Ok((bytes, codec.broadcast_inputs.into_inner()))
 }
@@ -93,6 +99,7 @@ struct Codec {
     broadcast_inputs: Mutex<Vec<Plan>>,
     broadcast_schemas: Mutex<Vec<SchemaRef>>,
     reads: Mutex<Vec<Arc<ReadExec>>>,
+    keys: Mutex<Vec<Keys>>,
 }
 
 impl Codec {
@@ -228,7 +235,19 @@ fn check_built_in<T: PartialEq>(function: &T, built_in: Option<&Arc<T>>, name: &
 }
 
 impl PhysicalExtensionCodec for Codec {
-    fn try_encode_udf(&self, function: &ScalarUDF, _: &mut Vec<u8>) -> Result<()> {
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        match name {
+            MayJoin::NAME => Ok(MayJoin::read(bytes).into()),
+            _ => not_impl_err!("a replica does not have this {name}"),
+        }
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        if let Some(test) = function.inner().downcast_ref::<MayJoin>() {
+            self.keys.lock().push(test.0.clone());
+            test.write(bytes);
+            return Ok(());
+        }
         check_built_in(function, BUILT_IN.scalar_functions().get(function.name()), function.name())
     }
 

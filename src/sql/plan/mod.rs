@@ -15,6 +15,7 @@
 
 mod broadcast;
 pub mod codec;
+mod keys;
 mod on_replicas;
 mod read;
 mod rule;

@@ -103,7 +103,7 @@ async fn start(
     tally: Arc<Tally>,
     context: Arc<TaskContext>,
 ) -> Result<Arc<Partials>> {
-    let (plan, inputs) = codec::encode(&fragment)?;
+    let (plan, inputs) = codec::encode(&fragment).await?;
     let memory = MemoryConsumer::new("BroadcastExec").register(context.memory_pool());
     let collect =
         |input| broadcast::collect(input, context.clone(), &memory, table.keeps_results());

@@ -19,10 +19,10 @@ use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 
 use super::broadcast::BroadcastExec;
 use super::codec::is_portable;
-use super::{OnReplicasExec, Plan};
+use super::{OnReplicasExec, Plan, keys};
 
 /// Runs filters, projections, partial aggregates, limits, top-k and joins with a small table on the
-/// replicas. Add it as the last physical optimizer rule.
+/// replicas, and has them hold back rows that other joins would drop. Add it as the last physical optimizer rule.
 ///
 /// A table is small for a join if it is below DataFusion's `hash_join_single_partition_threshold`. What calls
 /// a volatile function, or one that DataFusion does not come with, stays on the initiator.
@@ -44,7 +44,10 @@ impl PhysicalOptimizerRule for RunOnReplicas {
             let is_small_join = small_joins.next() == Some(true);
             Ok(push(&node, is_small_join)?.map_or(Transformed::no(node), Transformed::yes))
         });
-        Ok(pushed?.data)
+        let filtered = pushed?.data.transform_up(|node| {
+            Ok(keys::filter_join(&node)?.map_or(Transformed::no(node), Transformed::yes))
+        });
+        Ok(filtered?.data)
     }
 
     fn name(&self) -> &str {

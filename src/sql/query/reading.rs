@@ -38,6 +38,9 @@ const FRUITLESS_ROUNDS: u32 = 5;
 
 /// Enough for a slow or dead replica to cost little.
 const TASKS_PER_JOB: u64 = 32;
+/// A task costs the cluster about as much as reading 2 MiB does. So they are smaller than this only if a
+/// job would otherwise have fewer than four.
+const WORTHWHILE_TASK_BYTES: u64 = 32 << 20;
 const LEAST_TASK_BYTES: u64 = 4 << 20;
 const MOST_TASK_BYTES: u64 = 128 << 20;
 const MOST_INLINE_BYTES: u64 = 32 << 10;
@@ -189,8 +192,10 @@ impl Reading {
     }
 
     fn task_bytes(&self) -> u64 {
-        let even = self.table.snapshot.bytes / (TASKS_PER_JOB * self.table.query.jobs.max(1));
-        self.table.query.options.task_bytes.unwrap_or(even.clamp(LEAST_TASK_BYTES, MOST_TASK_BYTES))
+        let per_job = self.table.snapshot.bytes / self.table.query.jobs.max(1);
+        let least = (per_job / 4).clamp(LEAST_TASK_BYTES, WORTHWHILE_TASK_BYTES);
+        let even = (per_job / TASKS_PER_JOB).clamp(least, MOST_TASK_BYTES);
+        self.table.query.options.task_bytes.unwrap_or(even)
     }
 
     async fn read(&self, scan: &mut Scan) -> Result<()> {

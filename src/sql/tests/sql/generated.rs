@@ -288,12 +288,21 @@ async fn generated_queries_give_the_answers_of_datafusion_alone() {
     }
     let mut sessions = Vec::new();
     // With an id, later statements take the results of earlier ones that did the same work.
-    for (partitions, with_rule, id) in
-        [(2, true, None), (3, true, Some("same")), (1, true, None), (2, false, None)]
-    {
+    for (partitions, with_rule, id, broadcasts) in [
+        (2, true, None, true),
+        (3, true, Some("same"), true),
+        (1, true, None, true),
+        (2, false, None, true),
+        (2, true, None, false),
+    ] {
         let options = QueryOptions::new(TABLES).task_bytes(1500);
         let options = id.into_iter().fold(options, QueryOptions::id);
-        let config = SessionConfig::new().with_target_partitions(partitions);
+        let mut config = SessionConfig::new().with_target_partitions(partitions);
+        if !broadcasts {
+            let limits = &mut config.options_mut().optimizer;
+            limits.hash_join_single_partition_threshold = 0;
+            limits.hash_join_single_partition_threshold_rows = 0;
+        }
         sessions.push(fleet.session(options, &TABLES, config, with_rule).await);
     }
 
@@ -310,6 +319,7 @@ async fn generated_queries_give_the_answers_of_datafusion_alone() {
         assert_eq!(rows, expected, "seed {seed}: {sql}\n{plan}");
         empty += usize::from(rows.is_empty());
         pushed.extend(pushed_nodes(&plan));
+        pushed.extend(plan.contains("may_join").then(|| "may_join".into()));
     }
     let count = seeds.count();
     assert!(
@@ -323,6 +333,7 @@ async fn generated_queries_give_the_answers_of_datafusion_alone() {
         "LocalLimitExec",
         "ProjectionExec",
         "SortExec",
+        "may_join",
     ] {
         assert!(pushed.contains(node), "no query ran {node} on the replicas: {pushed:?}");
     }

@@ -69,6 +69,32 @@ async fn explain_analyze_shows_what_each_replica_read_and_only_row_groups_that_m
 }
 
 #[tokio::test]
+async fn rows_that_a_join_on_the_initiator_would_drop_stay_on_the_replicas() {
+    let fleet = two_tables().await;
+    for (sql, answer) in [
+        ("select count(t.text) from (select x * 1000 x from u) left join t using (x)", "5"),
+        ("select count(*) from u where not exists (select 1 from t where t.text = u.text)", "0"),
+        (
+            "select sum(n) from u left join (select x, count(*) n from t group by x) g using (x)",
+            "5",
+        ),
+    ] {
+        assert_eq!(fleet.answer("", sql).await, answer);
+        let plan = fleet.run_explained("", sql).await;
+        let scan = plan.lines().rfind(|line| line.contains("OnReplicasExec")).unwrap();
+        let sent_rows = scan.split_once("output_rows=").unwrap().1.split(',').next().unwrap();
+        assert!(sent_rows.parse::<u32>().is_ok_and(|rows| rows < 500), "{plan}");
+    }
+
+    // Each round has other keys.
+    let sql = "with recursive r(x) as (select 0 union all \
+               select t.x from (select x + 1000 x from r limit 5) s left join t using (x) where s.x < 5000) \
+               select count(x), sum(x) from r";
+    assert_eq!(fleet.answer("", sql).await, "5,10000");
+    assert_has(&fleet.run_explained("", sql).await, "may_join");
+}
+
+#[tokio::test]
 async fn a_limit_stops_the_scan() {
     let mut fleet = Fleet::start().await;
     fleet.give("a", 0, 200);
