@@ -145,7 +145,7 @@ def kill_halfway(tables: Path, args: argparse.Namespace) -> None:
 def main() -> None:
     cases = {"queries": all_queries, "small": small_file, "kills": kill_halfway}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=3, help="TPC-H's scale factor")
+    parser.add_argument("--scale", type=float, default=10, help="TPC-H's scale factor")
     parser.add_argument("--runs", type=int, default=3, help="of which the median counts")
     parser.add_argument("--only", choices=cases, action="append", help="runs only this case")
     parser.add_argument("--queries", type=int, nargs="+", help="runs only these of the 22")

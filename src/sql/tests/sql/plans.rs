@@ -72,7 +72,7 @@ async fn explain_analyze_shows_what_each_replica_read_and_only_row_groups_that_m
 async fn rows_that_a_join_on_the_initiator_would_drop_stay_on_the_replicas() {
     let fleet = two_tables().await;
     for (sql, answer) in [
-        ("select count(t.text) from (select x * 1000 x from u) left join t using (x)", "5"),
+        ("select count(t.text) from (select x * 1000 x from u) s left join t using (x)", "5"),
         ("select count(*) from u where not exists (select 1 from t where t.text = u.text)", "0"),
         (
             "select sum(n) from u left join (select x, count(*) n from t group by x) g using (x)",
