@@ -102,6 +102,12 @@ pub fn digest<'a>(files: impl IntoIterator<Item = &'a File>) -> u64 {
     hash.digest()
 }
 
+/// Like [`digest`], but it also changes with bytes that a checksum does not cover.
+pub fn stamps(files: &[File]) -> u64 {
+    let stamps = Vec::from_iter(files.iter().flat_map(|it| it.stamp.unwrap_or(0).to_le_bytes()));
+    xxhash_rust::xxh3::xxh3_64_with_seed(&stamps, digest(files))
+}
+
 /// A column's least and greatest value. There are none if some file does not know them.
 #[derive(Clone, Message)]
 pub struct Bounds {
@@ -233,4 +239,7 @@ pub struct TableSnapshot {
     pub holders: BTreeMap<String, u64>,
     #[prost(uint64, tag = 9)]
     pub row_groups: u64,
+    /// Each holder's [`stamps`].
+    #[prost(btree_map = "string, fixed64", tag = 10)]
+    pub stamps: BTreeMap<String, u64>,
 }

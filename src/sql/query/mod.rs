@@ -36,7 +36,7 @@ use crate::wire;
 pub use options::{Extras, QueryOptions};
 use peer::Peer;
 pub use reading::{Partials, Work};
-use root::Root;
+use root::{Past, Root};
 use survey::Survey;
 pub use table::Table;
 pub use tally::Tally;
@@ -143,21 +143,25 @@ impl Query {
     async fn open(&mut self) -> anyhow::Result<Opened> {
         let Self { client, name, options, root, .. } = self;
         let (survey, snapshot) = loop {
-            let earlier = root.take_seat().await?;
             let run = wire::Run { query: name.to_string(), number: root.scan.number() };
-            let Some(earlier) = earlier else {
-                let survey = Survey::of_all(client, run, options).await?;
-                let snapshot = snapshot::of(&survey, &options.tables)?;
-                if !name.is_anonymous() {
-                    root.record(&snapshot).await.context("cannot record the query's tables")?;
+            match root.take_seat().await? {
+                Past::None => {
+                    let survey = Survey::of_all(client, run, options).await?;
+                    let snapshot = snapshot::of(&survey, &options.tables)?;
+                    if !name.is_anonymous() {
+                        root.record(&snapshot).await.context("cannot record the query's tables")?;
+                    }
+                    break (survey, snapshot);
                 }
-                break (survey, snapshot);
-            };
-            let survey = Survey::of_holders(client, run, options, &earlier).await?;
-            if !survey.has_outgrown(&earlier) && has_enough_replicas(&earlier, options) {
-                let began = humantime::format_rfc3339_seconds(earlier.started());
-                tracing::info!(%began, "taking over, with the files that there were then");
-                break (survey, earlier);
+                Past::Recorded(earlier) if has_enough_replicas(&earlier, options) => {
+                    let survey = Survey::of_holders(client, run, options, &earlier).await?;
+                    if !survey.has_outgrown(&earlier) {
+                        let began = humantime::format_rfc3339_seconds(earlier.started());
+                        tracing::info!(%began, "taking over, with the files that there were then");
+                        break (survey, earlier);
+                    }
+                }
+                _ => {}
             }
             // The run's answer is not the one that is asked for, so this is a repeat.
             crate::scans::discard(&root.scan).await?;
@@ -197,7 +201,7 @@ impl Query {
             opened.as_ref().map_or_else(TaskTracker::new, |it| it.shared.readings.clone());
         readings.close();
         let ended = async {
-            let (was_ours, ()) = tokio::join!(root.close(name), readings.wait());
+            let (was_ours, ()) = tokio::join!(root.close(name, forgets), readings.wait());
             let went_well =
                 opened.as_ref().is_some_and(|it| *it.shared.went_well.lock() == Some(true));
             match was_ours? {

@@ -31,11 +31,22 @@ pub struct Root {
     pub scan: Scan,
     pub ending: Arc<Ending>,
     tasks: u64,
+    /// Whether an earlier initiator started it.
     is_taken_over: bool,
+    /// Whether replicas may have listed their files for it.
+    has_begun: bool,
     seat: Option<Replica>,
     /// Only `close` ends the scan. A query that is dropped leaves it to the next initiator.
     closing: CancellationToken,
     attendance: Option<AbortOnDropHandle<Result<(), Error>>>,
+}
+
+/// What has been done of a run before.
+pub enum Past {
+    None,
+    /// Some replicas may keep old listings for it, and nothing has been read.
+    Unrecorded,
+    Recorded(Snapshot),
 }
 
 impl Root {
@@ -72,14 +83,15 @@ impl Root {
             ending: Arc::default(),
             tasks,
             is_taken_over,
+            has_begun: is_taken_over,
             seat: None,
             closing: CancellationToken::new(),
             attendance: None,
         })
     }
 
-    /// Waits for the ref. Returns the snapshot, if an earlier initiator has recorded one.
-    pub async fn take_seat(&mut self) -> Result<Option<Snapshot>> {
+    /// Waits for the ref.
+    pub async fn take_seat(&mut self) -> Result<Past> {
         if self.seat.is_none() {
             let options = ReplicaOptions::new(INITIATOR, Names::Files).backups(false);
             let parts = vec![Part::new("query", self.tasks, self.tasks)];
@@ -88,16 +100,17 @@ impl Root {
                 never = tell_of_wait(&self.scan) => match never {},
             });
         }
-        if !self.is_taken_over || self.scan.report().await?.summary.progress.committed_tasks == 0 {
-            return Ok(None);
+        if !std::mem::replace(&mut self.has_begun, true) {
+            return Ok(Past::None);
+        }
+        if self.scan.report().await?.summary.progress.committed_tasks == 0 {
+            return Ok(Past::Unrecorded);
         }
         let commit = self.scan.commits().next().await?.context(ENDED)?;
-        Ok(Some(Snapshot::decode(&*commit.output)?))
+        Ok(Past::Recorded(Snapshot::decode(&*commit.output)?))
     }
 
-    pub async fn record(&mut self, snapshot: &Snapshot) -> Result<()> {
-        // If this is cut off, the next try must look whether the commit was made.
-        self.is_taken_over = true;
+    pub async fn record(&self, snapshot: &Snapshot) -> Result<()> {
         let task = self.seat.as_ref().context(ENDED)?.next().await?.context(ENDED)?;
         Ok(task.commit(snapshot.encode_to_vec()).await?)
     }
@@ -122,8 +135,9 @@ impl Root {
         self.attendance = Some(AbortOnDropHandle::new(attending));
     }
 
-    /// Returns whether the query was still this process's to end.
-    pub async fn close(&mut self, name: &QueryName) -> Result<bool> {
+    /// Returns whether the query was this process's to end. A takeover that has failed leaves it to the
+    /// next, unless it `insists`.
+    pub async fn close(&mut self, name: &QueryName, insists: bool) -> Result<bool> {
         self.ending.has_begun.cancel();
         self.closing.cancel();
         if let Some(attendance) = self.attendance.take() {
@@ -133,6 +147,8 @@ impl Root {
                 Err(_) if name.is_anonymous() => {}
                 Err(_) => return Ok(false),
             }
+        } else if self.is_taken_over && !insists {
+            return Ok(false);
         }
         Ok(discard(&self.scan).await.map(|()| true)?)
     }

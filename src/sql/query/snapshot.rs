@@ -72,6 +72,9 @@ fn of_table(name: &str, listings: &Listings) -> Result<TableSnapshot> {
     }
     let mut bounds = bounds.to_wire();
     bounds.retain(|it| !it.ends.is_empty());
+    let of_each = |hash: fn(&[File]) -> u64| {
+        listings.iter().map(|(name, it)| (name.clone(), hash(&it.files))).collect()
+    };
     Ok(TableSnapshot {
         name: name.into(),
         schema: (&schema::merge(&union, listings)?).try_into()?,
@@ -81,9 +84,7 @@ fn of_table(name: &str, listings: &Listings) -> Result<TableSnapshot> {
         bytes: files().map(|file| file.bytes).fold(0, u64::saturating_add),
         row_groups: files().map(|file| file.row_groups).sum(),
         digest: digest(&union),
-        holders: listings
-            .iter()
-            .map(|(name, it)| (name.clone(), wire::digest(&it.files)))
-            .collect(),
+        holders: of_each(|files| wire::digest(files)),
+        stamps: of_each(wire::stamps),
     })
 }

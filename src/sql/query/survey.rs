@@ -82,15 +82,19 @@ impl Survey {
         survey.ask(cards, &request, options).await.map(|()| survey)
     }
 
-    /// Whether all replicas are there, and their files are no longer the snapshot's.
+    /// Whether a repeat is called for. It would fail while a replica is missing, and then only the
+    /// initiator's own tables are reason enough.
     pub fn has_outgrown(&self, snapshot: &Snapshot) -> bool {
-        let has_changed = |table: &wire::TableSnapshot| {
-            table.holders.iter().any(|(holder, &digest)| {
-                let listing = self.listings.get(&table.name).and_then(|all| all.get(holder));
-                listing.is_none_or(|listing| wire::digest(&listing.files) != digest)
+        let changed = snapshot.tables.iter().flat_map(|table| {
+            table.stamps.iter().filter(|(holder, stamps)| {
+                let listing = self.listings.get(&table.name).and_then(|all| all.get(*holder));
+                listing.is_none_or(|listing| wire::stamps(&listing.files) != **stamps)
             })
-        };
-        self.absent().next().is_none() && (self.has_news || snapshot.tables.iter().any(has_changed))
+        });
+        let changed = Vec::from_iter(changed.map(|(holder, _)| holder.as_str()));
+        let all_are_there = self.absent().all(|name| self.peers[name].link().address == NO_ADDRESS);
+        changed.contains(&LOCAL_REPLICA)
+            || (all_are_there && (self.has_news || !changed.is_empty()))
     }
 
     pub fn absent(&self) -> impl Iterator<Item = &String> {

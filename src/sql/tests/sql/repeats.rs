@@ -192,3 +192,57 @@ async fn a_command_that_needs_all_replicas_takes_over_no_partial_answer() {
     let error = fleet.query("--id q --wait 0s", SMALL).fails().await;
     assert_has(&error, "replica \"b\" does not answer");
 }
+
+#[tokio::test]
+async fn a_query_that_was_killed_before_it_read_leaves_no_old_listing() {
+    let mut fleet = Fleet::start().await;
+    fleet.give("ab", 0, 1);
+    fleet.serve("a", "").await;
+    fleet.serve("b", "").await;
+    fleet.kill("b");
+    let mut waiting = fleet.query("--id q --wait 1m", SMALL);
+    waiting.says("waiting up to").await;
+    waiting.kill();
+    fleet.give("a", 1, 1);
+    fleet.serve("b", "").await;
+    assert_eq!(fleet.answer("--id q", SMALL).await, totals([(0, 1), (1, 1)]));
+}
+
+#[tokio::test]
+async fn a_takeover_sees_new_files_once_a_missing_replica_is_forgotten() {
+    let mut fleet = Fleet::start().await;
+    fleet.give("ab", 0, 30);
+    fleet.serve("a", "--pace 100ms").await;
+    fleet.serve("b", "--pace 100ms").await;
+    abandon(&fleet, "").await;
+    fleet.kill("b");
+    fleet.run("forget --replica b").succeeds().await;
+    fleet.give("a", 1, 1);
+    assert_eq!(fleet.answer("--id q --task-bytes 1", SMALL).await, totals([(0, 30), (1, 1)]));
+}
+
+#[tokio::test]
+async fn a_takeover_sees_any_change_to_its_own_table_and_one_that_fails_leaves_the_query() {
+    let mut fleet = Fleet::start().await;
+    fleet.give("ab", 0, 30);
+    // Both versions have the same footer.
+    let write_own = |fleet: &Fleet, x| write(&fleet.cluster.path("mine"), &numbers([1, x, 9]));
+    write_own(&fleet, 2);
+    files_have_settled().await;
+    fleet.serve("a", "--pace 200ms").await;
+    fleet.serve("b", "--pace 200ms").await;
+    let arguments = "--id q --task-bytes 1 --table mine=mine --replicas 1";
+    let sql = "select sum(x) from t join mine using (x)";
+    let mut query = fleet.query(arguments, sql);
+    fleet.read_when(|read| read.progress.tasks == 30).await;
+    query.kill();
+
+    assert_has(
+        &fleet.query("--id q --table t=mine", sql).fails().await,
+        "serves a table \"t\" too",
+    );
+    fleet.client.scan("sql/query/q").await.unwrap();
+    fleet.kill("b");
+    write_own(&fleet, 7);
+    assert_eq!(fleet.answer(arguments, sql).await, "17");
+}
