@@ -68,7 +68,8 @@ impl Host {
         let listing = self.run(&run).listing(self, &read.table).await?;
         *found = find(&self.client, &scan_id).await.map_err(to_status)?;
         let Some(scan) = found.as_ref().filter(|scan| scan.number() == scan_number) else {
-            return Ok(*found = None);
+            *found = None;
+            return Ok(());
         };
         // Its files would change the cover.
         if wire::digest(&listing.described.files) != digest
