@@ -10,7 +10,9 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::{self, TableFactor, Visit, Visitor};
 
 pub fn parse(sql: &str) -> Result<Statement> {
-    let mut statements = DFParser::parse_sql(sql).map_err(|error| anyhow!(in_words(&error)))?;
+    // Only a line feed ends a comment, which would otherwise swallow the clauses after it.
+    let sql = if sql.trim_end().contains('\n') { sql.into() } else { sql.replace('\r', "\n") };
+    let mut statements = DFParser::parse_sql(&sql).map_err(|error| anyhow!(in_words(&error)))?;
     let first = statements.pop_front().filter(|_| statements.is_empty());
     first.context("give a single SQL statement")
 }

@@ -87,9 +87,11 @@ async fn a_query_is_read_from_a_file_as_editors_save_it() {
     let (home, text) =
         (Home::new(), "\u{feff}-- The total\r\nselect sum(x) as \"é\"\r\nfrom t;\r\n");
     let path = home.path("query.sql");
-    for bytes in
-        [text.as_bytes().to_vec(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
-    {
+    for bytes in [
+        text.as_bytes().to_vec(),
+        text.replace('\n', "").into(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ] {
         fs::write(&path, bytes).unwrap();
         let file = fs::File::open(&path).unwrap();
         let mut query =
