@@ -13,29 +13,37 @@ endif
 
 export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/minio-server/bin:$(CURDIR)/.deps/debian/usr/bin
 
-RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RELEASE := $(TARGET)/release
 
 LAST_RELEASE := 6100e53
 
 PYTHON := .deps/python/bin/python
 
+# maturin builds the Python module.
+CRATES := --workspace --exclude allot-python
 WITHOUT_SQL := --exclude allot-sql --exclude allot-bench-sql
+
+INSTALL_WHEEL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --force-reinstall --no-index
 
 BENCHES := $(addprefix bench-,jobs objects scale soak failover saturation overload footprint stragglers executor starvation)
 
-.PHONY: build build-allot build-tools demo sql-demo clickhouse test upgrade-test chaos mutants lint check-install
-.PHONY: bench bench-sql soak $(BENCHES)
-.PHONY: setup setup-chaos setup-etcd setup-minio setup-overload setup-parallel setup-python
+.PHONY: build build-allot build-tools wheel test-wheel demo sql-demo clickhouse test test-rust test-python upgrade-test chaos mutants lint check-install
+.PHONY: bench bench-python bench-sql soak $(BENCHES)
+.PHONY: setup setup-chaos setup-etcd setup-minio setup-overload setup-parallel setup-python setup-wheel
 
 build: setup
-	cargo build --release --workspace --locked
+	cargo build --release $(CRATES) --locked
 
 # Neither of these builds DataFusion. Both pick the same features, and so compile nothing twice.
 build-allot: setup
-	cargo build --release --workspace $(WITHOUT_SQL) --bin allot --locked
+	cargo build --release $(CRATES) $(WITHOUT_SQL) --bin allot --locked
 
 build-tools: setup
-	cargo build --release --workspace $(WITHOUT_SQL) --locked
+	cargo build --release $(CRATES) $(WITHOUT_SQL) --locked
+
+wheel: build-allot setup-wheel
+	scripts/make-wheel.sh "$(RELEASE)/allot" "$(TARGET)/wheels" --release
 
 demo: build-allot
 	"$(RELEASE)/allot" demo
@@ -43,16 +51,28 @@ demo: build-allot
 sql-demo: build setup-python
 	PATH="$$(realpath "$(RELEASE)"):$$PATH" $(PYTHON) -B examples/sql/sql_demo.py
 
-clickhouse: build-allot setup-python
+clickhouse: wheel setup-python
+	$(INSTALL_WHEEL) "$(TARGET)"/wheels/*.whl
 	PATH="$$(realpath "$(RELEASE)"):$$PATH" $(PYTHON) -B examples/clickhouse/demo.py
 
-test: setup setup-chaos setup-minio setup-python
+test: test-rust $(if $(ARGS),,test-python)
+
+test-rust: test-wheel setup-chaos
 	@scripts/setup.sh tests
-	cargo test --workspace --locked $(ARGS)
+	cargo test $(CRATES) --locked $(ARGS)
+
+test-python: test-wheel
+	ALLOT_WHEELS="$$(realpath "$(TARGET)/debug/wheels")" $(PYTHON) -B -m pytest tests/python $(ARGS)
+
+# A wheel of the unoptimised code, with the binary that the other tests run.
+test-wheel: setup setup-minio setup-python setup-wheel
+	cargo test $(CRATES) --locked --no-run --quiet
+	scripts/make-wheel.sh "$(TARGET)/debug/allot" "$(TARGET)/debug/wheels"
+	$(INSTALL_WHEEL) "$(TARGET)"/debug/wheels/*.whl
 
 upgrade-test: setup
 	release=$$(scripts/build-release.sh $(LAST_RELEASE)) && \
-	ALLOT_RELEASE="$$release" cargo test --workspace --locked --test cluster -- --ignored release::
+	ALLOT_RELEASE="$$release" cargo test $(CRATES) --locked --test cluster -- --ignored release::
 
 chaos: build-tools setup-chaos
 	"$(RELEASE)/allot-chaos" run $(ARGS)
@@ -74,6 +94,11 @@ bench-objects: setup-minio
 $(BENCHES): bench-%: build-tools
 	"$(RELEASE)/allot-bench" $* $(ARGS)
 
+bench-python: wheel setup-chaos
+	@scripts/setup.sh python-peers
+	.deps/python-peers/bin/python -m pip install --quiet --disable-pip-version-check --force-reinstall --no-index "$(TARGET)"/wheels/*.whl
+	unshare --map-root-user --net .deps/python-peers/bin/python -B benches/python/versus.py $(ARGS)
+
 bench-sql: build setup-chaos setup-python
 	@scripts/setup.sh ballista
 	PATH="$$(realpath "$(RELEASE)"):$$PATH" PYTHONPATH=examples/sql unshare --map-root-user --net $(PYTHON) -B benches/sql/bench.py $(ARGS)
@@ -84,7 +109,7 @@ lint: setup setup-python
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck .ci/run scripts/*.sh cluster-config/*.sh tests/deployment/*.sh tests/deployment/bin/*
 	buf lint proto
-	cd examples && ../$(PYTHON) -m ruff check . ../benches ../tests && ../$(PYTHON) -m ruff format --check . ../benches ../tests
+	cd examples && ../$(PYTHON) -m ruff check . ../benches ../src ../tests && ../$(PYTHON) -m ruff format --check . ../benches ../src ../tests
 	mkdir -p .deps/stubs
 	$(PYTHON) -m grpc_tools.protoc -I proto --pyi_out=.deps/stubs --grpc_python_out=.deps/stubs proto/allot/v1/*.proto
 	cd examples && ../$(PYTHON) -m mypy
@@ -116,3 +141,6 @@ setup-parallel:
 
 setup-python:
 	@scripts/setup.sh python
+
+setup-wheel:
+	@scripts/setup.sh wheel

@@ -11,6 +11,8 @@
 #   setup.sh parallel   GNU parallel
 #   setup.sh minio      MinIO, an S3 server, from conda-forge into .deps/
 #   setup.sh python     the packages of examples/requirements.txt, into .deps/
+#   setup.sh wheel      maturin and the tools that repack its wheel, into .deps/
+#   setup.sh ballista, setup.sh python-peers    the benchmarks' peers, into .deps/
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -68,6 +70,20 @@ install_from_conda() {
         --channel conda-forge "$name=$version"
 }
 
+install_from_pypi() {
+    local folder=.deps/$1 requirements=$2 what=$3
+    cmp -s "$requirements" "$folder/requirements.txt" && return
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages Python python3-venv python3 python
+    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+        echo "This needs Python 3.10 or later as the python3 on the PATH." >&2
+        exit 1
+    fi
+    echo "Installing $what into $folder" >&2
+    python3 -m venv --clear "$folder"
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check -r "$requirements"
+    cp "$requirements" "$folder/requirements.txt"
+}
+
 # Installing a server's package would also start that server.
 unpack_from_debian() {
     local program=$1 package=$2
@@ -122,16 +138,14 @@ minio)
     install_from_conda minio-server 2025.01.20.14.49.07
     ;;
 python)
-    cmp -s examples/requirements.txt .deps/python/requirements.txt && exit
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages Python python3-venv python3 python
-    if ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
-        echo "This needs Python 3.10 or later as the python3 on the PATH." >&2
-        exit 1
-    fi
-    echo "Installing ClickHouse, Delta, DuckDB, Iceberg, gRPC and linters for Python into .deps/python, about 1.5 GB" >&2
-    python3 -m venv --clear .deps/python
-    .deps/python/bin/python -m pip install --quiet --disable-pip-version-check -r examples/requirements.txt
-    cp examples/requirements.txt .deps/python/
+    install_from_pypi python examples/requirements.txt \
+        "ClickHouse, Delta, DuckDB, Iceberg, gRPC, pytest and linters for Python (about 1.5 GB)"
+    ;;
+python-peers)
+    install_from_pypi python-peers benches/python/requirements.txt "Ray and Dask"
+    ;;
+wheel)
+    install_from_pypi wheel src/python/build-requirements.txt "maturin, patchelf and wheel"
     ;;
 ballista)
     [ -x .deps/ballista/python ] && exit
@@ -160,7 +174,7 @@ linters)
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|minio|python|ballista" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|minio|python|wheel|ballista|python-peers" >&2
     exit 2
     ;;
 esac

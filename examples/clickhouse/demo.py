@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -12,11 +11,12 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+
+import allot
 
 import copies
 from check import checked
-from replica import FILTER, Row, opened, parts, query
+from replica import FILTER, Row, opened, parts, query, serve
 
 SPEC = {"first": "2025-10-01", "last": "2026-03-31"}
 COPIES = ["lagging", "merged", "ahead"]
@@ -24,14 +24,6 @@ REPLICA = [sys.executable, str(Path(__file__).with_name("replica.py"))]
 
 # Sales and their total in cents, by shop.
 Answer = dict[int, tuple[int, int]]
-
-
-def allot(*arguments: str) -> str:
-    return subprocess.check_output(["allot", *arguments], text=True)
-
-
-def allot_json(*arguments: str) -> Any:
-    return json.loads(allot(*arguments, "--json"))
 
 
 def merge(groups: list[Row]) -> Answer:
@@ -46,87 +38,76 @@ class Demo:
     def __init__(self, root: Path, cleanup: ExitStack) -> None:
         self.root, self.cleanup = root, cleanup
         log = root / "dev.log"
-        dev = self.spawn(log, "dev", "--port", "0")
+        dev = self.spawn(log, "allot", "dev", "--port", "0")
         assert dev.stdout
         name, _, endpoints = dev.stdout.readline().strip().partition("=")
         if not endpoints:
             sys.exit(log.read_text())
         os.environ[name] = endpoints
         self.pids = dict(re.findall(r"is on (\S+), pid (\d+)", log.read_text()))
+        self.client = cleanup.enter_context(allot.connect())
 
-    def spawn(self, log: Path, *arguments: str) -> subprocess.Popen[str]:
+    def spawn(self, log: Path, *command: str) -> subprocess.Popen[str]:
         with log.open("w") as errors:
-            command = ["allot", *arguments]
             process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True)
         self.cleanup.enter_context(process)
         self.cleanup.callback(process.terminate)
         return process
 
-    def work(self, scan: str, copy: str, *source: str) -> subprocess.Popen[str]:
-        folder = str(self.root / copy)
-        source = source or ("--parts-command", shlex.join([*REPLICA, "parts", folder]))
-        # The table is so small that the first claim would otherwise take all of it.
-        options = ["--short-scan", "0", "--byte-budget", "1", "--lease", "3s"]
-        return self.spawn(
-            self.root / f"{scan}-{copy}.log",
-            *["work", scan, "--replica", copy, "--names", "merge-tree", *options, *source],
-            *["--", *REPLICA, "read", folder],
-        )
+    def work(self, scan: str, copy: str, pace: float) -> subprocess.Popen[str]:
+        log, folder = self.root / f"{scan}-{copy}.log", str(self.root / copy)
+        return self.spawn(log, *REPLICA, scan, folder, f"--pace={pace}")
 
-    def start(self, scan: str, names: list[str]) -> Row:
-        """Returns the scan's spec."""
-        spec = checked(SPEC, [self.root / name for name in names])
-        options = ["--spec", json.dumps(spec), "--task-marks", "8", "--stall-timeout", "1m"]
-        allot_json("scan", "start", scan, "--replicas", str(len(names)), *options)
-        return spec
+    def start(self, id: str, names: list[str]) -> allot.Scan:
+        spec = json.dumps(checked(SPEC, [self.root / name for name in names]))
+        return self.client.start_scan(id, names, spec=spec, task_marks=8, stall_timeout=60)
 
-    def scan(self, scan: str, *, with_kills: bool) -> Answer:
-        self.start(scan, COPIES)
-        workers = {copy: self.work(scan, copy) for copy in COPIES}
-        if with_kills:
-            self.kill_leader_and(scan, "lagging", workers["lagging"])
-        # This raises unless the scan is done. Only then do the commits add up to the answer.
-        commits = [json.loads(line) for line in allot("scan", "wait", scan, "--json").splitlines()]
-        readers = Counter(commit["replica"] for commit in commits)
+    def scan(self, id: str, *, with_kills: bool) -> Answer:
+        with self.start(id, COPIES) as scan:
+            workers = {copy: self.work(id, copy, 0.3 if with_kills else 0) for copy in COPIES}
+            if with_kills:
+                self.kill_leader_and(scan, "lagging", workers["lagging"])
+            # This raises unless the scan is done. Only then do the commits add up to the answer.
+            commits = list(scan)
+        readers = Counter(commit.replica for commit in commits)
         print("  tasks read:", ", ".join(f"{copy} {readers[copy]}" for copy in COPIES))
-        return merge([group for commit in commits for group in json.loads(commit["output"])])
+        return merge([group for commit in commits for group in json.loads(commit.output)])
 
-    def kill_leader_and(self, scan: str, copy: str, worker: subprocess.Popen[str]) -> None:
-        nodes = allot_json("status", "--wait", "1m")["nodes"]
-        leader = next(node["address"] for node in nodes if node["role"] == "leader")
+    def kill_leader_and(self, scan: allot.Scan, copy: str, worker: subprocess.Popen[str]) -> None:
+        status = subprocess.check_output(["allot", "status", "--wait", "1m", "--json"])
+        leader = next(node for node in json.loads(status)["nodes"] if node["role"] == "leader")
         while True:
-            report = allot_json("scan", "show", scan)
+            report = scan.report()
             if any(grant["replica"] == copy for grant in report["grants"]):
                 break
             if report["state"] not in ("gathering", "running"):
                 sys.exit(f"the scan is {report['state']} before the kills")
             time.sleep(0.02)
         worker.kill()
-        os.kill(int(self.pids[leader]), signal.SIGKILL)
+        os.kill(int(self.pids[leader["address"]]), signal.SIGKILL)
         print(f"  kill -9 the leader, and replica {copy} while it holds a task")
 
     def scan_vanished_parts(self) -> str:
         """Returns the scan's error."""
-        spec, listing = self.start("vanished", ["merged"]), self.root / "before-merge.jsonl"
-        with opened(self.root / "merged") as session:
-            listing.write_text("\n".join(json.dumps(part) for part in parts(session, spec)))
-            query(session, "OPTIMIZE TABLE shop.sales PARTITION 2026 FINAL")
-        self.work("vanished", "merged", "--parts", str(listing))
-        command = ["allot", "scan", "wait", "vanished"]
-        wait = subprocess.run(command, capture_output=True, text=True, check=False)
-        if wait.returncode == 0:
-            sys.exit("the scan read a vanished part as empty")
-        return wait.stderr.strip()
+        with self.start("vanished", ["merged"]) as scan, opened(self.root / "merged") as session:
+            spec = json.loads(scan.spec)
+            with scan.join("merged", lambda: parts(session, spec), names="merge-tree") as replica:
+                query(session, "OPTIMIZE TABLE shop.sales PARTITION 2026 FINAL")
+                try:
+                    serve(replica, session, spec)
+                except allot.ScanFailed as error:
+                    return str(error)
+        sys.exit("the scan read a vanished part as empty")
 
 
 def describe(root: Path, copy: str) -> None:
     spec = checked(SPEC, [root / copy])
     with opened(root / copy) as session:
         listed = parts(session, spec)
-    passing = sum(end - begin for part in listed for begin, end in part["ranges"])
-    marks = sum(part["marks"] for part in listed)
+    passing = sum(len(marks) for part in listed for marks in part.ranges or [])
+    marks = sum(part.marks for part in listed)
     print(f"{copy}: {passing} of {marks} marks pass the filter, in")
-    print(" ", *sorted(part["name"] for part in listed))
+    print(" ", *sorted(part.name for part in listed))
 
 
 def own_answer(folder: Path) -> Answer:

@@ -1,28 +1,33 @@
-"""What `allot work` needs from ClickHouse: a list of parts, and the reading of one range.
+"""A copy of a ClickHouse table as a replica: it lists its parts, and reads ranges of them.
 
-    allot work SCAN --replica NAME --names merge-tree \\
-        --parts-command 'replica.py parts FOLDER' -- replica.py read FOLDER
+    replica.py SCAN FOLDER
 
+It joins the scan under the folder's name, on the cluster in ALLOT_ENDPOINTS.
 The scan's spec is what check.py has printed. It has the filter's parameters, and the states of the
 copies that can share the scan.
 """
 
+import argparse
 import fcntl
 import hashlib
 import json
-import os
-import sys
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import allot
 from chdb.session import Session
 
 FILTER = "day BETWEEN {first:Date} AND {last:Date}"
 ACTIVE = "database = 'shop' AND table = 'sales' AND active"
 
 Row = dict[str, Any]
+
+
+class Changed(Exception):
+    """The copy is not as it was checked or announced."""
 
 
 @contextmanager
@@ -68,7 +73,7 @@ def patches(parts: list[Row]) -> str:
     return digest([part for part in parts if is_patch(part)])
 
 
-def parts(session: Session, spec: Row) -> list[Row]:
+def parts(session: Session, spec: Row) -> list[allot.Part]:
     """Every active part, with the marks that pass the filter.
 
     A part with no such marks is listed too: it still covers the parts that it was merged from.
@@ -87,16 +92,28 @@ def parts(session: Session, spec: Row) -> list[Row]:
     """
     # Each of the three tables lists the parts anew. One that the join missed would read as empty.
     before = active_parts(session)
-    if digest(before) not in spec["checked"]:
-        sys.exit("check.py has not seen this copy as it is now. Run that again, for a new spec")
+    if digest(before) not in spec.get("checked", []):
+        raise Changed(
+            "check.py has not seen this copy as it is now. Run that again, for a new spec"
+        )
     listed = query(session, sql, **bounds(spec))
     names = sorted(part["name"] for part in listed)
     if names != [part["name"] for part in before] or active_parts(session) != before:
-        sys.exit("the table's parts changed while they were listed")
-    return [part for part in listed if not is_patch(part)]
+        raise Changed("the table's parts changed while they were listed")
+    return [
+        allot.Part(
+            it["name"],
+            it["marks"],
+            it["bytes"],
+            it["checksum"],
+            [range(*marks) for marks in it["ranges"]],
+        )
+        for it in listed
+        if not is_patch(it)
+    ]
 
 
-def read(session: Session, spec: Row, part: str, begin: int, end: int) -> list[Row]:
+def read(session: Session, spec: Row, part: str, marks: range) -> list[Row]:
     """The GROUP BY over one range of marks."""
     # Granules differ in size, so only the index can turn marks into rows.
     sql = """
@@ -104,7 +121,7 @@ def read(session: Session, spec: Row, part: str, begin: int, end: int) -> list[R
         WHERE part_name = {part:String} ORDER BY mark_number
     """
     granules = [granule["rows"] for granule in query(session, sql, part=part)]
-    begin_row, end_row = sum(granules[:begin]), sum(granules[:end])
+    begin_row, end_row = sum(granules[: marks.start]), sum(granules[: marks.stop])
     # Rows under a lightweight DELETE are seen too, so that they do not pass for vanished ones.
     sql = f"""
         WITH _row_exists AND {FILTER} AS counts
@@ -117,28 +134,47 @@ def read(session: Session, spec: Row, part: str, begin: int, end: int) -> list[R
     groups = query(session, sql, part=part, begin_row=begin_row, end_row=end_row, **bounds(spec))
     # Unlike other changes, these leave the part's name as it was.
     if patches(active_parts(session)) != spec["patches"]:
-        sys.exit("the table's lightweight UPDATEs or DELETEs have changed since it was checked")
+        raise Changed(
+            "the table's lightweight UPDATEs or DELETEs have changed since it was checked"
+        )
     # ClickHouse reads a part that is gone as no rows, with no error.
-    if len(granules) < end or sum(group.pop("seen") for group in groups) != end_row - begin_row:
-        sys.exit(f"part {part!r} has vanished since it was announced, by a merge or a change")
+    seen = sum(group.pop("seen") for group in groups)
+    if len(granules) < marks.stop or seen != end_row - begin_row:
+        raise Changed(f"part {part!r} has vanished since it was announced, by a merge or a change")
     return [group for group in groups if group["sales"] > 0]
 
 
-def main() -> None:
-    match sys.argv[1:]:
-        case [("parts" | "read") as action, folder] if Path(folder).is_dir():
-            spec = json.loads(os.environ["ALLOT_SPEC"])
-        case _:
-            sys.exit("usage: replica.py parts|read FOLDER, with a folder that exists")
-    if "checked" not in spec:
-        sys.exit("the scan's spec must come from check.py, which compares the copies")
-    with opened(Path(folder).resolve()) as session:
-        if action == "parts":
-            for part in parts(session, spec):
-                print(json.dumps(part))
+def serve(replica: allot.Replica, session: Session, spec: Row, pace: float = 0) -> None:
+    for task in replica:
+        time.sleep(pace)
+        try:
+            groups = read(session, spec, task.part, task.marks)
+        except Exception as error:  # noqa: BLE001 - Another copy may still have the part.
+            task.fail(str(error))
         else:
-            begin, end = int(os.environ["ALLOT_BEGIN"]), int(os.environ["ALLOT_END"])
-            print(json.dumps(read(session, spec, os.environ["ALLOT_PART"], begin, end)))
+            task.commit(json.dumps(groups))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scan")
+    parser.add_argument("folder", type=lambda path: Path(path).resolve())
+    parser.add_argument("--pace", type=float, default=0, help="seconds to pause before each task")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    if not folder.is_dir():
+        parser.error(f"{folder} is no folder")
+    with allot.connect() as client:
+        scan = client.wait_for_scan(arguments.scan)
+        spec = json.loads(scan.spec)
+        # A small table would otherwise go to the first replica that claims.
+        with (
+            opened(folder) as session,
+            scan.join(
+                folder.name, lambda: parts(session, spec), names="merge-tree", short_scan_bytes=0
+            ) as replica,
+        ):
+            serve(replica, session, spec, arguments.pace)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ mod run;
 mod scan;
 mod serve;
 mod storage;
+mod tethered;
 mod work;
 
 use allot_terminal::{logs, options, output, signals, stderr};
@@ -107,6 +108,8 @@ enum Command {
     Watchdog(hold::watchdog::Args),
     #[command(hide = true)]
     Reaper,
+    #[command(hide = true)]
+    Tethered(tethered::Args),
 }
 
 fn main() {
@@ -117,7 +120,7 @@ fn main() {
     }
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    if matches!(cli.command, Command::Serve(_) | Command::Run(_)) {
+    if matches!(cli.command, Command::Serve(_) | Command::Run(_) | Command::Tethered(_)) {
         runtime.worker_threads(serve::threads());
     }
     allot_terminal::run(runtime, run(cli))
@@ -157,6 +160,7 @@ async fn run(Cli { access, command, .. }: Cli) -> Result<()> {
         Command::Completions { shell } => print_completions(shell),
         Command::Watchdog(args) => hold::watchdog::run(args).await,
         Command::Reaper => work::reap(),
+        Command::Tethered(args) => tethered::run(args).await,
     }
 }
 

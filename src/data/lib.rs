@@ -2,9 +2,11 @@
 //!
 //! [`inputs`] lists them, gives each a name and a checksum, and opens the version that was listed.
 //! [`parquet`] reads their row groups. [`outputs`] puts each task's output under its final name, whole
-//! and once. All three work on folders and on object stores, and use only the public client crate.
+//! and once. [`jobs`] joins them into a run that resumes. All work on folders and on object stores, and
+//! use only the public client crate.
 
 pub mod inputs;
+pub mod jobs;
 mod location;
 pub mod outputs;
 pub mod parquet;

@@ -6,6 +6,7 @@
 pub mod logs;
 pub mod options;
 pub mod output;
+pub mod progress;
 pub mod signals;
 pub mod stderr;
 

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from check import Refusal, checked
 from copies import CREATE, INSERT
 from demo import SPEC, merge, own_answer
-from replica import opened, parts, query, read
+from replica import Changed, opened, parts, query, read
 
 MERGE = "OPTIMIZE TABLE shop.sales FINAL"
 DETACH = "ALTER TABLE shop.sales DETACH PART '2025_3_3_0'"
@@ -56,7 +56,7 @@ class Cases(unittest.TestCase):
                 spec = checked(SPEC, [self.a, self.b])
                 with opened(self.a) as session:
                     listed = parts(session, spec)
-                    ranges = [(part["name"], *marks) for part in listed for marks in part["ranges"]]
+                    ranges = [(part.name, marks) for part in listed for marks in part.ranges]
                     groups = [group for task in ranges for group in read(session, spec, *task)]
                 self.assertEqual(merge(groups), own_answer(self.a))
 
@@ -100,10 +100,10 @@ class Cases(unittest.TestCase):
             spec = checked(SPEC, [self.a, self.b])
             with opened(self.a) as session:
                 query(session, statement)
-                with self.assertRaisesRegex(SystemExit, "has not seen this copy as it is now"):
+                with self.assertRaisesRegex(Changed, "has not seen this copy as it is now"):
                     parts(session, spec)
-                with self.assertRaisesRegex(SystemExit, reason):
-                    read(session, spec, "2025_1_1_0", 0, 1)
+                with self.assertRaisesRegex(Changed, reason):
+                    read(session, spec, "2025_1_1_0", range(1))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ use allot_client::{Scan, ScanState};
 use allot_data::inputs::Inputs;
 use anyhow::Result;
 
-use super::{Job, definition};
+use super::Job;
 use crate::output::{self, clean, note};
 
 /// What the record has of one input.
@@ -53,7 +53,7 @@ pub async fn print(job: &Job<'_>, scan: Option<Scan>, inputs: &Inputs) -> Result
 }
 
 async fn read_record(job: &Job<'_>, scan: &Scan) -> Result<HashMap<String, Past>> {
-    definition::check_same(job.args, scan)?;
+    job.run.definition.check_same(scan)?;
     let (report, mut pasts) = (scan.report().await?, HashMap::<_, Past>::new());
     let progress = report.summary.progress;
     if report.resumption.is_some() && progress.tasks == 0 && report.summary.state != ScanState::Done
@@ -63,7 +63,7 @@ async fn read_record(job: &Job<'_>, scan: &Scan) -> Result<HashMap<String, Past>
         );
     }
     let inventory = match &job.args.output_dir {
-        Some(dir) => Some(job.worker.publisher.inventory(dir).await?),
+        Some(dir) => Some(job.run.worker.publisher.inventory(dir).await?),
         None => None,
     };
     let mut commits = scan.commits();

@@ -13,7 +13,7 @@ use super::Args;
 use crate::work::command::MOST_OUTPUT_BYTES;
 
 /// A cluster's defaults protect its other users, and this one has none.
-const LIMITS: &[(&str, u64)] = &[
+pub const LIMITS: &[(&str, u64)] = &[
     ("tasks_per_scan", 5_000_000),
     ("scan_memory_bytes", 8 << 30),
     ("admission_memory_bytes", 8 << 30),
@@ -42,7 +42,7 @@ pub async fn with_client(args: &Args, work: impl AsyncFnOnce(Client) -> Result<(
             .with_context(|| format!("cannot drop {data_dir:?}"))?;
     }
     let trouble = |error| {
-        let cause = without_advice(&format!("{:#}", anyhow::Error::new(error)));
+        let cause = explain(error, "pass --fresh");
         anyhow!("cannot keep the record of job {id:?} in {job_dir:?}: {cause}")
     };
     let (node, address) = Node::start_alone(data_dir, LIMITS).await.map_err(trouble)?;
@@ -85,10 +85,12 @@ async fn lock(id: &str, job_dir: &Path) -> Result<File> {
 }
 
 /// A coordinator's advice for damage is about the other members of its cluster.
-fn without_advice(message: &str) -> String {
+pub fn explain(error: allot_server::Error, way_out: &str) -> String {
+    let message = format!("{:#}", anyhow::Error::new(error));
     match message.split_once(". ") {
-        Some((_, advice)) if !advice.contains("member") => message.into(),
-        Some((cause, _)) => format!("{cause}. To do every input again, pass --fresh"),
-        None => message.into(),
+        Some((cause, advice)) if advice.contains("member") => {
+            format!("{cause}. To do every input again, {way_out}")
+        }
+        _ => message,
     }
 }

@@ -1,37 +1,26 @@
 //! `allot run`: starts or resumes a job over files, works on it, and waits for its end.
-//!
-//! A job is a line of scans with one id, whose spec has the COMMAND. `opening` finds the scan to work
-//! on, and `round` takes part in it. One `run` has several rounds if the scan is resumed under it.
 
-mod definition;
 mod dry_run;
-mod embedded;
-mod opening;
+pub mod embedded;
+mod job;
 mod printer;
-mod progress;
-mod round;
 mod summary;
 
 use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use allot_client::{Client, ExecutorOptions};
-use allot_data::inputs::{Checksums, Format, Hashing, Inputs, Lister, Selection};
-use allot_data::{Location, outputs};
-use anyhow::{Context, Result, ensure};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use allot_data::Location;
+use allot_data::inputs::{Hashing, Selection};
+use allot_data::jobs::{self, Definition, Files, Replicas, Runner};
+use anyhow::Result;
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::options::{Access, Lease, closing, with};
-use crate::output::{clean, note};
+use crate::options::{Access, Lease};
 use crate::signals;
-use crate::work::command::Program;
+use crate::work::above_zero;
 use crate::work::objects::{ObjectFlags, PathOrUrl};
-use crate::work::worker::Worker;
-use crate::work::{above_zero, fault};
-pub use definition::is_a_job;
-use progress::Progress;
+use job::Job;
 
 pub const HELP: &str = "\
 Run it again to go on: only what is new, changed or unfinished is done. Run it on more machines, with
@@ -132,20 +121,10 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-/// What stays the same through all rounds.
-struct Job<'a> {
-    args: &'a Args,
-    is_embedded: bool,
-    replica: String,
-    worker: Worker,
-    lister: Lister,
-    progress: Progress,
-}
-
 pub async fn run(access: &Access, args: Args) -> Result<()> {
     let job = Job::new(&args, !access.has_endpoints()).await?;
     let inputs = signals::until_stopped(job.list()).await?;
-    if !job.is_embedded {
+    if !job.run.is_alone {
         job.finish(args.lease.connect(access).await?, inputs).await
     } else if args.dry_run && !embedded::has_record(&args.job_dir()) {
         dry_run::print(&job, None, &inputs).await
@@ -155,46 +134,47 @@ pub async fn run(access: &Access, args: Args) -> Result<()> {
 }
 
 impl Args {
-    /// Each job has a folder of its own, so that jobs run side by side and one can be dropped alone.
     fn job_dir(&self) -> PathBuf {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        match self.id.len() <= 100 && !self.id.starts_with('.') && self.id.bytes().all(is_plain) {
-            true => self.state.join(&self.id),
-            false => self.state.join(format!("~{:032x}", xxh3_128(self.id.as_bytes()))),
-        }
+        jobs::folder(&self.state, &self.id)
     }
 
     fn selection(&self) -> Selection {
         self.dir.clone().map_or_else(|| Selection::Files(self.files.clone()), Selection::Dir)
     }
 
-    fn reads_parquet(&self) -> bool {
-        self.dir.is_some() || self.task_marks.is_some()
+    fn definition(&self) -> Definition {
+        let text =
+            |word: &OsString| word.to_str().map_or_else(|| format!("{word:?}"), String::from);
+        Definition {
+            command: self.command.iter().map(text).collect(),
+            function: None,
+            has_output_dir: self.output_dir.is_some(),
+            reads_parquet: self.dir.is_some() || self.task_marks.is_some(),
+            task_marks: self.task_marks.map(u64::from),
+        }
     }
 
-    fn lister(&self) -> Lister {
-        let mut lister = Lister::new(match self.reads_parquet() {
-            true => Format::Parquet { sum_column: None, hides_extension: false },
-            false => Format::Any,
-        });
-        // An edited value may leave a footer as it was.
-        lister.hashing = self.objects.hashing(Hashing::Files);
-        lister.checksums = Arc::new(Checksums::load(&self.job_dir().join("checksums")));
-        (lister.allow_empty, lister.output_dir) = (self.allow_empty, self.output_dir.clone());
-        lister.state_dirs = vec![self.state.clone(), self.job_dir()];
-        lister
+    fn files(&self) -> Files {
+        let (definition, output_dir) = (self.definition(), self.output_dir.clone());
+        let mut files =
+            Files::new(self.selection(), &definition, output_dir, &self.state, &self.id);
+        files.lister.hashing = self.objects.hashing(Hashing::Files);
+        files.lister.allow_empty = self.allow_empty;
+        files
     }
 
-    /// Whether every machine is taken to have every input.
-    fn sees_all_files(&self) -> bool {
-        self.replicas.get() == 1 && self.replica_names.len() <= 1
+    fn replicas(&self) -> Replicas {
+        match &self.replica_names[..] {
+            [] => Replicas::Count(self.replicas.get()),
+            names => Replicas::Named(names.iter().map(|name| name.trim().into()).collect()),
+        }
     }
 
     /// Where replicas are counted, one that restarts must not count twice. Elsewhere two in one
     /// folder must not replace each other.
     fn replica_name(&self) -> String {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let suffix = match self.sees_all_files() {
+        let suffix = match self.replicas().see_all_inputs() {
             true => fastrand::u32(..),
             false => {
                 let starts = self.selection().starts().unwrap_or_default();
@@ -203,61 +183,5 @@ impl Args {
             }
         };
         self.replica.clone().unwrap_or(format!("{host}-{suffix:08x}"))
-    }
-}
-
-impl<'a> Job<'a> {
-    async fn new(args: &'a Args, is_embedded: bool) -> Result<Self> {
-        ensure!(!args.id.is_empty(), "the job's name is empty");
-        ensure!(
-            !is_embedded || args.sees_all_files(),
-            "each of several replicas needs a cluster to share. Name it with --endpoints"
-        );
-        let (program, lister) = (Program::new(&args.command, true)?, args.lister());
-        let uses_store = lister.probe(&args.selection()).await?
-            || args.output_dir.as_ref().is_some_and(Location::is_remote);
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let jobs =
-            fault::make_room_for(args.jobs.map_or(cores, |jobs| jobs.get().into()), uses_store);
-
-        let options = ExecutorOptions::default().slots(jobs).threads_per_slot(1);
-        let options =
-            with(options, ExecutorOptions::task_timeout, args.task_timeout.map(Into::into));
-        let progress = Progress::new();
-        let mut worker = Worker::new(Some(program), options, progress.failure_log())?;
-        worker.downloads = !args.objects.no_download;
-        worker.prepare(args.output_dir.as_ref().filter(|_| !args.dry_run)).await?;
-        Ok(Self { args, is_embedded, replica: args.replica_name(), worker, lister, progress })
-    }
-
-    async fn list(&self) -> Result<Inputs> {
-        let (args, checksums) = (self.args, self.lister.checksums.clone());
-        let selection = args.selection();
-        let inputs = self.progress.while_listing(&checksums, self.lister.list(&selection)).await?;
-        if !args.dry_run {
-            let path = args.job_dir().join("checksums");
-            let save =
-                move || checksums.save(&path).with_context(|| format!("cannot write {path:?}"));
-            if let Err(error) = tokio::task::spawn_blocking(save).await? {
-                note!(
-                    "warning: the next run has to read all inputs again: {}",
-                    clean(&format!("{error:#}"))
-                );
-            }
-        }
-        let mut published = inputs.all().iter().filter(|_| args.output_dir.is_some());
-        published.try_for_each(|input| outputs::check_name(input.name()))?;
-        if let Some(program) = &self.worker.program {
-            program.check_paths(inputs.all().iter().map(|input| input.location()))?;
-        }
-        Ok(inputs)
-    }
-
-    async fn finish(&self, client: Client, inputs: Inputs) -> Result<()> {
-        let work = async |client: &Client| match self.args.dry_run {
-            true => dry_run::print(self, opening::find(client, self.args).await?, &inputs).await,
-            false => round::until_the_end(self, client, inputs).await,
-        };
-        closing(client, async |client| signals::until_stopped(work(client)).await).await
     }
 }

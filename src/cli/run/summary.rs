@@ -13,22 +13,16 @@ use crate::stderr;
 pub struct Summary<'a> {
     job: &'a Job<'a>,
     began: Instant,
-    /// Whether there is work to report on, that has not been reported.
-    is_owed: bool,
 }
 
 impl<'a> Summary<'a> {
     pub fn new(job: &'a Job<'a>) -> Self {
-        Self { job, began: Instant::now(), is_owed: false }
-    }
-
-    pub fn begin_round(&mut self) {
-        self.is_owed = true;
+        Self { job, began: Instant::now() }
     }
 
     /// Succeeds only if every input is done.
-    pub fn conclude(&mut self, report: &ScanReport) -> Result<()> {
-        self.is_owed = false;
+    pub fn conclude(&self, report: &ScanReport) -> Result<()> {
+        self.job.owes_summary.set(false);
         self.job.progress.clear();
         report.resumption.iter().for_each(|it| self.note_gone(it));
         for replica in &report.replicas {
@@ -105,7 +99,7 @@ impl<'a> Summary<'a> {
 impl Drop for Summary<'_> {
     fn drop(&mut self) {
         self.job.progress.clear();
-        if let Some(progress) = self.job.progress.last().filter(|_| self.is_owed) {
+        if let Some(progress) = self.job.progress.last().filter(|_| self.job.owes_summary.get()) {
             self.note_counts(progress);
             if signals::was_told_to_stop() {
                 note!("Run it again to go on.");

@@ -6,11 +6,10 @@ mod wait;
 
 pub use show::{some_of, task_name};
 
-use allot_client::{Client, ErrorKind, Scan};
+use allot_client::Client;
 use anyhow::Result;
 
 use crate::output::Format;
-use crate::work::kind_of;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -72,16 +71,5 @@ pub async fn run(client: &Client, command: Command) -> Result<()> {
         Command::Cancel { id } => Ok(client.scan(&id).await?.cancel().await?),
         Command::ReleaseRef { id } => Ok(client.scan(&id).await?.release_ref().await?),
         Command::Close { id } => Ok(client.scan(&id).await?.close().await?),
-    }
-}
-
-/// The scan that has taken this one's place, if that is what the error comes from. Otherwise the error.
-pub async fn successor(scan: &Scan, error: anyhow::Error) -> Result<Scan> {
-    use ErrorKind::{NotFound, ScanCancelled, ScanFailed};
-    match kind_of(&error) {
-        Some(NotFound | ScanCancelled | ScanFailed) => {
-            scan.successor().await.ok().flatten().ok_or(error)
-        }
-        _ => Err(error),
     }
 }

@@ -72,7 +72,7 @@ async fn next_commit(
         biased;
         commit = commits.next() => match commit {
             Err(error) => {
-                let id = super::successor(scan, error.into()).await?.id().to_owned();
+                let id = allot_data::jobs::successor(scan, error.into()).await?.id().to_owned();
                 anyhow::bail!("scan {id:?} has been resumed. Wait for it again, which prints its commits from the first")
             }
             commit => Ok(commit?),

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use allot_client::Task;
 use allot_data::Location;
+use allot_data::jobs::Fault;
 use allot_data::outputs::Attempt;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -19,7 +20,6 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::fault::Fault;
 use super::placeholder;
 use super::reaper::Reaper;
 use super::relay::Relay;

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use allot_client::{ErrorKind, Names, Part, Replica, ReplicaOptions, ReplicaStats, Scan};
 use allot_data::inputs::{Inputs, Lister};
+use allot_data::jobs::{Assignment, Worker, is_a_job, kind_of};
 use allot_data::{Location, outputs};
 use allot_ledger::MergeTreeName;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use futures::FutureExt;
 
+use super::Args;
+use super::reader::Reader;
 use super::spec::Spec;
-use super::worker::{Assignment, Worker};
-use super::{Args, kind_of};
 use crate::options::with;
 use crate::output::note;
 
@@ -21,7 +22,8 @@ const QUIET_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Member<'a> {
     pub args: &'a Args,
-    pub worker: &'a Worker,
+    pub worker: Worker,
+    pub reader: Reader,
     pub lister: Lister,
 }
 
@@ -40,8 +42,8 @@ impl Member<'_> {
                 return Err(error);
             }
         };
-        let assignment = Assignment::new(&inputs, &spec, outputs.as_ref());
-        let served = self.worker.serve(&replica.0, &assignment).await;
+        let assignment = Assignment::new(scan, &inputs, outputs.as_ref());
+        let served = self.reader.serve(&self.worker, &replica.0, &assignment, &spec).await;
         drop(replica);
         let Some(outputs) = outputs else { return served };
         served.and(outputs.settle().await)?;
@@ -70,8 +72,8 @@ impl Member<'_> {
         source.check_fits(scan)?;
         // Nothing would check that this worker's outputs are those of the job's COMMAND.
         anyhow::ensure!(
-            !crate::run::is_a_job(scan),
-            "scan {:?} is a job of `allot run`. Join it with that command",
+            !is_a_job(scan),
+            "scan {:?} is a job of `allot run` or of a Python function. Join it as it was started",
             scan.id()
         );
         if command.is_empty() && !scan.spec().is_empty() {

@@ -1,39 +1,39 @@
 //! `allot work`: a replica that reads Parquet files itself, or runs a COMMAND for each task.
 
 pub mod command;
-pub mod fault;
 mod membership;
 pub mod objects;
+pub mod open_files;
 mod parts_file;
 mod placeholder;
+pub mod reader;
 mod reaper;
 mod relay;
 mod source;
 pub mod spec;
 mod tuning;
-pub mod worker;
 
 use std::ffi::OsString;
 
 use allot_client::{Client, ErrorKind, Scan, TaskOutcome, TaskReport};
 use allot_data::Location;
+use allot_data::jobs::{Fault, Worker, kind_of, successor};
 use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
 use crate::options::{Access, Lease, closing};
 use crate::output::{clean, note};
-use crate::scan::{successor, task_name};
+use crate::scan::task_name;
 use crate::signals;
 use command::Program;
-use fault::Fault;
 use membership::Member;
 use objects::PathOrUrl;
+use reader::Reader;
 pub use reaper::run as reap;
 use source::Source;
 use tuning::Tuning;
 pub use tuning::above_zero;
-use worker::Worker;
 
 pub const HELP: &str = "\
 COMMAND runs at least once for each task, without a shell. Its standard output is the task's result:
@@ -97,11 +97,11 @@ pub async fn run(access: &Access, args: Args) -> Result<()> {
     let lister = args.source.lister(args.output_dir.clone(), has_command, args.sum.clone());
     let reads_objects = args.source.probe(&lister).await?;
     let uses_store = reads_objects || args.output_dir.as_ref().is_some_and(Location::is_remote);
-    let mut worker = Worker::new(program, args.tuning.executor(has_command, uses_store), log)?;
-    worker.pace = args.pace.map(Into::into);
+    let mut worker = Worker::new(args.tuning.executor(has_command, uses_store), log)?;
     worker.downloads = !args.source.objects.no_download;
     worker.prepare(args.output_dir.as_ref()).await?;
-    let member = Member { args: &args, worker: &worker, lister };
+    let reader = Reader { program, pace: args.pace.map(Into::into) };
+    let member = Member { args: &args, worker, reader, lister };
     let client = args.lease.connect(access).await?;
     let work = async |client: &Client| match (&args.id, &args.prefix) {
         (Some(id), _) => serve_one(&member, find_scan(client, id).await?).await,
@@ -134,10 +134,6 @@ async fn serve_all(member: &Member<'_>, client: &Client, prefix: &str) -> Result
             },
         }
     }
-}
-
-pub fn kind_of(error: &anyhow::Error) -> Option<ErrorKind> {
-    error.downcast_ref().map(allot_client::Error::kind)
 }
 
 async fn find_scan(client: &Client, id: &str) -> Result<Scan> {

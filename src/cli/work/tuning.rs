@@ -8,7 +8,7 @@ use allot_client::{ExecutorOptions, Names, ReplicaOptions};
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 
-use super::fault;
+use super::open_files;
 use crate::options::with;
 
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ impl Tuning {
     pub fn executor(&self, has_command: bool, uses_store: bool) -> ExecutorOptions {
         let count = |count: NonZeroU16| count.get().into();
         let jobs = match self.jobs.map(count) {
-            jobs if has_command => Some(fault::make_room_for(jobs.unwrap_or(1), uses_store)),
+            jobs if has_command => Some(open_files::make_room_for(jobs.unwrap_or(1), uses_store)),
             // A task on an object spends most of its time waiting for the store.
             None if uses_store => Some(allot_data::REQUESTS_AT_ONCE),
             jobs => jobs,

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 use super::checksums::settled_stamp;
@@ -135,7 +136,7 @@ impl Lister {
         let has_many_sources = matches!(selection, Selection::Files(words) if words.len() > 1)
             || selection.lists().next().is_some();
         let (this, known) = (self.clone(), earlier.clone());
-        let mut inputs = blocking(move || {
+        let describe = move || {
             overlaps::sort(&mut inputs)?;
             if has_many_sources {
                 overlaps::check_named_once(&inputs)?;
@@ -146,12 +147,15 @@ impl Lister {
             }
             inputs.par_iter_mut().for_each(|input| this.describe_file(input, &known));
             anyhow::Ok(inputs)
-        })
-        .await?;
+        };
+        // After a fork, rayon's global pool has no threads, and would never answer.
+        let mut inputs =
+            blocking(move || ThreadPoolBuilder::new().build()?.install(describe)).await?;
         self.describe_objects(&mut inputs, earlier).await?;
         self.checksums.keep_only(inputs.iter().filter_map(|input| match &input.place {
             Place::File { version, .. } => version.as_ref()?.remembered(),
             Place::Object { object, hash } => hash.map(|it| (Checksums::stamp_of(object), it)),
+            Place::Key { .. } => None,
         }));
         Ok(Inputs { sorted: inputs.into_iter().map(Arc::new).collect(), snapshot })
     }

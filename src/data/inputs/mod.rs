@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use allot_client::Part;
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use parquet::file::metadata::ParquetMetaData;
 
 use crate::parquet::Footer;
@@ -62,6 +62,10 @@ enum Place {
         object: Arc<Object>,
         hash: Option<u128>,
     },
+    /// It is only a name, with no data here.
+    Key {
+        checksum: &'static str,
+    },
 }
 
 impl Input {
@@ -80,15 +84,16 @@ impl Input {
         if self.hides_extension { without_extension(&self.name) } else { &self.name }
     }
 
-    /// A path is absolute, so no program takes it for a flag.
+    /// A path is absolute, so no program takes it for a flag. A [key](Inputs::of_keys) has only its name.
     pub fn location(&self) -> Location {
         match &self.place {
             Place::File { root, .. } => Location::Local(root.join(&self.name)),
             Place::Object { object, .. } => Location::Remote(object.url()),
+            Place::Key { .. } => Location::Local(self.name.clone().into()),
         }
     }
 
-    /// None for an object.
+    /// None unless it is a local file.
     pub fn path(&self) -> Option<PathBuf> {
         let Place::File { root, .. } = &self.place else { return None };
         Some(root.join(&self.name))
@@ -110,6 +115,7 @@ impl Input {
             (Some(footer), _) => footer.bytes(),
             (None, Place::File { version, .. }) => version.map_or(0, |it| it.bytes).max(1),
             (None, Place::Object { object, .. }) => object.bytes.max(1),
+            (None, Place::Key { .. }) => 1,
         }
     }
 
@@ -118,6 +124,7 @@ impl Input {
         let hash = match &self.place {
             Place::Object { object, hash: None } => return format!("etag:{}", object.e_tag()),
             Place::Object { hash, .. } => *hash,
+            Place::Key { checksum } => return checksum.to_string(),
             Place::File { version: Some(version), .. } => Some(version.checksum),
             Place::File { version: None, .. } => self.sound_footer().map(|it| it.checksum),
         };
@@ -144,9 +151,10 @@ impl Input {
     /// Fails unless it is still as it was listed.
     pub async fn check(self: &Arc<Self>) -> Result<()> {
         let this = self.clone();
-        match self.object() {
-            Some(object) => object.check().await?,
-            None => blocking(move || this.check_file()).await?,
+        match &self.place {
+            Place::File { .. } => blocking(move || this.check_file()).await?,
+            Place::Object { object, .. } => object.check().await?,
+            Place::Key { .. } => {}
         }
         self.check_footer()
     }
@@ -207,6 +215,20 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// Inputs that are only names, each with its checksum. Fails if a name is there twice.
+    pub fn of_keys(keys: impl IntoIterator<Item = (String, &'static str)>) -> Result<Self> {
+        let input = |(name, checksum)| {
+            let place = Place::Key { checksum };
+            Arc::new(Input { name, hides_extension: false, place, footer: None, stamp: None })
+        };
+        let mut sorted = Vec::from_iter(keys.into_iter().map(input));
+        sorted.sort_unstable_by(|one, other| one.name.cmp(&other.name));
+        match sorted.array_windows().find(|[one, other]| one.name == other.name) {
+            Some([twice, _]) => bail!("the key {:?} is there twice", twice.name),
+            None => Ok(Self { sorted, snapshot: None }),
+        }
+    }
+
     /// The input of this part.
     pub fn get(&self, name: &str) -> Option<&Arc<Input>> {
         self.sorted.binary_search_by(|input| input.name().cmp(name)).ok().map(|at| &self.sorted[at])

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::destination::Destination;
 use super::folder::{Folder, make_parent, sync};
-use super::names::{self, Receipt};
+use super::names::{self, Receipt, Remarked};
 use super::{InputIds, Publisher, ScanOutputs};
 use crate::blocking;
 
@@ -21,6 +21,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// The output is the file at [`path`](Self::path), if there is one at the end, and otherwise what was
 /// [copied](Self::copy). Dropping the attempt removes both.
 pub struct Attempt {
+    /// It is committed too, as the receipt's field `remark`.
+    pub remark: Option<String>,
     publisher: Publisher,
     destination: Destination,
     token: u64,
@@ -71,7 +73,8 @@ impl Attempt {
             })
         };
         let (publisher, staging) = (outputs.publisher.clone(), Arc::new(blocking(create).await?));
-        Ok(Self { publisher, destination, token: task.token(), buffer: Vec::new(), staging })
+        let (token, buffer) = (task.token(), Vec::new());
+        Ok(Self { remark: None, publisher, destination, token, buffer, staging })
     }
 
     /// Where a program may write the output itself. Nothing is there yet.
@@ -95,7 +98,7 @@ impl Attempt {
 
     /// Makes the output durable, and returns what to commit.
     pub async fn seal(self) -> Result<Vec<u8>> {
-        let Self { publisher, destination, token, buffer, staging } = self;
+        let Self { remark, publisher, destination, token, buffer, staging } = self;
         let receipt = match &destination {
             Destination::Folder(_) => blocking(move || staging.seal(&buffer)).await?,
             Destination::Bucket(uploads) => {
@@ -104,7 +107,7 @@ impl Attempt {
                 uploads.stage(file, &name, staged).await?
             }
         };
-        let output = serde_json::to_vec(&receipt)?;
+        let output = serde_json::to_vec(&Remarked { receipt: &receipt, remark })?;
         publisher.sealed.lock().insert(token, (destination, receipt));
         Ok(output)
     }

@@ -20,13 +20,14 @@ mod uploads;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use allot_client::{ErrorKind, Scan, Task, TaskOutcome, TaskReport};
-use anyhow::Result;
+use allot_client::{Commit, ErrorKind, Scan, Task, TaskOutcome, TaskReport};
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::store::{Buckets, Purpose};
-use crate::{Location, Scratch, blocking};
+use crate::{Location, Scratch, Url, blocking};
 pub use attempt::Attempt;
 pub use destination::Inventory;
 use destination::{Destination, Stock};
@@ -77,6 +78,12 @@ impl Publisher {
         }
     }
 
+    /// Reads an output that is an object.
+    pub async fn fetch(&self, url: &Url) -> Result<Bytes> {
+        let found = self.buckets.of(url, Purpose::Outputs)?.get(&url.key).await?;
+        found.with_context(|| format!("{url} is missing"))
+    }
+
     async fn open(&self, dir: &Location, id: &str) -> Result<Destination> {
         let path = match dir {
             Location::Local(path) => path,
@@ -125,6 +132,23 @@ pub struct ScanOutputs {
 impl ScanOutputs {
     /// Begins the task's output. Its final name is the part's, with the marks added unless it has them all.
     pub async fn attempt(&self, task: &Task, inputs: Arc<InputIds>) -> Result<Attempt> {
+        self.sweep_once().await?;
+        Attempt::new(self, task, inputs).await
+    }
+
+    /// Returns once the commit's output has its final name, whether or not its maker still lives.
+    pub async fn publish(&self, commit: &Commit) -> Result<()> {
+        let receipt = Receipt::of(commit).context("a commit is no receipt for an output")?;
+        self.sweep_once().await?;
+        if commit.inherited {
+            return Ok(());
+        }
+        let lost = self.destination.publish(vec![receipt]).await?;
+        ensure!(lost.is_empty(), "the upload of {:?} was lost after its commit", lost[0]);
+        Ok(())
+    }
+
+    async fn sweep_once(&self) -> Result<()> {
         // A task rides out an outage of the cluster, which is no failure of its own.
         let sweep = async || self.publish_and_sweep().await.map(drop);
         while let Err(error) = self.swept.get_or_try_init(sweep).await {
@@ -132,6 +156,6 @@ impl ScanOutputs {
                 return Err(error);
             }
         }
-        Attempt::new(self, task, inputs).await
+        Ok(())
     }
 }

@@ -26,6 +26,15 @@ pub(super) struct Receipt {
     pub staged: String,
 }
 
+/// A receipt, with what its maker has to say of the output.
+#[derive(Serialize)]
+pub(super) struct Remarked<'a> {
+    #[serde(flatten)]
+    pub receipt: &'a Receipt,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remark: Option<String>,
+}
+
 impl Receipt {
     /// None for a commit that is no receipt, or whose names would leave the folder.
     pub fn of(commit: &Commit) -> Option<Self> {

@@ -1,8 +1,5 @@
-//! What is wrong with a worker, and not with its task. The worker then stops, and the task is charged nothing.
+//! The limit on open files, which bounds how many COMMANDs run at once.
 
-use std::{fmt, io};
-
-use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::output::note;
@@ -12,23 +9,6 @@ const FILES_PER_JOB: u64 = 4;
 const OTHER_FILES: u64 = 64;
 /// For one bucket of inputs, and one of outputs.
 const STORE_SOCKETS: u64 = 2 * allot_data::REQUESTS_AT_ONCE as u64;
-
-/// The context of such an error.
-#[derive(Debug)]
-pub struct Fault(pub String);
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-pub fn is_workers(error: &anyhow::Error) -> bool {
-    let mut codes =
-        error.chain().filter_map(|cause| Errno::from_io_error(cause.downcast_ref::<io::Error>()?));
-    let shortages = [Errno::NOSPC, Errno::DQUOT, Errno::ROFS, Errno::MFILE, Errno::NFILE];
-    error.is::<Fault>() || codes.any(|code| shortages.contains(&code))
-}
 
 /// Returns how many of so many jobs there are files for. It raises the limit no further than it must,
 /// since each COMMAND inherits it.

@@ -5,12 +5,10 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use allot_client::{ErrorKind, TaskOutcome, TaskReport};
-use allot_data::inputs::Checksums;
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 
-use crate::output::{clean, note};
 use crate::stderr;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -21,33 +19,35 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new() -> Self {
-        let bar = ProgressBar::no_length().with_style(style("{spinner} {msg}"));
-        if !bar.is_hidden() {
-            stderr::share_with(&bar);
-            bar.enable_steady_tick(TICK);
+    /// It has a thread that draws it, and makes way for notes.
+    pub fn live() -> Self {
+        let this = Self::on_demand();
+        if !this.bar.is_hidden() {
+            stderr::share_with(&this.bar);
+            this.bar.enable_steady_tick(TICK);
         }
+        this
+    }
+
+    /// It is drawn only when it is shown something.
+    pub fn on_demand() -> Self {
+        let bar = ProgressBar::no_length().with_style(style("{spinner} {msg}"));
         Self { bar, last: Cell::new(None) }
     }
 
-    pub async fn while_listing<T>(
-        &self,
-        checksums: &Checksums,
-        listing: impl Future<Output = T>,
-    ) -> T {
-        tokio::pin!(listing);
-        self.bar.set_style(style("{spinner} {msg}"));
-        loop {
-            self.bar.set_message(format!(
-                "listing the inputs, and taking checksums: {}",
-                ByteSize(checksums.listed_bytes())
-            ));
-            if let Ok(listed) = tokio::time::timeout(TICK, &mut listing).await {
-                self.bar.set_message("planning");
-                self.last.set(None);
-                return listed;
-            }
+    pub fn show_listing(&self, bytes: u64) {
+        self.show_step(format!("listing the inputs, and taking checksums: {}", ByteSize(bytes)));
+    }
+
+    pub fn show_planning(&self) {
+        self.show_step("planning".into());
+    }
+
+    fn show_step(&self, step: String) {
+        if self.last.take().is_some() {
+            self.bar.set_style(style("{spinner} {msg}"));
         }
+        self.bar.set_message(step);
     }
 
     pub fn show(&self, now: allot_client::Progress) {
@@ -81,21 +81,21 @@ impl Progress {
     pub fn clear(&self) {
         self.bar.finish_and_clear();
     }
+}
 
-    /// Warns of each input's first failure. The summary has the last.
-    pub fn failure_log(&self) -> impl Fn(TaskReport) + Send + Sync + use<> {
-        let failed = Mutex::new(HashSet::new());
-        move |TaskReport { task, outcome, .. }| {
-            let error = match outcome {
-                TaskOutcome::Failed(error) => error,
-                TaskOutcome::Refused(error) if error.kind() == ErrorKind::OutputTooLarge => {
-                    error.to_string()
-                }
-                _ => return,
-            };
-            if failed.lock().insert(task.part.clone()) {
-                note!("warning: an attempt at {:?} failed: {}", task.part, clean(&error));
+/// Gives `warn` the name and the error of each input's first failure. The job's end reports the last.
+pub fn failure_log(warn: impl Fn(&str, &str) + Send + Sync) -> impl Fn(TaskReport) + Send + Sync {
+    let failed = Mutex::new(HashSet::new());
+    move |TaskReport { task, outcome, .. }| {
+        let error = match outcome {
+            TaskOutcome::Failed(error) => error,
+            TaskOutcome::Refused(error) if error.kind() == ErrorKind::OutputTooLarge => {
+                error.to_string()
             }
+            _ => return,
+        };
+        if failed.lock().insert(task.part.clone()) {
+            warn(&task.part, &error);
         }
     }
 }
