@@ -26,7 +26,7 @@ def main() -> None:
         from distributed import Client
 
         # Workers inside the process start soonest.
-        dask = Client(processes=False, dashboard_address=None, host="127.0.0.1")
+        dask = Client(processes=False, dashboard_address=None)
         times = dask.gather(dask.map(now, glob.glob("in/*")))
     print(min(times), flush=True)
     os._exit(0)

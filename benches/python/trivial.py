@@ -51,6 +51,10 @@ def on_ray(slots: str, _: int) -> Job:
 
 
 def on_dask(shape: str, _: int) -> Job:
+    # Each of these is work for its scheduler that trivial tasks gain nothing from.
+    os.environ["DASK_DISTRIBUTED__SCHEDULER__WORKER_SATURATION"] = "inf"
+    os.environ["DASK_DISTRIBUTED__SCHEDULER__WORK_STEALING"] = "False"
+    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
     from distributed import Client
 
     workers, threads = (1, 2) if shape == "inside" else map(int, shape.split("x"))
@@ -59,7 +63,6 @@ def on_dask(shape: str, _: int) -> Job:
         threads_per_worker=threads,
         processes=shape != "inside",
         dashboard_address=None,
-        host="127.0.0.1",
     )
     return lambda tasks: list(client.gather(client.map(double, range(tasks), pure=False)))
 

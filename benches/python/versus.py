@@ -84,7 +84,7 @@ def first_call(runs: int) -> None:
 def work_done_again(runs: int) -> None:
     print(f"\n| Calls made again, of {FILES} | |\n|---|---|")
     for engine in "allot-1", "allot-2", "ray-data", "ray-data-checkpoints":
-        repeats, times = [], []
+        repeats = []
         for _ in range(runs):
             with workplace() as folder:
                 make_files(folder, FILES)
@@ -97,15 +97,12 @@ def work_done_again(runs: int) -> None:
                     time.sleep(0.037)
                 doomed.kill()
                 doomed.communicate()
-                began = time.monotonic()
                 rows = int(run(folder, "resumable.py", engine))
-                times.append(time.monotonic() - began)
                 counts = Counter(calls.read_text().split())
                 if len(counts) != FILES or rows != FILES:
                     print(f"{engine} did {len(counts)} inputs, and has {rows} outputs")
                 repeats.append(float(counts.total() - FILES))
         show(engine, repeats, 0)
-        show(f"{engine}, seconds of the second run", times, 1)
 
 
 def make_files(folder: Path, count: int) -> None:

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use allot_client::{ErrorKind, TaskOutcome, TaskReport};
@@ -16,6 +17,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Progress {
     bar: ProgressBar,
     last: Cell<Option<allot_client::Progress>>,
+    is_erased: Cell<bool>,
 }
 
 impl Progress {
@@ -32,7 +34,7 @@ impl Progress {
     /// It is drawn only when it is shown something.
     pub fn on_demand() -> Self {
         let bar = ProgressBar::no_length().with_style(style("{spinner} {msg}"));
-        Self { bar, last: Cell::new(None) }
+        Self { bar, last: Cell::new(None), is_erased: Cell::new(false) }
     }
 
     pub fn show_listing(&self, bytes: u64) {
@@ -70,6 +72,16 @@ impl Progress {
             } else {
                 String::new()
             });
+        }
+        if self.is_erased.take() {
+            self.bar.force_draw();
+        }
+    }
+
+    /// Makes way for what others print to the terminal, until it is shown something again.
+    pub fn erase(&self) {
+        if !self.bar.is_hidden() && io::stdout().is_terminal() && !self.is_erased.replace(true) {
+            _ = io::stderr().write_all(b"\r\x1b[2K");
         }
     }
 

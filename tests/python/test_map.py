@@ -1,6 +1,7 @@
 """What `map` yields, keeps and refuses, within one process."""
 
 import functools
+import itertools
 import os
 import pickle
 import threading
@@ -58,11 +59,12 @@ def test_each_kind_of_value_comes_back_as_it_was_returned(client, output_dir):
         assert values(pickle.loads(pickle.dumps(results))) == VALUES
 
 
-def test_keys_keep_their_types(client):
+def test_keys_keep_their_types_and_those_that_are_gone_are_named(client, caplog):
     results = list(client.map("j", repr, allot.keys([7, "8", "-x\n"])))
     assert {it.input: it.value for it in results} == {7: "7", "8": "'8'", "-x\n": r"'-x\n'"}
     assert values(client.map("j", repr, allot.keys(["7"]))) == {"7": "'7'"}
     assert list(client.map("j", repr, allot.keys([]))) == []
+    assert "dropped the results of 1 inputs that are gone, such as '7'" in caplog.text
 
 
 def test_an_output_is_in_its_place_when_it_is_yielded_and_is_made_again_if_it_is_lost(client):
@@ -77,7 +79,7 @@ def test_an_output_is_in_its_place_when_it_is_yielded_and_is_made_again_if_it_is
     make.take()
     results = {result.name: result for result in job()}
     assert (len(results), make.take()) == (3, ["d"])
-    Path("out/a").write_text("edited")
+    Path("out/a").write_text("x" * 1_000_000)
     with pytest.raises(allot.Error, match="has been changed"):
         _ = results["a"].value
 
@@ -97,6 +99,28 @@ def test_a_function_that_writes_its_output_has_a_value_too_and_a_failed_attempt_
         )
     assert values(results) == {"a": {"rows": 1}}
     assert (os.listdir("out"), Path("out/a").read_text()) == (["a"], "a")
+
+
+def test_a_function_that_writes_beside_its_output_fails(client):
+    def save(key):
+        Path(f"{allot.current().output}.npy").write_text(key)
+
+    with pytest.raises(allot.JobFailed, match="wrote no file of that very name"):
+        client.map("j", save, allot.keys(["a"]), output_dir="out", attempts=1).wait()
+
+
+def test_a_kept_value_whose_output_is_made_again_with_another_is_not_taken_for_whole(client):
+    serial = itertools.count()
+
+    def make(key):
+        allot.current().output.touch()
+        if key == "new":
+            os.remove("out/old")
+        return next(serial)
+
+    client.map("j", make, allot.keys(["old"]), output_dir="out").wait()
+    with pytest.raises(allot.Error, match="no longer its own"):
+        client.map("j", make, allot.keys(["old", "new"]), output_dir="out").wait()
 
 
 def test_failed_inputs_are_named_with_their_tracebacks_and_tried_again_by_the_next_run(
@@ -181,6 +205,43 @@ def test_a_job_is_refused_to_another_function_until_it_is_started_afresh(client)
         client.map("other", abs, keys, fresh=True).wait()
 
 
+def test_a_lambda_is_known_by_its_code(client):
+    keys = allot.keys([2])
+    client.map("j", lambda key: [key + n for n in [1] if n in {1, "a"}], keys).wait()
+    (result,) = client.map("j", lambda key: [key + n for n in [1] if n in {1, "a"}], keys)
+    assert result.kept
+    with pytest.raises(allot.Error, match="another function"):
+        client.map("j", lambda key: [key * n for n in [1] if n in {1, "a"}], keys).wait()
+
+
+def test_another_thread_can_close_the_iteration(client):
+    called = threading.Event()
+
+    def work(key):
+        called.set()
+        until(lambda: not allot.current().is_wanted)
+
+    results = client.map("j", work, allot.keys(range(3)))
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(results.wait)
+        called.wait()
+        results.close()
+        with pytest.raises(allot.Error, match="has ended"):
+            waiting.result()
+
+
+def test_files_are_not_listed_again_in_another_working_folder(client):
+    write({f"in/{number}": "x" * 20_000 for number in range(700)})
+
+    client.map("j", Path.read_text, allot.files("in/*"), jobs=4).wait()
+    slow = client.map("j", Path.read_text, allot.files("in/*", allow_empty=True))
+    next(slow)
+    client.map("j", Path.read_text, allot.files("in/*")).wait()
+    os.chdir("in")
+    with pytest.raises(allot.Error, match="working folder has changed"):
+        slow.wait()
+
+
 def test_leaving_the_loop_gives_the_tasks_back_and_the_next_run_goes_on(client, monkeypatch):
     # So each result is awaited before the next call, however slow this machine is.
     monkeypatch.setattr(allot._results, "PATIENCE_SHARE", 1e9)
@@ -255,18 +316,31 @@ def test_a_caller_that_comes_back_works_again(client):
     assert len(values([*results, *idle])) == 200
 
 
+def test_a_caller_that_has_given_way_holds_a_task_again_once_the_others_leave(client):
+    def held():
+        return client.scan("j").report()["held_tasks"]
+
+    with client.map("j", abs, allot.keys(range(200))) as first:
+        next(first)
+        with client.map("j", abs, allot.keys(range(200))) as second:
+            next(second)
+            until(lambda: client.scan("j").report()["replicas"][0]["held_tasks"] == 0)
+        until(lambda: [it["live"] for it in client.scan("j").report()["replicas"]] == [1, 0])
+        until(held)
+
+
 def test_a_slow_reader_gets_each_result_once_if_the_job_is_resumed_under_it(client):
     # More than it can have fetched ahead.
-    keys, large = allot.keys(range(500)), lambda key: "x" * 20_000
+    keys, large = allot.keys(range(700)), lambda key: "x" * 20_000
     client.map("j", large, keys, jobs=4).wait()
     slow = client.map("j", large, keys)
     first = next(slow)
     client.map("j", large, keys).wait()
-    assert len(values([first, *slow])) == 500
+    assert len(values([first, *slow])) == 700
 
 
 def test_results_that_a_change_has_outdated_are_not_taken_for_whole(client):
-    write({f"in/{number:03}": "old" for number in range(500)})
+    write({f"in/{number:03}": "old" for number in range(700)})
     files, read = allot.files("in/*"), lambda path: path.read_text() * 7_000
     client.map("j", read, files, jobs=4).wait()
     for change in lambda path: path.write_text("new"), Path.unlink:

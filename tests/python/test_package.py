@@ -35,6 +35,13 @@ def test_the_command_leaves_no_signal_ignored(home):
     assert ignored & (1 << 12 | 1 << 24) == 0, "SIGPIPE or SIGXFSZ is ignored"
 
 
+def test_the_command_adds_no_locale(home):
+    write({"in/a": ""})
+    command = ["allot", "run", "j", "--files", "in/*", "--", "env"]
+    variables = home.start(*command, env={"PATH": f"{home.venv}/bin:/usr/bin"}).ends()
+    assert "ALLOT_PART=a" in variables and "LC_CTYPE" not in variables
+
+
 def test_the_stubs_match_the_module():
     subprocess.run([sys.executable, "-m", "mypy.stubtest", "allot._native"], check=True)
 

@@ -179,6 +179,23 @@ def test_after_a_fork_the_parents_objects_raise_and_stay_the_parents(home):
     assert script.ends() == "forked\n" * 7 + "True 998\n"
 
 
+def test_a_child_does_not_take_its_parents_call_for_its_own(home):
+    script = home.script("""
+        import multiprocessing
+
+        def name(_):
+            return allot.current().name
+
+        def work(key):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.apply(name, [key])
+
+        allot.local().map("j", work, allot.keys([1]), attempts=1).wait()
+    """)
+    script.ends(1)
+    assert "in that thread and process" in script.err()
+
+
 def test_the_command_line_watches_and_cancels_a_job(home):
     script = home.script("""
         def work(key):
@@ -216,7 +233,7 @@ def test_the_local_coordinator_lives_as_long_as_its_last_client():
         pid, second = coordinator_pid(), allot.local()
         first.start_scan("q", 1)
     assert (second.scan("q").id, coordinator_pid()) == ("q", pid)
-    second.close()
+    del second
     assert not Path(".allot/.local/address").exists()
     until(lambda: coordinator_pid() is None)
 
@@ -266,17 +283,22 @@ def test_a_script_that_ends_in_the_middle_of_a_job_exits_cleanly_and_holds_nothi
 
 
 @pytest.mark.parametrize("progress", [True, False])
-def test_a_terminal_shows_a_bar(home, monkeypatch, progress):
+def test_a_terminal_shows_a_bar_that_makes_way_for_what_the_loop_prints(
+    home, monkeypatch, progress
+):
     monkeypatch.setenv("TERM", "xterm")
     screen, terminal = pty.openpty()
     code = f"""
         pause, keys = lambda _: time.sleep(0.1), allot.keys(range(7))
-        allot.local().map("j", pause, keys, progress={progress}).wait()
+        for result in allot.local().map("j", pause, keys, progress={progress}):
+            print(result.name)
     """
-    script, shown = home.script(code, stderr=terminal), b""
+    script, shown = home.script(code, stdout=terminal, stderr=terminal), b""
     os.close(terminal)
     with suppress(OSError), open(screen, "rb", buffering=0) as file:
         while piece := file.read(4096):
             shown += piece
     script.ends()
-    assert (b"/7, " in shown, bool(shown)) == (progress, progress)
+    assert (b"/7, " in shown) == progress
+    last_texts = [line.rpartition(b"\x1b[2K")[2] for line in shown.split(b"\r\n")]
+    assert last_texts[:7] == [b"%d" % key for key in range(7)]

@@ -21,7 +21,7 @@ class Call:
     """One attempt at an input, as `current()` gives it to the function."""
 
     def __init__(self, request: Request) -> None:
-        self._request = request
+        self._request, self._process, self._owes_output = request, os.getpid(), False
 
     @property
     def name(self) -> str:
@@ -30,9 +30,10 @@ class Call:
 
     @property
     def output(self) -> Path:
-        """Where the function may write its output itself, in a job with an `output_dir`."""
+        """Where to write the output, in a job with an `output_dir`. Whoever asks must write it."""
         if (path := self._request.output) is None:
             raise RuntimeError("the job has no output_dir")
+        self._owes_output = True
         return path
 
     @property
@@ -48,10 +49,13 @@ class Call:
 
 def current() -> Call:
     """The attempt that `map` has called this function for."""
-    try:
-        return CURRENT.get()
-    except LookupError:
-        raise RuntimeError("current() works only in a function that map has called") from None
+    call = CURRENT.get(None)
+    # A pool's worker would keep the call under which it was forked.
+    if call is None or call._process != os.getpid():
+        raise RuntimeError(
+            "current() works only in a function that map has called, in that thread and process"
+        )
+    return call
 
 
 def key_of(name: str, checksum: str) -> str | int:
@@ -66,9 +70,10 @@ class Caller:
 
     def serve(self, request: Request) -> None:
         """What is no `Exception`, such as Ctrl-C, is raised on, and the request unanswered."""
-        outer = CURRENT.set(Call(request))
+        call = Call(request)
+        outer = CURRENT.set(call)
         try:
-            answer = encode(self.function(self.argument(request)), request.output)
+            answer = encode(self.function(self.argument(request)), call)
         except _values.UnfitValue as error:
             request.fail(str(error))
         except Exception as error:  # noqa: BLE001 - Any of them fails the attempt.
@@ -90,9 +95,15 @@ class Caller:
         return RowGroups(path, range(begin, end)) if self.has_row_groups else path
 
 
-def encode(value: object, output: Path | None) -> tuple[bytes, str | None]:
+def encode(value: object, call: Call) -> tuple[bytes, str | None]:
+    output = call._request.output
     if output is None:
         return _values.to_commit(value), None
     if os.path.lexists(output):
         return b"", _values.to_remark(value)
+    if call._owes_output:
+        raise _values.UnfitValue(
+            "the function asked for current().output, and wrote no file of that very name. "
+            "Give an open file to a library that adds an extension"
+        )
     return _values.to_file(value)

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _native
@@ -17,6 +18,7 @@ from ._calls import Caller
 from ._results import Results, Run
 from ._sources import PathOrUrl, Source
 from ._tether import Tether
+from ._values import checksum
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -34,12 +36,13 @@ OPEN: "weakref.WeakSet[Client]" = weakref.WeakSet()
 class Client(_native.Connection):
     """A connection with one lease, from `connect` or `local`. Threads may share it, processes not.
 
-    A `with` block closes it, and so does the interpreter's exit.
+    A `with` block closes it, and so do its collection as garbage and the interpreter's exit.
     """
 
     _endpoints: list[str]
     _state: Path
-    _tether: Tether | None
+    _tether: Tether | None = None
+    _is_closed = False
 
     @property
     def endpoints(self) -> list[str]:
@@ -80,7 +83,8 @@ class Client(_native.Connection):
             keep_going: Whether the rest goes on when an input has used up its attempts.
             attempts: How often the function may fail for one input.
             version: What the results mean, such as a model's name. A job that was run with another
-                is refused. By default it is the function's name, so a change inside goes unnoticed.
+                is refused. By default it is a lambda's code or another function's name, so a
+                change inside that goes unnoticed.
             fresh: Whether to drop the job's record first, and do every input again.
             progress: Whether to draw a bar, if standard error is a terminal.
             replicas: For machines that hold different inputs: their number or their names. The job
@@ -95,7 +99,7 @@ class Client(_native.Connection):
         folder = output_dir if output_dir is None else absolute(output_dir)
         settings = {
             "id": id,
-            "function": name_of(function) if version is None else version,
+            "function": name_of(function) if version is None else str(version),
             "files": source._globs,
             "keys": source._keys,
             "row_groups": source._row_groups,
@@ -113,7 +117,7 @@ class Client(_native.Connection):
         start = functools.partial(self._job, settings, source._table, progress)
         caller = Caller(function, has_row_groups=source._row_groups is not None)
         run = Run(id, start, caller, jobs, keep_going, source._globs is None, folder)
-        return Results(id, run.steps())
+        return Results(run)
 
     @contextmanager
     def _job(
@@ -122,8 +126,9 @@ class Client(_native.Connection):
         with ExitStack() as cleanup:
             if table is not None:
                 # It has no name, so a kill leaves nothing behind.
-                listing = cleanup.enter_context(tempfile.TemporaryFile(buffering=0))
+                listing = cleanup.enter_context(tempfile.TemporaryFile())
                 listing.write(table)
+                listing.flush()
                 settings = settings | {"files": [f"@/proc/self/fd/{listing.fileno()}"]}
             job = _native.Job(self, settings, progress)
             cleanup.callback(job.close)
@@ -137,12 +142,17 @@ class Client(_native.Connection):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        hurry = exception[0] is KeyboardInterrupt
+        self._is_closed, hurry = True, exception[0] is KeyboardInterrupt
         try:
             self._close(hurry or bool(self._tether and self._tether.is_cut()))
         finally:
             if self._tether:
                 self._tether.close(hurry)
+
+    def __del__(self) -> None:
+        # A local coordinator would otherwise still write to its folder after the script's end.
+        if not self._is_closed:
+            self.close()
 
 
 def connect(
@@ -231,7 +241,16 @@ def name_of(function: object) -> str:
     """It leaves out the module, which is another when a script is imported."""
     while isinstance(function, functools.partial):
         function = function.func
+    if isinstance(function, FunctionType) and function.__name__ == "<lambda>":
+        return f"<lambda {checksum(repr(essence(function.__code__)).encode())}>"
     return str(getattr(function, "__qualname__", type(function).__qualname__))
+
+
+def essence(code: object) -> object:
+    """What a lambda does, without its place in the file or in memory."""
+    if isinstance(code, CodeType):
+        return code.co_code, code.co_names, code.co_freevars, [*map(essence, code.co_consts)]
+    return sorted(map(repr, code)) if isinstance(code, frozenset) else code
 
 
 def absolute(place: PathOrUrl) -> Path | str:

@@ -21,4 +21,6 @@ def main() -> None:
     # Python ignores these, and every COMMAND would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
-    os.execv(binary(), ["allot", *sys.argv[1:]])
+    # Python may have added a locale to os.environ, which would change what a COMMAND computes.
+    given = [pair.partition(b"=") for pair in Path("/proc/self/environ").read_bytes().split(b"\0")]
+    os.execve(binary(), ["allot", *sys.argv[1:]], {name: value for name, _, value in given if name})

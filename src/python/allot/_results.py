@@ -2,6 +2,7 @@
 
 import contextvars
 import json
+import logging
 import os
 import re
 import textwrap
@@ -9,7 +10,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -40,7 +41,7 @@ class Result:
     """Its key, path or URL. None for a file that only another replica holds."""
     row_groups: range | None
     output: Path | str | None
-    """The path or URL of its file in `output_dir`, which is in its place by now."""
+    """The path or URL of its file in `output_dir`. It is there, if its maker shares that."""
     replica: str
     """The process that made it."""
     kept: bool
@@ -52,16 +53,15 @@ class Result:
         """What the function returned. If that is the output, it is read on first use."""
         if self.output is None:
             return _values.from_commit(self._commit)
-        receipt = json.loads(self._commit)
-        if receipt["remark"].startswith(_values.OWN_FILE):
-            return _values.from_remark(receipt["remark"])
-        is_url = isinstance(self.output, str)
-        content = (
-            _native.fetch_output(str(self.output)) if is_url else Path(self.output).read_bytes()
-        )
-        if len(content) != receipt["bytes"]:
-            raise Error(f"{self.output} has been changed since the job made it")
-        return _values.from_file(content, receipt["remark"])
+        remark = json.loads(self._commit)["remark"]
+        if remark.startswith(_values.OWN_FILE):
+            return _values.from_remark(remark)
+        try:
+            if isinstance(self.output, str):
+                return _values.from_file(_native.fetch_output(self.output), remark)
+            return _values.from_file(self.output.read_bytes(), remark)
+        except (OSError, _values.UnfitValue) as error:
+            raise Error(f"cannot read {self.output}, which {self.replica} made: {error}") from None
 
 
 class Results(Iterator[Result]):
@@ -71,8 +71,8 @@ class Results(Iterator[Result]):
     block. Its tasks go back to the others, or to the next run.
     """
 
-    def __init__(self, id: str, steps: Generator[Result, None, None]) -> None:
-        self._id, self._steps, self._process = id, steps, os.getpid()
+    def __init__(self, run: "Run") -> None:
+        self._id, self._run, self._steps, self._process = run.id, run, run.steps(), os.getpid()
         self._was_used = self._is_whole = self._has_ended = False
 
     def __next__(self) -> Result:
@@ -94,7 +94,11 @@ class Results(Iterator[Result]):
     def close(self) -> None:
         """Leaves the job. Calls that are under way in other threads end there, and do not count."""
         self._was_used = self._has_ended = True
-        self._steps.close()
+        if self._run.job:
+            self._run.job.close()
+        # It is running in another thread, or has called this one. It then raises there.
+        with suppress(ValueError):
+            self._steps.close()
 
     def __enter__(self) -> "Self":
         return self
@@ -121,9 +125,11 @@ class Run:
     has_keys: bool
     output_dir: Path | str | None
     interruptions: list[BaseException] = field(default_factory=list)
+    job: _native.Job | None = None
 
     def steps(self) -> Generator[Result, None, None]:
         with self.start() as job:
+            self.job = job
             for _ in range(self.jobs if self.jobs > 1 else 0):
                 serve = contextvars.copy_context().run
                 threading.Thread(target=serve, args=(self.serve, job), daemon=True).start()
@@ -139,6 +145,11 @@ class Run:
             if self.interruptions:
                 raise self.interruptions[0]
             report = job.report()
+        if (resumed := report["resumption"]) and resumed["gone_parts"]:
+            logging.getLogger("allot").warning(
+                "job %r has dropped the results of %d inputs that are gone, such as %r",
+                *(self.id, resumed["gone_parts"], resumed["gone_names"][0]),
+            )
         if report["state"] != "done":
             raise self.failure(report)
 

@@ -1,12 +1,13 @@
 """How a function's value travels: as JSON or as bytes, and never as anything that could run.
 
 Without an output folder, a commit is the value's JSON, or a zero byte and the value's bytes. With
-one it is the receipt for a file. The receipt's remark says which kind of value the file is, or has
-the value itself if the function wrote the file.
+one it is the receipt for a file. The receipt's remark has the kind of value that the file is and a
+checksum, or the value itself if the function wrote the file.
 """
 
 import base64
 import json
+import zlib
 from typing import Any
 
 BYTES = (bytes, bytearray, memoryview)
@@ -56,19 +57,28 @@ def from_commit(commit: bytes) -> Any:
 def to_file(value: object) -> tuple[bytes, str]:
     """The file's bytes, and the remark."""
     if isinstance(value, BYTES):
-        return bytes(value), "bytes"
-    if isinstance(value, str):
+        content, kind = bytes(value), "bytes"
+    elif isinstance(value, str):
         try:
-            return value.encode(), "text"
+            content, kind = value.encode(), "text"
         except UnicodeEncodeError as error:
             raise UnfitValue(f"the function's text cannot be written: {error}") from None
-    return (b"", "none") if value is None else (to_json(value) + b"\n", "json")
+    else:
+        content, kind = (b"", "none") if value is None else (to_json(value) + b"\n", "json")
+    return content, f"{kind}:{checksum(content)}"
+
+
+def checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
 
 
 def from_file(content: bytes, remark: str) -> Any:
-    if remark == "json":
+    kind, _, expected = remark.partition(":")
+    if checksum(content) != expected:
+        raise UnfitValue("it has been changed since")
+    if kind == "json":
         return json.loads(content)
-    return content.decode() if remark == "text" else None if remark == "none" else content
+    return content.decode() if kind == "text" else None if kind == "none" else content
 
 
 def to_remark(value: object) -> str:

@@ -5,9 +5,10 @@ use std::hash::{Hash, Hasher};
 
 use allot_client::Commit;
 use anyhow::{Result, ensure};
+use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3Default;
 
-const OUTDATED: &str = "another process has resumed the job with other inputs, so the results so far are no longer its own. Run it again";
+const OUTDATED: &str = "the job has been resumed meanwhile, with other inputs or outputs, so the results so far are no longer its own. Run it again";
 
 #[derive(Default)]
 pub struct Delivered {
@@ -24,10 +25,15 @@ impl Delivered {
         (self.confirmed, self.marks_due) = (0, marks_due);
     }
 
-    /// Whether it has to be yielded. An output that is a file may have been made again since.
+    /// Whether it has to be yielded. An output that was made again has a new receipt, but its remark
+    /// tells whether the value is the same.
     pub fn is_new(&mut self, commit: &Commit, is_receipt: bool) -> Result<bool> {
         let (task, mut hash) = (&commit.tasks[0], Xxh3Default::new());
-        (task.end, &commit.checksum, (!is_receipt).then_some(&commit.output)).hash(&mut hash);
+        (task.end, &commit.checksum).hash(&mut hash);
+        match is_receipt {
+            true => serde_json::from_slice::<Value>(&commit.output)?["remark"].hash(&mut hash),
+            false => commit.output.hash(&mut hash),
+        }
         let earlier = self.results.insert((task.part.clone(), task.begin), hash.finish());
         ensure!(earlier.is_none_or(|earlier| earlier == hash.finish()), OUTDATED);
         self.confirmed += 1;

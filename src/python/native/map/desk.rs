@@ -15,7 +15,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use crate::process::{Owned, lock};
 
 /// How long a request waits before the caller counts as away.
-const NEGLECT: Duration = Duration::from_secs(1);
+pub const NEGLECT: Duration = Duration::from_secs(1);
 
 pub enum Answer {
     Returned { content: Vec<u8>, remark: Option<String> },
@@ -52,6 +52,10 @@ impl Request {
         (Self { input, path, output, token, reply: Owned::new(Some(reply).into()) }, answer)
     }
 
+    fn is_awaited(&self) -> bool {
+        self.reply.if_own().is_some_and(|it| lock(it).as_ref().is_some_and(|it| !it.is_closed()))
+    }
+
     fn answer(&self, answer: Answer) -> PyResult<()> {
         _ = lock(self.reply.get()?).take().map(|reply| reply.send(answer));
         Ok(())
@@ -61,8 +65,8 @@ impl Request {
 #[pymethods]
 impl Request {
     #[getter]
-    fn is_wanted(&self) -> bool {
-        self.reply.if_own().is_some_and(|it| lock(it).as_ref().is_some_and(|it| !it.is_closed()))
+    fn is_wanted(&self) -> PyResult<bool> {
+        self.reply.get().map(|_| self.is_awaited())
     }
 
     /// `content` is the commit, or the output's bytes if there is a folder for them.
@@ -96,7 +100,7 @@ impl Desk {
 
     pub fn take(&self) -> Option<Request> {
         let mut requests = lock(&self.requests);
-        std::iter::from_fn(|| requests.pop_front()).find(Request::is_wanted)
+        std::iter::from_fn(|| requests.pop_front()).find(Request::is_awaited)
     }
 
     pub async fn next(&self) -> Request {
@@ -139,7 +143,7 @@ impl Desk {
     }
 
     pub fn waiting_token(&self) -> Option<u64> {
-        lock(&self.requests).iter().find(|it| it.is_wanted()).map(|it| it.token)
+        lock(&self.requests).iter().find(|it| it.is_awaited()).map(|it| it.token)
     }
 
     async fn when<T>(&self, look: impl Fn() -> Option<T>) -> T {

@@ -117,12 +117,17 @@ impl Job {
             (!has_ended).then_some(batch)
         };
         running.draw();
-        self.connection.get().wait_and(py, next, || running.draw())
+        let batch = self.connection.get().wait_and(py, next, || running.draw())?;
+        if batch.as_ref().is_some_and(|results| !results.is_empty()) {
+            lock(&running.bar).iter().for_each(Progress::erase);
+        }
+        Ok(batch)
     }
 
     /// A request that is waiting, if there is one.
     fn take_request(&self) -> PyResult<Option<Request>> {
-        Ok(self.running.get()?.desk.take())
+        let running = self.running.get()?;
+        Ok(running.desk.take().inspect(|_| running.draw()))
     }
 
     /// Waits for a request. None once the job has ended or was closed.

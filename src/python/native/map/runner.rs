@@ -14,14 +14,14 @@ use allot_data::inputs::{Hashing, Input, Inputs, Selection};
 use allot_data::jobs::{Assignment, Definition, Files, Replicas, Run, Runner, Worker};
 use allot_data::outputs::check_name;
 use allot_terminal::progress::failure_log;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::{TryStreamExt, stream};
 use pyo3::prelude::*;
 use tokio::sync::mpsc;
 
 use super::Stage;
 use super::delivered::Delivered;
-use super::desk::{Answer, Desk, Request};
+use super::desk::{Answer, Desk, NEGLECT, Request};
 use crate::process::{lock, note};
 
 /// How many outputs are seen to at once, before their results are yielded.
@@ -56,6 +56,8 @@ pub type Committed = (super::desk::Described, Vec<u8>, String, bool);
 struct Function<'a> {
     run: Run,
     files: Option<Files>,
+    /// What relative globs start from.
+    working_dir: Option<PathBuf>,
     keys: Vec<(String, bool)>,
     desk: &'a Desk,
     stage: &'a Mutex<Stage>,
@@ -113,8 +115,17 @@ pub async fn run(
         is_alone,
         worker,
     };
-    let function =
-        Function { run, files, keys, desk, stage, results, delivered: RefCell::default() };
+    let working_dir = std::env::current_dir().ok();
+    let function = Function {
+        run,
+        files,
+        working_dir,
+        keys,
+        desk,
+        stage,
+        results,
+        delivered: RefCell::default(),
+    };
     let report = function.run.until_the_end(client, function.list().await?, &function).await?;
     if report.summary.state == ScanState::Done {
         function.delivered.borrow().check_whole()?;
@@ -167,6 +178,10 @@ impl Runner for Function<'_> {
             let kind = |is_number| if is_number { "int" } else { "str" };
             return Inputs::of_keys(self.keys.iter().map(|(name, it)| (name.clone(), kind(*it))));
         };
+        ensure!(
+            std::env::current_dir().ok() == self.working_dir,
+            "the inputs have to be listed again, but the working folder has changed. Run it again"
+        );
         *lock(self.stage) = Stage::Listing(files.lister.checksums.clone());
         let inputs = files.list().await?;
         *lock(self.stage) = Stage::Planning;
@@ -185,7 +200,10 @@ impl Runner for Function<'_> {
                 served = serving => return served,
                 () = self.until_in_the_way(assignment.scan) => {}
             }
-            self.desk.until_attended().await;
+            tokio::select! {
+                () = self.desk.until_attended() => {}
+                () = until_nothing_is_held(assignment.scan) => {}
+            }
         }
     }
 
@@ -227,6 +245,16 @@ impl Runner for Function<'_> {
 
     fn note(&self, text: &str) {
         note(text.trim_start_matches("warning: "));
+    }
+}
+
+/// The others may have left since, or be away too.
+async fn until_nothing_is_held(scan: &Scan) {
+    loop {
+        tokio::time::sleep(NEGLECT).await;
+        if scan.report().await.is_ok_and(|report| report.summary.progress.held_tasks == 0) {
+            return;
+        }
     }
 }
 
