@@ -32,7 +32,7 @@ def on_ray_data(has_checkpoints: bool) -> int:
     def work_on_row(row: dict[str, Any]) -> dict[str, Any]:
         return {"path": row["path"], "text": work(Path(row["path"]))}
 
-    # Its checkpoints' filter is an actor, which must leave room for two tasks.
+    # On a rerun the checkpoints' filter is an actor, which gets a slot of its own.
     ray.init(
         num_cpus=3 if has_checkpoints and os.path.exists("out") else 2, include_dashboard=False
     )

@@ -23,6 +23,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { dir }: Args) -> Result<()> {
+    crate::serve::allow_many_files();
     let listener =
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;

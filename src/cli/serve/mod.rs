@@ -38,6 +38,12 @@ pub fn threads() -> usize {
     std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4))
 }
 
+/// The usual 1,024 would allow only a few hundred clients.
+pub fn allow_many_files() {
+    let files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+}
+
 pub async fn run(access: Access, args: Args) -> Result<()> {
     let mut settings = args.settings;
     (settings.tls_dir, settings.insecure) = (access.tls_dir, access.insecure);
@@ -52,9 +58,7 @@ pub async fn run(access: Access, args: Args) -> Result<()> {
         return output::line("the settings are valid");
     }
 
-    // The usual 1,024 files would allow only a few hundred clients.
-    let files = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    allow_many_files();
     let mut stop_requests = signals::StopRequests::catch()?;
     let node = Node::start(config).await?;
     let page = node.page_address().map(|page| format!("{PAGE}http://{page}/"));
