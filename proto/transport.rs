@@ -1,10 +1,13 @@
 //! How clients and coordinators connect to a coordinator. Not an API.
 
+use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
+use backon::{BlockingRetryable, ConstantBuilder};
 use futures::future::select_ok;
 use hyper_util::rt::TokioIo;
 use rustls::crypto::CryptoProvider;
@@ -22,6 +25,10 @@ pub const KEY_FILE: &str = "tls.key";
 /// What rustls can sign and verify with.
 pub const SUPPORTED_KEYS: &str = "ECDSA P-256 or P-384, Ed25519, or RSA of 2048 to 4096 bits";
 
+/// How long a folder may be unusable while its files are replaced one by one.
+const RENEWAL_TIME: Duration = Duration::from_secs(1);
+const RENEWAL_LOOKS: u32 = 50;
+
 /// The contents of a TLS folder.
 pub struct Credentials {
     pub roots: Arc<RootCertStore>,
@@ -32,8 +39,21 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    #[allow(deprecated, reason = "rustls's other provider needs more than a C compiler to build")]
+    /// Waits out a renewal that is under way. A folder that has long been broken fails at once, since
+    /// a running client reads it for each connection, and the wait blocks its thread.
     pub fn read(dir: &Path) -> io::Result<Self> {
+        let lately = SystemTime::now() - RENEWAL_TIME;
+        let pauses = ConstantBuilder::new().with_delay(RENEWAL_TIME / RENEWAL_LOOKS);
+        let usable = || Self::read_once(dir).and_then(|read| read.security().and(Ok(read)));
+        usable
+            .retry(pauses.with_max_times(RENEWAL_LOOKS as usize))
+            .sleep(std::thread::sleep)
+            .when(|_| last_change(dir) > Some(lately))
+            .call()
+    }
+
+    #[allow(deprecated, reason = "rustls's other provider needs more than a C compiler to build")]
+    fn read_once(dir: &Path) -> io::Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(read_pem(&dir.join(CA_FILE))?);
         if roots.is_empty() {
@@ -69,6 +89,24 @@ impl Credentials {
         config.resumption = rustls::client::Resumption::disabled();
         Ok(Security::Tls(Arc::new(config)))
     }
+}
+
+fn last_change(dir: &Path) -> Option<SystemTime> {
+    let changed = |name| changed_at(&dir.join(name).metadata().ok()?);
+    [".", CA_FILE, CERTIFICATE_FILE, KEY_FILE].into_iter().filter_map(changed).max()
+}
+
+/// The inode's time, since a copy may keep the modification time of its original.
+#[cfg(unix)]
+fn changed_at(file: &Metadata) -> Option<SystemTime> {
+    use std::os::unix::fs::MetadataExt;
+    let since_epoch = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32);
+    Some(SystemTime::UNIX_EPOCH + since_epoch)
+}
+
+#[cfg(not(unix))]
+fn changed_at(file: &Metadata) -> Option<SystemTime> {
+    file.modified().ok()
 }
 
 fn read_pem<T: PemObject>(path: &Path) -> io::Result<Vec<T>> {

@@ -1,12 +1,14 @@
 //! Who may connect, and who may do what.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use allot_client::{ErrorKind, HoldOptions, HoldState};
 use allot_proto::internal::{VoteRequest, peer_client::PeerClient};
 use allot_proto::v1::{self, ErrorCode, operation};
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat, open};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -122,6 +124,45 @@ async fn a_rolling_restart_renews_the_certificates_under_load() {
         load.goes_on().await;
     }
     assert!(expiry(&cluster).await > first + 300.0 * 24.0 * 3600.0);
+}
+
+#[tokio::test]
+async fn a_command_outlasts_a_renewal_that_it_meets_halfway() {
+    let cluster = Cluster::with_tls().await;
+    let key = cluster.path("certs/app/tls.key");
+    // `cp` empties a file before it fills it.
+    for meets_empty_key in [false, true] {
+        for command in ["scan list", "status"] {
+            // A pipe in the key's place holds the command once it has read the old certificate.
+            fs::remove_file(&key).unwrap();
+            mkfifoat(CWD, &key, Mode::RWXU).unwrap();
+            let mut reader = cluster.run(&format!("{command} --tls-dir certs/app"));
+            let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let opened = async || open(&key, flags, Mode::empty()).ok();
+            let mut pipe = fs::File::from(until("the key to be opened", opened).await);
+            fs::remove_file(&key).unwrap();
+            cluster.run("certs --client app").succeeds().await;
+            if !meets_empty_key {
+                pipe.write_all(&fs::read(&key).unwrap()).unwrap();
+            }
+            drop(pipe);
+            reader.succeeds().await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_renewal_that_cannot_write_the_certificate_keeps_the_old_key() {
+    let dir = TempDir::new().unwrap();
+    let renew = || Process::spawn(allot("certs --client app").current_dir(&dir));
+    renew().succeeds().await;
+    let [key, certificate] =
+        ["key", "crt"].map(|end| dir.path().join("certs/app/tls").with_extension(end));
+    let old = fs::read(&key).unwrap();
+    fs::remove_file(&certificate).unwrap();
+    fs::create_dir(&certificate).unwrap();
+    assert_has(&renew().fails().await, "cannot write certs/app/tls.crt");
+    assert_eq!(fs::read(&key).unwrap(), old);
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
-use super::{PRIVATE, write_file};
+use super::{PRIVATE, write_files};
 use crate::options::Access;
 use crate::output::{self, Format, clean, note};
 
@@ -45,7 +45,7 @@ pub async fn run(access: &Access, command: Command) -> Result<()> {
                 Some(dir) => allot_server::backup_data_dir(&dir).await?,
                 None => access.admin()?.backup().await?,
             };
-            write_file(&file, &backup, PRIVATE)?;
+            write_files(&[(&file, &backup, PRIVATE)])?;
             let size = ByteSize(backup.len() as u64);
             output::line(format!("saved {size} to {}", clean(&file.to_string_lossy())))
         }

@@ -12,7 +12,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, 
 use time::OffsetDateTime;
 use x509_parser::pem::{Pem, parse_x509_pem};
 
-use super::{PRIVATE, PUBLIC, write_file};
+use super::{PRIVATE, PUBLIC, write_files};
 use crate::output::{self, clean, note};
 
 pub const HELP: &str = "\
@@ -75,9 +75,11 @@ pub fn run(args: Args) -> Result<()> {
         let certificate = params.signed_by(&key, &issuer)?;
         fs::create_dir_all(&folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
-        write_file(&folder.join(CA_FILE), trusted.as_bytes(), PUBLIC)?;
-        write_file(&folder.join(KEY_FILE), key.serialize_pem().as_bytes(), PRIVATE)?;
-        write_file(&folder.join(CERTIFICATE_FILE), certificate.pem().as_bytes(), PUBLIC)?;
+        write_files(&[
+            (&folder.join(CA_FILE), trusted.as_bytes(), PUBLIC),
+            (&folder.join(KEY_FILE), key.serialize_pem().as_bytes(), PRIVATE),
+            (&folder.join(CERTIFICATE_FILE), certificate.pem().as_bytes(), PUBLIC),
+        ])?;
         output::line(clean(&folder.to_string_lossy()))?;
     }
     Ok(())
@@ -159,8 +161,10 @@ fn authority(dir: &Path) -> Result<(String, Issuer<'static, KeyPair>)> {
             let mut params = params(Vec::new(), &name, CA_LIFE)?;
             params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
             params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-            write_file(&key_path, key.serialize_pem().as_bytes(), PRIVATE)?;
-            write_file(&certificate_path, params.self_signed(&key)?.pem().as_bytes(), PUBLIC)?;
+            write_files(&[
+                (&key_path, key.serialize_pem().as_bytes(), PRIVATE),
+                (&certificate_path, params.self_signed(&key)?.pem().as_bytes(), PUBLIC),
+            ])?;
             note!(
                 "made a CA. Keep {} safe, and off the cluster's hosts",
                 clean(&key_path.to_string_lossy())
