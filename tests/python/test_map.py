@@ -236,8 +236,9 @@ def test_files_are_not_listed_again_in_another_working_folder(client):
     client.map("j", Path.read_text, allot.files("in/*"), jobs=4).wait()
     slow = client.map("j", Path.read_text, allot.files("in/*", allow_empty=True))
     next(slow)
-    client.map("j", Path.read_text, allot.files("in/*")).wait()
+    # Before the job is resumed, since `slow` may notice that at once.
     os.chdir("in")
+    client.map("j", Path.read_text, allot.files("*")).wait()
     with pytest.raises(allot.Error, match="working folder has changed"):
         slow.wait()
 
