@@ -70,6 +70,13 @@ fn a_full_disk_stops_a_node_with_its_cause_and_no_abort() {
 }
 
 #[test]
+fn a_power_cut_in_the_start_after_a_kill_is_no_damage() {
+    let dir = tempfile::tempdir().unwrap();
+    let run = chaos(dir.path(), "run --time 20s --faults power-starting").output().unwrap();
+    assert!(is_skipped(&run) || run.status.success(), "{}", text(&run));
+}
+
+#[test]
 fn a_killed_run_leaves_no_process_behind_and_is_no_pass() {
     let dir = tempfile::tempdir().unwrap();
     let dir = &dir.path().canonicalize().unwrap();

@@ -61,6 +61,8 @@ pub enum Victims {
     Saving,
     /// One node or all, between an append to the log and its sync.
     Appending,
+    /// A node that is starting, after it was killed in an append.
+    Starting,
     /// The sender or the receiver of a snapshot that is on its way.
     Transfer,
     /// All nodes, while a client host waits for replies.
@@ -72,7 +74,7 @@ pub enum Victims {
     Mover,
 }
 
-pub const KINDS: [(&str, Kind); 46] = {
+pub const KINDS: [(&str, Kind); 47] = {
     use {Blow::*, Change::*, Kind::*, Shape::*, Victims::*};
     [
         ("partition-leader", Partition(Leader)),
@@ -107,6 +109,7 @@ pub const KINDS: [(&str, Kind); 46] = {
         ("power-all", Strike(Power, All)),
         ("power-saving", Strike(Power, Saving)),
         ("power-appending", Strike(Power, Appending)),
+        ("power-starting", Strike(Power, Starting)),
         ("disk-full", DiskFull),
         ("disk-stall", DiskStall),
         ("disk-slow", DiskSlow),

@@ -57,6 +57,7 @@ impl Scene<'_> {
             Victims::All => 3,
             Victims::Saving => return self.strike_in_a_save(blow).await,
             Victims::Appending => return self.strike_in_an_append(blow).await,
+            Victims::Starting => return self.strike_in_a_start(blow).await,
             Victims::Transfer => return self.strike_in_a_transfer(blow).await,
             Victims::Unanswered => return self.strike_before_the_replies(blow).await,
             Victims::Voter => return self.strike_a_voter(blow).await,
@@ -125,6 +126,25 @@ impl Scene<'_> {
         let caught = held();
         let bite = self.hit(blow, &mut victims).await?;
         Ok((caught > 0).then(|| format!("{bite}, with {caught} in an append")))
+    }
+
+    /// The kill leaves an append that the node can read, and that is not on the disk. The blow falls
+    /// in one of the first syncs of its next start.
+    async fn strike_in_a_start(&mut self, blow: Blow) -> Result<Bite> {
+        let mut victims = Victim::seize(&self.mostly_leader_first()[..1]).await?;
+        let disk = victims[0].disk()?;
+        let is_held = async || disk.has_hit().then_some(());
+        disk.set(Mode::Ambush(Prey::Append, 0));
+        let appending = poll(LONGEST_AMBUSH, is_held).await;
+        self.begin(names(&victims));
+        victims[0].process.signal(Signal::KILL);
+        disk.set(Mode::Off);
+        victims[0].process.reap().await?;
+        disk.set(Mode::Ambush(Prey::Save, self.fault.dice.u32(..2 * SYNCS_IN_A_SAVE)));
+        victims[0].process.start()?;
+        let starting = poll(LONGEST_AMBUSH, is_held).await;
+        let bite = self.hit(blow, &mut victims).await?;
+        Ok(appending.and(starting).map(|()| format!("{bite}, in a start")))
     }
 
     /// A follower is kept down until it needs a snapshot, and then gets no packet that is large

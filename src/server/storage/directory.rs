@@ -79,6 +79,14 @@ impl Directory {
         folders.try_for_each(|folder| folder.sync_all())
     }
 
+    /// A process that was killed leaves writes that can be read, and that a power cut would still take.
+    pub fn sync_leftovers(&self) -> io::Result<()> {
+        let paths = [files_in(&self.db())?, files_in(&self.path)?].concat();
+        let mut readable = paths.iter().filter_map(|path| File::open(path).ok());
+        readable.try_for_each(|file| file.sync_all())?;
+        self.sync()
+    }
+
     /// This comes before RocksDB, which would change a directory of another format by opening it.
     fn lock(path: &Path, purpose: Purpose) -> io::Result<Arc<Self>> {
         let unmarked = || {

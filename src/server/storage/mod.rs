@@ -72,6 +72,8 @@ impl Disk {
     /// A database that has lost what it acknowledged is set aside, and the node starts with a [`Loss`].
     pub fn open(dir: &Path) -> io::Result<Arc<Self>> {
         let directory = Directory::lock_to_write(dir)?;
+        // The new receipt will vouch for all that is found now.
+        directory.sync_leftovers()?;
         let recovery::Verdict { receipt, is_damaged } = recovery::judge(&directory)?;
         // The loss is on record before the evidence of it goes.
         let receipts = ReceiptFile::create(&directory, receipt.clone())?;

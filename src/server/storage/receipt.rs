@@ -127,8 +127,6 @@ impl ReceiptFile {
         );
         let file =
             File::options().write(true).create(true).truncate(false).open(path(directory))?;
-        // A process that was killed may have left the slot that must not be touched unsynced.
-        file.sync_data()?;
         let slots = Arc::new(Slots {
             file,
             latest: Mutex::new((receipt, 1 + revisions.iter().max().unwrap_or(&0))),
