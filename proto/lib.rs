@@ -21,9 +21,10 @@ mod allot {
 pub use allot::internal::v1 as internal;
 pub use allot::v1;
 
-#[cfg(feature = "grpc")]
-#[doc(hidden)]
-pub mod transport;
+pub mod backup_file;
+mod merge_tree;
+
+pub use merge_tree::MergeTreeName;
 
 /// The public protocol as an encoded `FileDescriptorSet`, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.binpb"));

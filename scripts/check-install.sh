@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
-crates=(allot-proto allot-ledger allot-server allot-client allot-data allot-terminal allot)
+crates=(allot-proto allot-transport allot-ledger allot-server allot-client allot-data allot-terminal allot)
 version=$(cargo pkgid allot | sed 's/.*[#@]//')
 
 scratch=$(mktemp -d)

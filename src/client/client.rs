@@ -67,6 +67,13 @@ impl ClientOptions {
         self.dialer.may_use_reserve = may_use;
         self
     }
+
+    /// For Allot's own simulation. It is no part of the API.
+    #[doc(hidden)]
+    pub fn network(mut self, network: Arc<dyn allot_transport::Network>) -> Self {
+        self.dialer.network = network;
+        self
+    }
 }
 
 /// A connection to a cluster, with one lease. Clones share both, and one serves a whole process.

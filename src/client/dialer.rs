@@ -2,9 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use allot_proto::transport::{self, Credentials, Security};
+use allot_transport::{self as transport, Credentials, Network, Security, Tcp};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
@@ -15,11 +16,18 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Dialer {
+    pub network: Arc<dyn Network>,
     pub tls_dir: Option<PathBuf>,
     pub insecure: bool,
     pub may_use_reserve: bool,
+}
+
+impl Default for Dialer {
+    fn default() -> Self {
+        Self { network: Arc::new(Tcp), tls_dir: None, insecure: false, may_use_reserve: false }
+    }
 }
 
 impl Dialer {
@@ -27,7 +35,7 @@ impl Dialer {
     pub fn security(&self) -> Result<Security> {
         match &self.tls_dir {
             Some(dir) => Credentials::read(dir)
-                .and_then(|credentials| credentials.security())
+                .map(|credentials| credentials.security)
                 .map_err(|error| Error::new(ErrorKind::InvalidArgument, error.to_string())),
             None if self.insecure => Ok(Security::Insecure),
             None => Ok(Security::Loopback),
@@ -41,7 +49,7 @@ impl Dialer {
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true);
-        Ok(self.security()?.channel(&endpoint))
+        Ok(self.security()?.channel_over(self.network.clone(), &endpoint))
     }
 }
 

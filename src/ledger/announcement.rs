@@ -4,11 +4,12 @@ use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt::Write;
 
+use allot_proto::MergeTreeName;
 use allot_proto::internal::Limits;
 use allot_proto::v1::{ErrorCode, MarkRange, Names, Part};
 
+use crate::Result;
 use crate::limits::{check_name, check_range, check_size, limit};
-use crate::{MergeTreeName, Result};
 
 /// A part that has passed the checks. Its name is in canonical form, so equal parts have equal names.
 #[derive(PartialEq)]

@@ -20,7 +20,6 @@ mod ids;
 mod lease;
 mod ledger;
 mod limits;
-mod merge_tree;
 mod operations;
 mod overview;
 mod plan;
@@ -33,7 +32,6 @@ mod starting;
 
 pub use ledger::{Effects, Ledger, RULES, Reply, UnknownRules, unknown_kind};
 pub use limits::{default_limits, way_to_raise};
-pub use merge_tree::MergeTreeName;
 pub use operations::check_admin;
 pub use overview::{Cell, ScanMap};
 pub use read::{Answer, Topic};

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use allot_ledger::RULES;
-use allot_proto::transport;
 use allot_proto::v1::{self, Role};
+use allot_transport as transport;
 use futures::future::join_all;
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use allot_proto::internal as wire;
-use allot_proto::transport::Security;
 use allot_proto::v1::Member;
+use allot_transport::Security;
 
 use crate::error::{REPLACE_IT, RESTORE_IT};
 use crate::storage::{Disk, blocking};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_proto::internal::peer_server::PeerServer;
-use allot_proto::transport::Security;
 use allot_proto::v1::admin_server::AdminServer;
 use allot_proto::v1::coordinator_server::CoordinatorServer;
+use allot_transport::Security;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;
 use tokio::task::JoinSet;

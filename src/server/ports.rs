@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use allot_proto::transport::is_loopback;
+use allot_transport::is_loopback;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
 use crate::tls::Tls;

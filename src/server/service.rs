@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use allot_ledger::{Reply, way_to_raise};
 use allot_proto::internal::{Caller, command};
-use allot_proto::transport;
 use allot_proto::v1::{self, ErrorCode, coordinator_server, operation, read, request};
+use allot_transport as transport;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use prost::Message;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_proto::internal::Caller;
-use allot_proto::transport::{self, CERTIFICATE_FILE, Credentials, SUPPORTED_KEYS, Security};
+use allot_transport::{self as transport, CERTIFICATE_FILE, Credentials, SUPPORTED_KEYS, Security};
 use rustls::ServerConfig;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
@@ -29,9 +29,7 @@ pub(crate) struct Tls {
 impl Tls {
     /// Refuses a certificate that the other nodes or the clients would refuse.
     pub fn load(dir: &Path, address: &str) -> io::Result<Self> {
-        let credentials = Credentials::read(dir)?;
-        let security = credentials.security()?;
-        let Credentials { roots, chain, key, provider } = credentials;
+        let Credentials { roots, chain, key, provider, security } = Credentials::read(dir)?;
         let (own, issuers) = (&chain[0], &chain[1..]);
         let host = transport::uri(address).map(|uri| transport::host(&uri).to_owned());
         let host = host.unwrap_or_default();

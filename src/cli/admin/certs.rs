@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use allot_proto::transport::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SUPPORTED_KEYS};
+use allot_transport::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SUPPORTED_KEYS};
 use anyhow::{Context, Result, bail, ensure};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
@@ -134,8 +134,8 @@ fn check_keeps_role(dir: &Path, Holder { name, role, .. }: &Holder) -> Result<()
 
 /// Takes an endpoint too, since a certificate names no port.
 fn host(given: &str) -> Result<String> {
-    let uri = allot_proto::transport::uri(given);
-    let host = uri.as_ref().map_or(given.trim_matches(['[', ']']), allot_proto::transport::host);
+    let uri = allot_transport::uri(given);
+    let host = uri.as_ref().map_or(given.trim_matches(['[', ']']), allot_transport::host);
     let name = rustls::pki_types::ServerName::try_from(host);
     name.map(|_| host.into()).with_context(|| format!("{given:?} is no host name or IP address"))
 }

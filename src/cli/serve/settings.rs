@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use allot_proto::transport;
 use allot_server::Config;
+use allot_transport as transport;
 use anyhow::{Context, Result, anyhow, ensure};
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};

@@ -6,7 +6,7 @@ use allot_client::{ErrorKind, Names, Part, Replica, ReplicaOptions, ReplicaStats
 use allot_data::inputs::{Inputs, Lister};
 use allot_data::jobs::{Assignment, Worker, is_a_job, kind_of};
 use allot_data::{Location, outputs};
-use allot_ledger::MergeTreeName;
+use allot_proto::MergeTreeName;
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use futures::FutureExt;

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use allot_client::{Names, Part, Scan};
 use allot_data::Location;
 use allot_data::inputs::{Format, Hashing, Inputs, Lister, Selection, without_extension};
-use allot_ledger::MergeTreeName;
+use allot_proto::MergeTreeName;
 use anyhow::{Context, Result, ensure};
 use tokio::task::spawn_blocking;
 

@@ -132,11 +132,9 @@ impl Admin {
             while let Some(piece) = pieces.message().await.map_err(failure)? {
                 file.extend_from_slice(&piece.data);
             }
-            match file.split_last_chunk() {
-                Some((rest, sum)) if xxhash_rust::xxh3::xxh3_128(rest).to_be_bytes() == *sum => {
-                    Ok(file)
-                }
-                _ => Err(Error::new(ErrorKind::Unavailable, "the backup arrived damaged")),
+            match allot_proto::backup_file::unseal(&file) {
+                Some(_) => Ok(file),
+                None => Err(Error::new(ErrorKind::Unavailable, "the backup arrived damaged")),
             }
         })
         .await

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use allot_proto::MergeTreeName;
+
 use super::Candidate;
-use crate::MergeTreeName;
 use crate::announcement::Listed;
 
 /// Compared in order: blocks; then, summed over the blocks, holders, mutation and level; then

@@ -8,9 +8,9 @@ mod ranges;
 
 use std::sync::Arc;
 
+use allot_proto::MergeTreeName;
 use allot_proto::v1::{Names, Part, Verdict};
 
-use crate::MergeTreeName;
 use crate::announcement::{Listed, parse};
 use crate::catalog::Catalog;
 use crate::ids::{ListedId, PartId};

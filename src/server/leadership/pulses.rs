@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_proto::internal::append_response;
-use allot_proto::transport;
 use allot_proto::v1::Member;
+use allot_transport as transport;
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::watch;

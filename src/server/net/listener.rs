@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use allot_proto::transport::Io;
+use allot_transport::Io;
 use axum::Router;
 use axum::body::Body;
 use axum::http::{Request, Response};

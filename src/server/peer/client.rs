@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_proto::internal::{self as wire, peer_client::PeerClient};
-use allot_proto::{transport, v1};
+use allot_proto::v1;
+use allot_transport as transport;
 use futures::{Stream, StreamExt, TryFutureExt, stream};
 use openraft::raft::{VoteRequest, VoteResponse};
 use tokio::time::timeout;

@@ -7,8 +7,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allot_proto::transport;
 use allot_proto::v1::{Member, NodeStatus};
+use allot_transport as transport;
 use parking_lot::Mutex;
 use tonic::Status;
 

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_proto::transport;
 use allot_proto::v1::coordinator_server;
+use allot_transport as transport;
 use axum::Router;
 use axum::extract::State;
 use axum::http::uri::Uri;

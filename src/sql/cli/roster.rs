@@ -1,9 +1,9 @@
 //! `allot-sql replicas` and `allot-sql forget`.
 
 use allot_client::Client;
-use allot_proto::transport::describe;
 use allot_sql::internal::{Card, Link, QueryName, Roster, Transport};
 use allot_terminal::output::{self, Format};
+use allot_transport::describe;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use futures::future::try_join_all;

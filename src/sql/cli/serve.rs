@@ -4,11 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use allot_client::Client;
 use allot_data::Scratch;
-use allot_proto::transport::uri;
 use allot_sql::internal::{LOCAL_REPLICA, Server};
 use allot_terminal::options::{Access, Lease, closing};
 use allot_terminal::output::{self, clean};
 use allot_terminal::signals::StopRequests;
+use allot_transport::uri;
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UdpSocket, lookup_host};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot_proto::transport::uri;
+use allot_transport::uri;
 use anyhow::{Context, Result};
 use arrow_flight::flight_service_client::FlightServiceClient;
 use arrow_flight::{Action, FlightData, Ticket};

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use allot_proto::transport::{Credentials, Io, Security, is_loopback};
+use allot_transport::{Credentials, Io, Security, is_loopback};
 use anyhow::{Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -29,7 +29,7 @@ impl Transport {
             return Ok(if self.insecure { Security::Insecure } else { Security::Loopback });
         };
         let credentials = Credentials::read(dir)?;
-        let mut security = credentials.security()?;
+        let mut security = credentials.security.clone();
         if let Security::Tls(config) = &mut security {
             let verifier = Arc::new(AnyClient(clients_of(&credentials)?));
             Arc::make_mut(config).dangerous().set_certificate_verifier(verifier);

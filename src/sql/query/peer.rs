@@ -1,7 +1,7 @@
 //! A replica as the initiator sees it: where it is, and whether it answers.
 
 use allot_client::Client;
-use allot_proto::transport;
+use allot_transport as transport;
 use anyhow::Result;
 use parking_lot::Mutex;
 use tonic::{Code, Status};

@@ -3,15 +3,15 @@
 use std::path::Path;
 use std::process::Command;
 
-use allot_proto::transport::{self, Credentials, Security};
 use allot_proto::v1::coordinator_client::CoordinatorClient;
 use allot_proto::v1::{self, ErrorCode, operation, read, request, response};
+use allot_transport::{self as transport, Credentials, Security};
 use tonic::transport::Channel;
 
 use super::{Process, soon, until};
 
 pub fn channel(address: &str, tls_dir: Option<&Path>) -> Channel {
-    let tls = tls_dir.map(|dir| Credentials::read(dir).unwrap().security().unwrap());
+    let tls = tls_dir.map(|dir| Credentials::read(dir).unwrap().security);
     tls.unwrap_or(Security::Loopback).channel(&Channel::builder(transport::uri(address).unwrap()))
 }
 

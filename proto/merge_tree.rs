@@ -9,25 +9,31 @@ const DROP_LEVEL: u32 = 999_999_999;
 /// `Display` gives the canonical one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MergeTreeName {
-    pub(crate) partition: String,
-    pub(crate) min_block: i64,
-    pub(crate) max_block: i64,
-    pub(crate) level: u32,
-    pub(crate) mutation: u32,
+    /// The id of its partition.
+    pub partition: String,
+    /// The first block that it holds.
+    pub min_block: i64,
+    /// The last block that it holds.
+    pub max_block: i64,
+    /// How many merges deep it is.
+    pub level: u32,
+    /// The last mutation that was applied to it, or 0.
+    pub mutation: u32,
 }
 
 impl MergeTreeName {
     /// A drop range holds no data. It says that the parts it contains were dropped.
-    pub(crate) fn is_drop_range(&self) -> bool {
+    pub fn is_drop_range(&self) -> bool {
         self.level == DROP_LEVEL
     }
 
     /// A patch is applied while its base part is read, and is never read by itself.
-    pub(crate) fn is_patch(&self) -> bool {
+    pub fn is_patch(&self) -> bool {
         self.partition.starts_with("patch-")
     }
 
-    pub(crate) fn blocks(&self) -> u128 {
+    /// How many blocks it spans.
+    pub fn blocks(&self) -> u128 {
         u128::from(self.max_block.abs_diff(self.min_block)) + 1
     }
 
@@ -38,14 +44,15 @@ impl MergeTreeName {
             && other.min_block <= self.max_block
     }
 
-    pub(crate) fn spans(&self, other: &Self) -> bool {
+    /// Whether it has every block of the other.
+    pub fn spans(&self, other: &Self) -> bool {
         self.partition == other.partition
             && self.min_block <= other.min_block
             && other.max_block <= self.max_block
     }
 
     /// Whether this part supersedes the other, or is it.
-    pub(crate) fn contains(&self, other: &Self) -> bool {
+    pub fn contains(&self, other: &Self) -> bool {
         self.spans(other)
             && self.level >= other.level
             && self.mutation >= other.mutation
