@@ -35,6 +35,8 @@ pub struct Config {
     pub hold_rules: Option<u32>,
     /// Logs a hash of the whole ledger every 32 entries, by which tests compare nodes. It is slow.
     pub log_digests: bool,
+    /// The sizes at which the node changes its ways. Only the simulation has other ones.
+    pub thresholds: Thresholds,
     /// Counts the lines that the program's log has dropped, for the metrics.
     pub dropped_log_lines: Arc<AtomicU64>,
     pub(crate) is_alone: bool,
@@ -56,8 +58,27 @@ impl Config {
             snapshot_bytes: ByteSize::mib(64),
             hold_rules: None,
             log_digests: false,
+            thresholds: Thresholds::default(),
             dropped_log_lines: Arc::default(),
             is_alone: false,
         }
+    }
+}
+
+/// Sizes past which a node takes a slower path. Small ones make those paths common.
+#[derive(Clone, Copy, Debug)]
+pub struct Thresholds {
+    /// How much of the log's end stays in memory.
+    pub tail_bytes: usize,
+    /// A request to a follower ends with the entry that takes it past this.
+    pub append_bytes: usize,
+    /// Past this one entry can take long, as in planning a scan, and is applied off the async threads.
+    pub large_ledger_bytes: u64,
+}
+
+impl Default for Thresholds {
+    /// With this tail, neither applying nor a healthy follower ever needs to read the disk.
+    fn default() -> Self {
+        Self { tail_bytes: 8 << 20, append_bytes: 1 << 20, large_ledger_bytes: 64 << 20 }
     }
 }

@@ -1,42 +1,42 @@
-//! An Allot coordinator: the ledger on Raft, with RocksDB below it and gRPC in front.
+//! An Allot coordinator: the ledger on Raft, with a disk below it and gRPC in front.
 //!
-//! A write goes from `service` through `proposer` into the log, is synced by a majority
-//! (`storage`, `peer`), and is answered by `state_machine`. A read goes from `service` to `reads`,
-//! and never touches the log. A refusal is a reply; a disk error stops the node.
+//! A request goes one way, down through six layers, and each layer imports only those below it:
 //!
-//! `leadership` finds a dead leader and elects the next, and `repair` refills a damaged node.
+//! | Layer | Its question |
+//! |---|---|
+//! | `edge` | May this caller come in, and is there room for its request? |
+//! | `routing` | Is it served here, or at the leader? |
+//! | `requests` | Which log entry does a write join, and when may a read look? |
+//! | `consensus` | Who leads, and which entries does a majority have? |
+//! | `state` | What does the ledger say now, and who waits for it to change? |
+//! | `disk` | What outlasts a crash? |
 //!
-//! Every call comes in through `net`. Operators are served by `admin` and `web`.
+//! `node` wires them together. `config`, `error`, `metrics`, `threads` and `types` are below them all.
+//!
+//! A refusal is a reply, which every node would give alike. An error of the disk is this node's alone, and
+//! stops it. What a request means is not decided here, but in the crate `allot-ledger`.
 
-mod admin;
-mod alone;
-mod backup;
-mod compaction;
 mod config;
-mod coordinator;
+mod consensus;
+mod disk;
+mod edge;
 mod error;
-mod health;
-mod identity;
-mod leadership;
 mod metrics;
-mod net;
 mod node;
-mod peer;
-mod ports;
-mod proposer;
-mod raft;
-mod reads;
-mod repair;
-mod route;
-mod rules;
-mod service;
-mod state_machine;
-mod storage;
-mod tls;
-mod usage;
-mod web;
+mod requests;
+mod routing;
+mod state;
+mod threads;
+mod types;
 
-pub use backup::{backup_data_dir, check_backup};
-pub use config::Config;
+pub use config::{Config, Thresholds};
 pub use error::Error;
 pub use node::Node;
+pub use state::backup::{backup_data_dir, check_backup};
+
+/// What the simulation implements, to run a node with no real disk or threads.
+pub mod seams {
+    pub use crate::disk::drive::*;
+    pub use crate::node::machine::Machine;
+    pub use crate::threads::{Threads, Worker};
+}

@@ -1,25 +1,20 @@
-//! What `/metrics` shows. No label holds users' text, so their number is fixed.
+//! The counters that each layer adds to as things happen. No label holds users' text, so the number of
+//! series is fixed.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use allot_ledger::Reply;
-use allot_proto::v1::{ScanState, outcome};
+use allot_proto::v1::outcome;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 
-use crate::coordinator::Coordinator;
-use crate::usage;
+pub(crate) type Labelled<M> = Family<[(&'static str, String); 1], M>;
 
-type Labelled<M> = Family<[(&'static str, String); 1], M>;
-
-/// What is counted as it happens. The rest is read off the node at each scrape.
 pub(crate) struct Metrics {
     pub leader_changes: Counter,
     pub expired_leases: Counter,
@@ -79,7 +74,7 @@ impl Metrics {
         }
     }
 
-    fn register(&self, registry: &mut Registry) {
+    pub fn register(&self, registry: &mut Registry) {
         for (name, help, counter) in [
             ("leader_changes", "Leaders that this node has come to know", &self.leader_changes),
             ("expired_leases", "Leases that ran out", &self.expired_leases),
@@ -103,53 +98,4 @@ impl Metrics {
             self.sync_seconds.clone(),
         );
     }
-}
-
-pub(crate) async fn render(node: &Coordinator) -> String {
-    let mut registry = Registry::with_prefix("allot");
-    node.metrics.register(&mut registry);
-    let (is_ready, status) = (node.check_ready().await.is_ok(), node.status());
-    registry.register("build", "The binary", Info::new([("version", status.version)]));
-
-    let ledger = node.applied.ledger.read().await;
-    let (limits, used, scans): (Labelled<Gauge>, Labelled<Gauge>, Labelled<Gauge>) =
-        Default::default();
-    // The node's own come last, and so take the place of the ledger's.
-    for limit in ledger.limit_list().limits.into_iter().chain(node.own_limits()) {
-        let label = [("name", limit.name.clone())];
-        limits.get_or_create(&label).set(usage::in_force(&limit) as i64);
-        limit.used.into_iter().for_each(|in_use| _ = used.get_or_create(&label).set(in_use as i64));
-    }
-    use ScanState::*;
-    for state in [Queued, Gathering, Running, Done, Failed, Cancelled] {
-        let count = ledger.scan_states().filter(|&own| own == state).count();
-        scans.get_or_create(&[("state", format!("{state:?}").to_lowercase())]).set(count as i64);
-    }
-    registry.register("limit", "Each limit that can be changed", limits);
-    registry.register("limit_used", "How much of a limit is used", used);
-    registry.register("scans", "Scans that are not closed", scans);
-    let expires = node.tls.as_ref().and_then(|tls| tls.expires.duration_since(UNIX_EPOCH).ok());
-    let expires = expires.map(|time| {
-        ("certificate_expiry_timestamp_seconds", "When the node's certificate ends", time.as_secs())
-    });
-    let gauges = [
-        ("ready", "Whether /readyz succeeds", is_ready.into()),
-        ("leader", "Whether this node leads, with a quorum", status.has_quorum.into()),
-        ("voters", "Members that vote", status.voters.len() as u64),
-        ("learners", "Members that do not", (status.members.len() - status.voters.len()) as u64),
-        ("repairing", "Whether this node lacks data that damage took", status.is_repairing.into()),
-        ("rules", "The version of the rules in force", status.rules_in_force.into()),
-        ("term", "The Raft term", status.term),
-        ("last_log_index", "The last entry in the log", status.last_log_index),
-        ("applied_index", "The last entry applied", status.applied_index),
-        ("snapshot_index", "The last entry in the snapshot", status.snapshot_index),
-        ("abandoned_moves", "Moves that have lost their mover", ledger.abandoned_moves()),
-    ];
-    drop(ledger);
-    for (name, help, value) in gauges.into_iter().chain(expires) {
-        registry.register(name, help, ConstGauge::new(value as i64));
-    }
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes all");
-    text
 }

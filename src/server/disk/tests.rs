@@ -1,0 +1,150 @@
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::{EntryPayload, RaftLogReader, StorageError};
+use tempfile::TempDir;
+
+use std::fs;
+
+use std::io;
+use std::sync::Arc;
+
+use super::drive::{Drive, Durability, Edit, Family};
+use super::*;
+use crate::metrics::Metrics;
+use crate::state::StateMachine;
+use crate::threads::SystemThreads;
+use crate::types::{EncodedBatch, Entry, LogId, SnapshotMeta, Types, Vote, log_id};
+
+struct Builder;
+
+impl StoreBuilder<Types, Log, StateMachine, TempDir> for Builder {
+    async fn build(&self) -> Result<(TempDir, Log, StateMachine), StorageError<Types>> {
+        let dir = TempDir::new().unwrap();
+        let disk = open_disk(&dir).unwrap();
+        let machine = StateMachine::offline(Snapshots::open(disk.clone()).unwrap());
+        Ok((dir, log_on(disk), machine))
+    }
+}
+
+pub(super) fn open_disk(dir: &TempDir) -> io::Result<Arc<Disk>> {
+    Disk::open(Rocks.lock(dir.path())?, Arc::new(SystemThreads))
+}
+
+pub(super) fn log_on(disk: Arc<Disk>) -> Log {
+    Log::open(disk, Default::default(), Metrics::default().sync_seconds).unwrap()
+}
+
+pub(super) fn entry(term: u64, index: u64, bytes: usize) -> Entry {
+    let payload = EntryPayload::Normal(EncodedBatch(vec![index as u8; bytes].into()));
+    Entry { log_id: log_id(term, index), payload }
+}
+
+pub(super) fn meta(index: u64) -> SnapshotMeta {
+    SnapshotMeta { last_log_id: Some(log_id(1, index)), last_membership: Default::default() }
+}
+
+pub(super) fn open_log(dir: &TempDir) -> Log {
+    log_on(open_disk(dir).unwrap())
+}
+
+fn ids(entries: io::Result<Vec<Entry>>) -> Vec<LogId> {
+    entries.unwrap().iter().map(|entry| entry.log_id).collect()
+}
+
+#[tokio::test]
+async fn passes_the_storage_suite_of_openraft() {
+    Suite::test_all(Builder).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_reopened_log_is_as_it_was_left() {
+    let dir = TempDir::new().unwrap();
+    let disk = open_disk(&dir).unwrap();
+    let mut log = log_on(disk.clone());
+    log.save_vote(&Vote::new(2, 7)).await.unwrap();
+    log.blocking_append((0..6).map(|index| entry(1, index, 10))).await.unwrap();
+    log.truncate_after(Some(log_id(1, 2))).await.unwrap();
+    log.save_committed(Some(log_id(1, 2))).await.unwrap();
+    log.blocking_append([entry(2, 3, 10)]).await.unwrap();
+    Snapshots::open(disk).unwrap().save(&meta(1), b"state").unwrap();
+    log.purge(log_id(1, 1)).await.unwrap();
+    drop(log);
+
+    let mut log = open_log(&dir);
+    let mut reader = log.get_log_reader().await;
+    let state = log.get_log_state().await.unwrap();
+    assert_eq!(
+        (state.last_purged_log_id, state.last_log_id),
+        (Some(log_id(1, 1)), Some(log_id(2, 3)))
+    );
+    assert_eq!(log.read_committed().await.unwrap(), Some(log_id(1, 2)));
+    assert_eq!(reader.read_vote().await.unwrap(), Some(Vote::new(2, 7)));
+    assert_eq!(ids(reader.try_get_log_entries(..).await), [log_id(1, 2), log_id(2, 3)]);
+}
+
+#[tokio::test]
+async fn reads_cross_from_the_disk_into_the_tail_and_are_capped_for_followers() {
+    let dir = TempDir::new().unwrap();
+    let mut log = open_log(&dir);
+    log.blocking_append((0..40).map(|index| entry(1, index, 400_000))).await.unwrap();
+    let mut reader = log.get_log_reader().await;
+    let expected =
+        |indexes: std::ops::Range<u64>| indexes.map(|index| log_id(1, index)).collect::<Vec<_>>();
+    assert_eq!(ids(reader.try_get_log_entries(3..38).await), expected(3..38));
+    for start in 0..37 {
+        assert_eq!(
+            ids(reader.limited_get_log_entries(start, 40).await),
+            expected(start..start + 3)
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_stored_snapshot_never_moves_backwards() {
+    let dir = TempDir::new().unwrap();
+    let open = || Snapshots::open(open_disk(&dir).unwrap()).unwrap();
+    let snapshots = open();
+    for index in [10, 20, 30, 40, 35] {
+        snapshots.save(&meta(index), &vec![index as u8; 2 * chunks::CHUNK_BYTES + 5]).unwrap();
+    }
+    drop(snapshots);
+
+    let snapshots = open();
+    let current = snapshots.current().unwrap();
+    assert_eq!((current.meta, snapshots.purgeable_index()), (meta(40), Some(20)));
+    assert!(current.snapshot.await.unwrap() == vec![40; 2 * chunks::CHUNK_BYTES + 5]);
+}
+
+#[tokio::test]
+async fn a_damaged_snapshot_is_an_error() {
+    let dir = TempDir::new().unwrap();
+    let disk = open_disk(&dir).unwrap();
+    let snapshots = Snapshots::open(disk.clone()).unwrap();
+    snapshots.save(&meta(1), b"state").unwrap();
+    let stale = Edit::Put(Family::Snapshot, keys::chunk(1, 0), b"stale".into());
+    disk.db.write(vec![stale], Durability::Unlogged).unwrap();
+    let error = snapshots.current().unwrap().snapshot.await.unwrap_err();
+    assert!(error.to_string().contains("damaged"), "{error}");
+}
+
+#[test]
+fn another_format_is_refused_and_left_untouched() {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("FORMAT"), "2\n").unwrap();
+    let error = open_disk(&dir).err().unwrap();
+    assert!(error.to_string().contains("format \"2\""), "{error}");
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_database_whose_format_is_not_known_is_refused_but_a_torn_first_start_is_not() {
+    let dir = TempDir::new().unwrap();
+    fs::write(dir.path().join("FORMAT"), [0, 0]).unwrap();
+    drop(open_disk(&dir).unwrap());
+    assert_eq!(fs::read(dir.path().join("FORMAT")).unwrap(), b"1\n");
+    for spoil in [|path| fs::write(path, ""), fs::remove_file] {
+        spoil(dir.path().join("FORMAT")).unwrap();
+        let error = open_disk(&dir).err().unwrap();
+        assert!(error.to_string().contains("no format"), "{error}");
+    }
+}

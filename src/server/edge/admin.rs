@@ -1,0 +1,99 @@
+//! The operators' gRPC service. It forwards nothing: a call that needs the leader is sent there.
+
+use std::sync::Arc;
+
+use allot_ledger::check_admin;
+use allot_proto::internal::command;
+use allot_proto::v1::{self, admin_server};
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::connection::Connection;
+use super::health::Health;
+use crate::consensus::{Founder, Leadership, Quorum};
+use crate::disk::chunks;
+use crate::requests::{Members, Writes, status};
+use crate::state::{Applied, backup};
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct AdminService {
+    pub health: Arc<Health>,
+    pub founder: Founder,
+    pub members: Members,
+    pub leadership: Arc<Leadership>,
+    pub quorum: Quorum,
+    pub writes: Arc<Writes>,
+    pub applied: Arc<Applied>,
+}
+
+#[tonic::async_trait]
+impl admin_server::Admin for AdminService {
+    type SaveBackupStream = BoxStream<'static, Result<v1::BackupPiece, Status>>;
+
+    async fn get_node_status(
+        &self,
+        _: Request<v1::GetNodeStatusRequest>,
+    ) -> Answer<v1::NodeStatus> {
+        Ok(Response::new(self.health.diagnosis().await))
+    }
+
+    async fn init_cluster(
+        &self,
+        request: Request<Streaming<v1::InitClusterRequest>>,
+    ) -> Answer<v1::InitClusterResponse> {
+        let mut pieces = from_admin(request, "found a cluster")?;
+        let (mut members, mut backup) = (Vec::new(), Vec::new());
+        while let Some(piece) = pieces.message().await? {
+            members.extend(piece.members);
+            backup.extend_from_slice(&piece.backup);
+        }
+        let restored = self.founder.found(members, backup).await?;
+        Ok(Response::new(v1::InitClusterResponse { restored }))
+    }
+
+    async fn change_members(
+        &self,
+        request: Request<v1::ChangeMembersRequest>,
+    ) -> Answer<v1::ChangeMembersResponse> {
+        let done = self.members.change(from_admin(request, "change the members")?).await?;
+        Ok(Response::new(v1::ChangeMembersResponse { done }))
+    }
+
+    async fn hand_over(
+        &self,
+        request: Request<v1::HandOverRequest>,
+    ) -> Answer<v1::HandOverResponse> {
+        let to = from_admin(request, "move the leadership")?.to;
+        self.quorum.confirm().await.map_err(status)?;
+        Ok(Response::new(v1::HandOverResponse { leader: self.leadership.hand_over(to).await? }))
+    }
+
+    async fn get_limits(&self, _: Request<v1::GetLimitsRequest>) -> Answer<v1::LimitList> {
+        self.quorum.confirm().await.map_err(status)?;
+        Ok(Response::new(self.applied.ledger().await.limit_list()))
+    }
+
+    async fn set_limits(&self, request: Request<v1::SetLimitsRequest>) -> Answer<v1::LimitList> {
+        let set = from_admin(request, "change limits")?;
+        self.writes.record(command::Kind::SetLimits(set)).await.map_err(status)?;
+        Ok(Response::new(self.applied.ledger().await.limit_list()))
+    }
+
+    async fn save_backup(
+        &self,
+        request: Request<v1::SaveBackupRequest>,
+    ) -> Answer<Self::SaveBackupStream> {
+        from_admin(request, "save a backup")?;
+        self.quorum.confirm().await.map_err(status)?;
+        let file = backup::save(&self.applied, self.health.statuses.own().cluster_id).await?;
+        let pieces = chunks(file.into()).map(|data| v1::BackupPiece { data });
+        Ok(Response::new(stream::iter(pieces).map(Ok).boxed()))
+    }
+}
+
+fn from_admin<T>(request: Request<T>, deed: &str) -> Result<T, Status> {
+    check_admin(&Connection::of(&request).caller(), deed).map_err(status)?;
+    Ok(request.into_inner())
+}

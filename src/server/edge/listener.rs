@@ -1,0 +1,166 @@
+//! Accepts connections, shakes hands, and serves HTTP on them.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use allot_transport::{Io, Port};
+use axum::Router;
+use axum::body::Body;
+use axum::http::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tonic::Status;
+use tower::ServiceExt;
+
+use super::connection::Connection;
+use super::gate::Gate;
+use super::strangers::Strangers;
+use super::tls::{self, Holder};
+use crate::consensus::line::{PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
+
+/// How long a refused client gets to read why.
+const PARTING_TIME: Duration = Duration::from_secs(2);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const TLS_HANDSHAKE: u8 = 0x16;
+const NEEDS_TLS: &str = "it needs TLS, and was shown no certificate. Give --tls-dir";
+
+struct Socket {
+    io: Box<dyn Io>,
+    /// Known from the handshake. The node then speaks first, which tells the client that it is accepted.
+    is_http2: bool,
+    may_be_peer: bool,
+}
+
+impl Socket {
+    fn plain(io: Box<dyn Io>) -> Self {
+        Self { io, is_http2: false, may_be_peer: false }
+    }
+}
+
+/// The port of clients and peers.
+pub(super) async fn serve_main(port: Box<dyn Port>, tls: Option<TlsAcceptor>, gate: Arc<Gate>) {
+    let lender = gate.budget.clone();
+    let strangers = Strangers::new(gate.budget.files / 8, move || lender.free_tickets());
+    accept(port, strangers, move |(stream, from), is_known| {
+        let (gate, tls) = (gate.clone(), tls.clone());
+        async move {
+            let greeted = match &tls {
+                Some(acceptor) => greet(acceptor, stream, from).await,
+                None => Ok((Socket { may_be_peer: true, ..Socket::plain(stream) }, None)),
+            };
+            let Ok((socket, holder)) = greeted else {
+                gate.metrics.failed_handshakes.inc();
+                return;
+            };
+            let connection = Arc::new(Connection::new(holder, is_known));
+            speak(socket, move |request| gate.clone().pass(connection.clone(), request)).await;
+        }
+    })
+    .await;
+}
+
+/// The port of the status page.
+pub(super) async fn serve_plain(port: Box<dyn Port>, files: u64, routes: Router) {
+    accept(port, Strangers::new(files / 16, || 0), move |(stream, _), _| {
+        let routes = routes.clone();
+        speak(Socket::plain(stream), move |request| routes.clone().oneshot(request))
+    })
+    .await;
+}
+
+async fn accept<F: Future<Output = ()> + Send + 'static>(
+    mut port: Box<dyn Port>,
+    mut strangers: Strangers<impl Fn() -> u64>,
+    serve: impl Fn((Box<dyn Io>, SocketAddr), Arc<AtomicBool>) -> F,
+) {
+    let mut tasks = JoinSet::new();
+    loop {
+        strangers.make_room().await;
+        let accepted = tokio::select! {
+            accepted = port.accept() => accepted,
+            () = strangers.one_has_overstayed() => continue,
+        };
+        let Ok(accepted) = accepted else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let is_known = Arc::<AtomicBool>::default();
+        strangers.note(tasks.spawn(serve(accepted, is_known.clone())), is_known);
+        while tasks.try_join_next().is_some() {}
+    }
+}
+
+/// A client that is refused is told why, in a form that it can read.
+async fn greet(
+    acceptor: &TlsAcceptor,
+    stream: Box<dyn Io>,
+    from: SocketAddr,
+) -> io::Result<(Socket, Option<Holder>)> {
+    let mut stream = BufReader::with_capacity(1, stream);
+    if stream.fill_buf().await? != [TLS_HANDSHAKE] {
+        return Err(turn_away(Socket::plain(Box::new(stream)), NEEDS_TLS.into()).await);
+    }
+    let stream = match acceptor.accept(stream).into_fallible().await {
+        Ok(stream) => stream,
+        Err((error, mut stream)) => {
+            let why = tls::refusal(&error);
+            tracing::debug!(error = %why, %from, "refused a handshake");
+            // Closing with data unread would reset the connection, and lose the alert.
+            _ = timeout(PARTING_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+            return Err(error);
+        }
+    };
+    let session = stream.get_ref().1;
+    let chain = session.peer_certificates().unwrap_or_default();
+    let holder = Holder::of(chain.first().ok_or(io::ErrorKind::PermissionDenied)?);
+    let is_http2 = session.alpn_protocol() == Some(b"h2");
+    let may_be_peer = holder.as_ref().is_ok_and(|holder| holder.is_coordinator);
+    let socket = Socket { io: Box::new(stream), is_http2, may_be_peer };
+    match holder {
+        Ok(holder) => Ok((socket, Some(holder))),
+        Err(error) => Err(turn_away(socket, error.to_string()).await),
+    }
+}
+
+async fn turn_away(socket: Socket, why: String) -> io::Error {
+    let refuse = move |_| {
+        let mut refusal: Response<Body> = Status::unauthenticated(&why).into_http();
+        // For HTTP clients, to which a gRPC error would look like a success.
+        *refusal.status_mut() = axum::http::StatusCode::UNAUTHORIZED;
+        std::future::ready(Ok(refusal))
+    };
+    _ = timeout(PARTING_TIME, speak(socket, refuse)).await;
+    io::ErrorKind::PermissionDenied.into()
+}
+
+async fn speak<F>(socket: Socket, answer: impl Fn(Request<Body>) -> F + Clone + Send + 'static)
+where
+    F: Future<Output = Result<Response<Body>, Infallible>> + Send + 'static,
+{
+    let mut builder = auto::Builder::new(TokioExecutor::new());
+    if socket.is_http2 {
+        builder = builder.http2_only();
+    }
+    if socket.may_be_peer {
+        builder.http2().initial_connection_window_size(WINDOW_BYTES);
+    }
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(10 * PING_INTERVAL)
+        .keep_alive_timeout(4 * PING_TIMEOUT)
+        // A follower has a call open for each read that it forwards, and cancels them all at once.
+        .max_concurrent_streams(65_536)
+        .max_pending_accept_reset_streams(65_536);
+    let service = tower::service_fn(move |request: Request<_>| answer(request.map(Body::new)));
+    _ = builder.serve_connection(TokioIo::new(socket.io), TowerToHyperService::new(service)).await;
+}

@@ -1,0 +1,133 @@
+//! The ledger behind its lock, and who waits on it.
+//!
+//! A reader that is not content with its answer asks to be woken when one topic changes. It does so while
+//! it still holds the lock, so no change can fall between its look and its wait.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use allot_ledger::{Effects, Ledger, Topic};
+use allot_proto::internal::{Batch, Limits};
+use allot_proto::v1;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, RwLock, RwLockReadGuard};
+use tokio_util::sync::CancellationToken;
+
+use crate::threads::Threads;
+use crate::types::LogId;
+
+pub(crate) struct Applied {
+    pub(super) ledger: Arc<RwLock<Ledger>>,
+    /// Fires when the ledger comes to have a timer after having none.
+    pub timers_started: Notify,
+    /// Of the last entry that the ledger has. It changes only under the ledger's lock.
+    log_index: AtomicU64,
+    backlog: Mutex<Backlog>,
+    pub(super) voters: parking_lot::RwLock<v1::Members>,
+    /// A copy, so that a request is admitted or refused without the ledger's lock.
+    limits: parking_lot::RwLock<Limits>,
+    /// An entry goes when its topic next changes, which for a scan is at its end at the latest.
+    watched: Mutex<HashMap<Topic, CancellationToken>>,
+    pub(super) threads: Arc<dyn Threads>,
+}
+
+/// The log that has been applied since the last snapshot.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Backlog {
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+impl Applied {
+    pub(super) fn new(threads: Arc<dyn Threads>) -> Self {
+        let ledger = Ledger::default();
+        let (timers_started, log_index, backlog, voters, watched) = Default::default();
+        let (limits, ledger) = (ledger.limits().into(), Arc::new(ledger.into()));
+        Self { ledger, timers_started, log_index, backlog, voters, limits, watched, threads }
+    }
+
+    /// No entry is applied while this is held.
+    pub async fn ledger(&self) -> RwLockReadGuard<'_, Ledger> {
+        self.ledger.read().await
+    }
+
+    /// For work that takes long on a large ledger, and so must not hold up the pulses.
+    pub(super) async fn with_ledger<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> T {
+        let ledger = self.ledger.clone().read_owned().await;
+        let done = self.threads.blocking(move || Ok(work(&ledger))).await;
+        done.expect("only a panic ends the work early")
+    }
+
+    /// Fires at the topic's next change. Call it with the ledger locked, so that none is missed.
+    pub fn watch(&self, topic: Topic) -> CancellationToken {
+        self.watched.lock().entry(topic).or_default().clone()
+    }
+
+    pub fn limits(&self) -> Limits {
+        *self.limits.read()
+    }
+
+    pub fn log_index(&self) -> u64 {
+        self.log_index.load(Relaxed)
+    }
+
+    pub fn backlog(&self) -> Backlog {
+        *self.backlog.lock()
+    }
+
+    pub fn voters(&self) -> v1::Members {
+        self.voters.read().clone()
+    }
+
+    pub fn voters_after(&self, version: u64) -> Option<v1::Members> {
+        let voters = self.voters.read();
+        (voters.version > version).then(|| voters.clone())
+    }
+
+    /// `ledger` is its own, which the caller has locked.
+    pub(super) fn apply(
+        &self,
+        ledger: &mut Ledger,
+        id: LogId,
+        batch: Batch,
+    ) -> io::Result<Effects> {
+        let had_timers = ledger.next_tick_ms().is_some();
+        let effects = ledger.apply(id.leader_id.term, batch).map_err(io::Error::other)?;
+        self.log_index.store(id.index, Relaxed);
+        *self.limits.write() = ledger.limits();
+        if !had_timers && ledger.next_tick_ms().is_some() {
+            self.timers_started.notify_one();
+        }
+        let mut watched = self.watched.lock();
+        let woken = effects.changed.iter().filter_map(|topic| watched.remove(topic));
+        woken.for_each(|topic| topic.cancel());
+        Ok(effects)
+    }
+
+    /// Anything may have changed, so every waiter is woken.
+    pub(super) async fn replace(&self, ledger: Ledger, log_index: u64) {
+        *self.limits.write() = ledger.limits();
+        let mut current = self.ledger.write().await;
+        *current = ledger;
+        self.log_index.store(log_index, Relaxed);
+        drop(current);
+        self.watched.lock().drain().for_each(|(_, topic)| topic.cancel());
+        self.timers_started.notify_one();
+        self.clear_backlog();
+    }
+
+    pub(super) fn add_to_backlog(&self, entry_bytes: usize) {
+        let mut backlog = self.backlog.lock();
+        backlog.entries += 1;
+        backlog.bytes += entry_bytes as u64;
+    }
+
+    pub(super) fn clear_backlog(&self) {
+        *self.backlog.lock() = Backlog::default();
+    }
+}
