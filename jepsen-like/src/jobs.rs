@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use allot_chaos::history::{Event, Origin, RunEnd};
 use anyhow::Result;
 use fastrand::Rng;
 use futures::future::try_join_all;
@@ -14,9 +15,8 @@ use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::actors::LEASE;
+use crate::client::LEASE;
 use crate::disk::{Disk, Mode};
-use crate::history::{Event, Origin, RunEnd};
 use crate::network::{CLIENTS, Host, NODES};
 use crate::process::Process;
 use crate::sandbox::{SCRATCH, Trial};

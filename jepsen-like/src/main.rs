@@ -1,16 +1,17 @@
 //! `allot-chaos`: runs three real coordinators and their clients under faults, records what the
 //! clients saw, and checks that against Allot's promises.
 
-mod actors;
-mod checkers;
+mod client;
 mod delay_line;
 mod disk;
+mod exit;
 mod faults;
-mod history;
 mod jobs;
+mod kind;
 mod network;
+mod play;
 mod process;
-mod report;
+mod recorder;
 mod sandbox;
 mod world;
 
@@ -21,14 +22,15 @@ use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::process::ExitCode;
 
+use allot_chaos::checkers::{Judgement, Verdict};
+use allot_chaos::history::{self, History, Workload};
+use allot_chaos::report::{self, summary::Summary};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use futures::{Stream, StreamExt, stream};
 
-use checkers::{Judgement, Verdict};
-use faults::{KINDS, Kind};
-use history::{History, Workload};
-use report::summary::Summary;
+use exit::Exit;
+use kind::{KINDS, Kind};
 use sandbox::Trial;
 
 const HELP: &str = "\
@@ -38,15 +40,6 @@ cannot make the faults.
 Examples:
   allot-chaos run --seed 7 --time 1m --faults partition,kill-all
   allot-chaos check target/chaos/*/history.jsonl";
-
-#[derive(Clone, Copy)]
-enum Exit {
-    Passed = 0,
-    Violated = 1,
-    Error = 2,
-    Inconclusive = 3,
-    UnfitMachine = 4,
-}
 
 /// Breaks a real Allot cluster with partitions, crashes and power cuts, and checks its promises.
 #[derive(Parser)]
@@ -117,10 +110,10 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Check { histories } => check(stream::iter(histories).map(Ok)).await,
         Command::Inside { trial, outside } => {
             sandbox::settle_in(&outside).await?;
-            world::play(&serde_json::from_str(&trial)?).await.map(|()| Exit::Passed)
+            play::play(&serde_json::from_str(&trial)?).await.map(|()| Exit::Passed)
         }
         Command::Client { orders } => {
-            actors::act(serde_json::from_str(&orders)?).await.map(|()| Exit::Passed)
+            client::run(serde_json::from_str(&orders)?).await.map(|()| Exit::Passed)
         }
     }
 }

@@ -6,13 +6,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
+use allot_chaos::history::{Event, Micros, SECOND, read_log_line};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 
-use crate::history::{Event, Micros, Recorder, SECOND};
+use crate::recorder::Recorder;
 
 pub struct Process {
     pub name: String,
@@ -132,29 +133,4 @@ async fn each_line(pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&str)) {
     while let Ok(Some(line)) = lines.next_segment().await {
         take(&String::from_utf8_lossy(&line));
     }
-}
-
-fn read_log_line(line: &str) -> Option<Event> {
-    let field = |name| line.split(' ').find_map(|word| word.strip_prefix(name)?.parse().ok());
-    Some(match line {
-        // Also one in a task whose process lives on.
-        _ if line.contains("panicked at") => Event::Crashed { how: line.into() },
-        _ if line.contains(" its data is damaged") => Event::FoundDamage,
-        _ if line.contains(" repaired") => Event::Repaired,
-        _ if line.contains(" started id=") => {
-            Event::Started { member: field("id=")?, term: field("term=")? }
-        }
-        _ if line.contains(" voted id=") => {
-            Event::Voted { member: field("id=")?, term: field("term=")? }
-        }
-        _ if line.contains(" leading ") => Event::Leading { term: field("term=")? },
-        _ if line.contains(" lost the quorum") => Event::LostQuorum,
-        _ if line.contains(" the ledger's state ") => {
-            Event::State { index: field("index=")?, digest: field("digest=")? }
-        }
-        _ if line.contains(" saved a snapshot ") => Event::SavedSnapshot,
-        _ if line.contains(" sending a snapshot ") => Event::SendingSnapshot,
-        _ if line.contains(" received a snapshot ") => Event::ReceivedSnapshot,
-        _ => return None,
-    })
 }

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use allot_chaos::history::Workload;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use crate::faults::Kind;
-use crate::history::Workload;
+use crate::kind::Kind;
 
 const NAMESPACES: [&str; 7] =
     ["--user", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--mount-proc"];

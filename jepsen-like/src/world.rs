@@ -1,5 +1,4 @@
-//! One run, inside its sandbox: starts the cluster and its clients, plays the faults, heals, and
-//! waits for all work to finish.
+//! The cluster and its clients in one run, and the ways to tell whether they work.
 
 use std::cell::Cell;
 use std::fs;
@@ -8,20 +7,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use allot_chaos::actors::{self, Data, Orders, Role};
+use allot_chaos::history::{Event, Facts, Micros};
 use allot_client::{Client, ClientOptions, cluster};
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
 
-use crate::actors::{self, Orders, Role};
 use crate::disk::Disk;
-use crate::faults::{self, Schedule};
-use crate::history::{Event, Facts, Micros, Recorder, Workload};
-use crate::jobs;
 use crate::network::{self, CLIENTS, Host, NODES};
 use crate::process::Process;
+use crate::recorder::Recorder;
 use crate::sandbox::{SCRATCH, Trial};
 
 const HARNESS: &str = "harness";
@@ -52,25 +49,8 @@ pub struct World {
     pub changing: Mutex<()>,
 }
 
-pub async fn play(trial: &Trial) -> Result<()> {
-    let world = World::create(trial).await?;
-    let closing_time = CancellationToken::new();
-    let faults = async {
-        let _closes = closing_time.clone().drop_guard();
-        world.follow_schedule(trial).await
-    };
-    let jobs = async {
-        match trial.workload {
-            Workload::Jobs => jobs::play(&world, trial, &closing_time).await,
-            _ => Ok(()),
-        }
-    };
-    tokio::try_join!(faults, jobs)?;
-    world.finish().await
-}
-
 impl World {
-    async fn create(trial: &Trial) -> Result<Self> {
+    pub async fn create(trial: &Trial) -> Result<Self> {
         let recorder = Arc::new(Recorder::create(&trial.dir)?);
         recorder.note(HARNESS, Event::Began { seed: trial.seed, workload: trial.workload });
         tokio::spawn(note_stalls(recorder.clone()));
@@ -83,38 +63,28 @@ impl World {
             changing: Mutex::default(),
         };
         world.found().await.with_context(|| format!("see the logs in {}", trial.dir.display()))?;
-        actors::prepare(&Self::connect().await?).await?;
+        let data = Data(Path::new(SCRATCH).join("data"));
+        actors::prepare(&Self::connect().await?, &data).await?;
 
         for (position, role) in actors::cast(trial.workload).into_iter().enumerate() {
             let (seed, clock) = (trial.seed, world.recorder.clock);
             let (name, program) = (client_name(&role, position), std::env::current_exe()?);
-            let (own_name, own_role) = (name.clone(), role.clone());
+            let (own_name, own_role, data) = (name.clone(), role.clone(), data.clone());
             let process = Process::spawn(name, &world.recorder, move |start| {
                 let (name, role) = (own_name.clone(), own_role.clone());
-                let orders = Orders { name, start, role, seed, position, clock };
+                let (endpoints, data) = (NODES.map(Host::endpoint).into(), data.clone());
+                let orders =
+                    Orders { name, start, role, seed, position, endpoints, data, leisure: 1 };
                 let mut command = CLIENTS[position % CLIENTS.len()].command();
-                command.arg(&program).arg("client").arg(serde_json::json!(orders).to_string());
+                command
+                    .arg(&program)
+                    .arg("client")
+                    .arg(serde_json::json!((orders, clock)).to_string());
                 command
             })?;
             world.clients.push((role, Mutex::new(process)));
         }
         Ok(world)
-    }
-
-    async fn follow_schedule(&self, trial: &Trial) -> Result<()> {
-        let started = Instant::now();
-        self.recover().await;
-        for round in Schedule::new(trial.seed, &trial.faults) {
-            if started.elapsed() >= trial.time || self.facts(|facts| facts.is_broken) {
-                break;
-            }
-            try_join_all(round.faults.into_iter().map(|fault| faults::inflict(self, fault)))
-                .await?;
-            self.check_alive().await?;
-            self.recover().await;
-            sleep(round.calm).await;
-        }
-        Ok(())
     }
 
     async fn found(&self) -> Result<()> {
@@ -160,7 +130,7 @@ impl World {
     }
 
     /// Waits until clients are served, and every node has all that any had applied.
-    async fn recover(&self) {
+    pub async fn recover(&self) {
         let now = self.recorder.clock.now();
         for role in [Role::Prober, Role::Reader] {
             if !self.served_after(&role, now).await {
@@ -185,7 +155,7 @@ impl World {
         }
     }
 
-    async fn check_alive(&self) -> Result<()> {
+    pub async fn check_alive(&self) -> Result<()> {
         let clients = self.clients.iter().map(|(_, process)| process);
         for process in self.nodes.iter().map(|node| &node.process).chain(clients) {
             process.lock().await.check_alive().await?;
@@ -193,7 +163,7 @@ impl World {
         Ok(())
     }
 
-    async fn finish(&self) -> Result<()> {
+    pub async fn finish(&self) -> Result<()> {
         self.check_alive().await?;
         let finishing = self.clients.iter().filter(|(role, _)| role.finishes());
         try_join_all(finishing.map(|(_, process)| self.let_finish(process))).await?;

@@ -11,7 +11,7 @@ pub fn set_to(value: u32) -> QuotaChange {
     QuotaChange::of_storage(STORAGE).ref_quota(value)
 }
 
-impl Actor {
+impl Actor<'_> {
     pub(super) async fn count_up(&self) {
         for value in 1.. {
             _ = self

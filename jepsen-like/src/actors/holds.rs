@@ -6,14 +6,14 @@ use allot_client::{Hold, HoldOptions, HoldState, Move};
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::data::{self, STORAGES, Transit};
+use super::data::{STORAGES, Transit};
 use super::{Actor, CONTENDED, done};
 use crate::history::{Call, HoldKind, Micros, Reply};
 
 const CROWD_OF_REFS: usize = 4;
 const CROWD_OF_MOVES: usize = 2;
 
-impl Actor {
+impl Actor<'_> {
     pub(super) async fn hold_and_move(&self) -> Result<()> {
         while self.is_open() {
             let mut storages = STORAGES;
@@ -47,7 +47,7 @@ impl Actor {
                 let call = Call::AdoptMove { number: hold.number };
                 let adopting = self.client.adopt_move(hold.number, HoldOptions::default());
                 if let Ok(adopted) = self.call(call, adopting, |hold| self.held(hold)).await {
-                    let transit = Transit::take_over(adopted.number(), adopted.token())?;
+                    let transit = self.orders.data.take_over(adopted.number(), adopted.token())?;
                     self.finish_move(adopted, transit).await?;
                 }
             }
@@ -72,12 +72,12 @@ impl Actor {
         let Ok(granted) = self.call(call, holding, |hold| self.held(hold)).await else {
             return Ok(());
         };
-        let transit = Transit::open(granted.number(), granted.token())?;
+        let transit = self.orders.data.open_transit(granted.number(), granted.token())?;
         let call = Call::BeginMove { number: granted.number() };
         let beginning = granted.begin(storages[storages.len() - 1]);
         let Ok(moving) = self.call(call, beginning, done).await else { return Ok(()) };
         if let &[from, _] = storages
-            && let Some(file) = self.dice.borrow_mut().choice(data::list(from)?)
+            && let Some(file) = self.dice.borrow_mut().choice(self.orders.data.list(from)?)
         {
             transit.load(from, &file)?;
         }
@@ -88,7 +88,7 @@ impl Actor {
         self.finish_move(moving, Some(transit)).await
     }
 
-    async fn finish_move(&self, moving: Move, transit: Option<Transit>) -> Result<()> {
+    async fn finish_move(&self, moving: Move, transit: Option<Transit<'_>>) -> Result<()> {
         self.pause(10..60).await;
         transit.map(|transit| transit.unload(moving.note())).transpose()?;
         _ = self.call(self.release_call(&moving), moving.finish(), done).await;
@@ -106,7 +106,7 @@ impl Actor {
 
     /// Never later than the client said, even if this process is paused between the two readings.
     fn trusted_until(&self, hold: &Hold) -> Micros {
-        let now = self.orders.clock.now();
+        let now = self.witness.now();
         let left =
             hold.trusted_until().and_then(|until| until.checked_duration_since(Instant::now()));
         left.map_or(0, |left| now + left.as_micros() as Micros)

@@ -6,14 +6,14 @@ use super::data::{STORAGES, TOTAL};
 use super::{Actor, done};
 use crate::history::{Call, Commit, Reply, Task, Workload};
 
-impl Actor {
+impl Actor<'_> {
     pub(super) async fn initiate(&self, workload: Workload) {
         let prefix = format!("{}.", self.orders.name);
         loop {
             let is_last_look = !self.is_open();
-            let Ok(scans) = self.client.scans().await else { continue };
-            match scans.iter().find(|scan| scan.id.starts_with(&prefix)) {
-                Some(open) => _ = self.take_over(&open.id).await,
+            let Ok(scans) = self.client.find_scans(&prefix).await else { continue };
+            match scans.into_iter().next() {
+                Some(open) => _ = self.follow(open).await,
                 None if is_last_look => return,
                 None => _ = self.run_scan(workload).await,
             }
@@ -32,10 +32,6 @@ impl Actor {
         };
         let call = Call::StartScan { scan: id.clone(), storages, total };
         self.follow(self.call(call, self.client.start_scan(&id, options), done).await?).await
-    }
-
-    async fn take_over(&self, id: &str) -> Result<(), Error> {
-        self.follow(self.client.scan(id).await?).await
     }
 
     async fn follow(&self, scan: Scan) -> Result<(), Error> {

@@ -1,5 +1,5 @@
-//! The clients. Each is a process that uses only the client crate, and prints every call that it
-//! makes and how that ended.
+//! The clients. Each plays one role with nothing but the client crate, and records every call that it
+//! makes and how that ended. None repeats a call, so a refusal that smells of a repeat is the cluster's fault.
 
 mod counter;
 mod data;
@@ -17,11 +17,8 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::checkers::quotas::{MOVE_QUOTA, REF_QUOTA, STORAGE as CONTENDED};
-use crate::history::{Call, Clock, Event, Outcome, Record, Reply, Workload};
-use crate::network::{Host, NODES};
-
-/// Short, so that faults outlast it.
-pub const LEASE: Duration = Duration::from_secs(3);
+use crate::history::{Call, Event, Micros, Outcome, Record, Reply, Workload};
+pub use data::Data;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Role {
@@ -77,8 +74,8 @@ pub fn cast(workload: Workload) -> Vec<Role> {
 }
 
 /// Makes the files and sets the quotas, before any client starts.
-pub async fn prepare(client: &Client) -> Result<()> {
-    data::create()?;
+pub async fn prepare(client: &Client, data: &Data) -> Result<()> {
+    data.create()?;
     let quotas = |change: QuotaChange| change.ref_quota(REF_QUOTA).move_quota(MOVE_QUOTA);
     client.set_quotas(quotas(QuotaChange::of_defaults())).await?;
     client.set_quotas(quotas(QuotaChange::of_storage(CONTENDED))).await?;
@@ -108,35 +105,43 @@ pub struct Orders {
     pub role: Role,
     pub seed: u64,
     pub position: usize,
-    pub clock: Clock,
+    pub endpoints: Vec<String>,
+    pub data: Data,
+    /// Its pauses last this many times as long as usual.
+    pub leisure: u32,
 }
 
-struct Actor {
+/// Where a client's records go, and the clock that all the run's records share.
+pub trait Witness {
+    fn now(&self) -> Micros;
+
+    fn record(&self, record: Record);
+}
+
+struct Actor<'a> {
     orders: Orders,
     client: Client,
+    witness: &'a dyn Witness,
     dice: RefCell<fastrand::Rng>,
     calls: Cell<u64>,
-    /// Fires when standard input closes.
     closing_time: CancellationToken,
 }
 
-pub async fn act(orders: Orders) -> Result<()> {
-    let mut endpoints = NODES.map(Host::endpoint);
-    endpoints.rotate_left(orders.position % NODES.len());
-    let options = ClientOptions::default()
-        .insecure(true)
-        .lease(LEASE)
-        .connect_timeout(Duration::from_secs(600));
+/// At closing time a role that brings new work finishes what it has begun, and returns.
+pub async fn act(
+    orders: Orders,
+    options: ClientOptions,
+    witness: &dyn Witness,
+    closing_time: CancellationToken,
+) -> Result<()> {
+    let mut endpoints = orders.endpoints.clone();
+    endpoints.rotate_left(orders.position % orders.endpoints.len());
+    let options = options.insecure(true).connect_timeout(Duration::from_secs(600));
     let client = Client::connect_with(endpoints, options).await?;
-    let closing_time = CancellationToken::new();
-    let closes = closing_time.clone().drop_guard();
-    std::thread::spawn(move || {
-        (std::io::copy(&mut std::io::stdin(), &mut std::io::sink()), drop(closes))
-    });
     let seed =
         orders.seed.rotate_left(32) ^ (orders.position as u64) << 16 ^ u64::from(orders.start);
     let dice = RefCell::new(fastrand::Rng::with_seed(seed));
-    let actor = Actor { orders, client, dice, calls: Cell::new(0), closing_time };
+    let actor = Actor { orders, client, witness, dice, calls: Cell::new(0), closing_time };
     match &actor.orders.role {
         Role::Prober => actor.count_up().await,
         Role::Reader => actor.read_counter().await,
@@ -150,7 +155,7 @@ pub async fn act(orders: Orders) -> Result<()> {
     Ok(())
 }
 
-impl Actor {
+impl Actor<'_> {
     /// `making` must do nothing until it is awaited.
     async fn call<T>(
         &self,
@@ -166,7 +171,7 @@ impl Actor {
 
     fn invoke(&self, call: Call) -> u64 {
         self.calls.update(|calls| calls + 1);
-        self.print(Event::Invoked { op: self.calls.get(), call });
+        self.record(Event::Invoked { op: self.calls.get(), call });
         self.calls.get()
     }
 
@@ -178,12 +183,11 @@ impl Actor {
                 Outcome::Failed { kind: format!("{:?}", error.kind()), why: error.to_string() }
             }
         };
-        self.print(Event::Returned { op, outcome });
+        self.record(Event::Returned { op, outcome });
     }
 
-    fn print(&self, event: Event) {
-        let record = Record { at: self.orders.clock.now(), process: self.process(), event };
-        println!("{}", serde_json::json!(record));
+    fn record(&self, event: Event) {
+        self.witness.record(Record { at: self.witness.now(), process: self.process(), event });
     }
 
     fn process(&self) -> String {
@@ -199,7 +203,7 @@ impl Actor {
     }
 
     async fn pause(&self, millis: Range<u64>) {
-        tokio::time::sleep(Duration::from_millis(self.roll(millis))).await;
+        tokio::time::sleep(Duration::from_millis(self.roll(millis)) * self.orders.leisure).await;
     }
 }
 

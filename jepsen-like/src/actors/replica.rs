@@ -9,14 +9,14 @@ use anyhow::Result;
 use fastrand::Rng;
 use futures::{TryStreamExt, stream};
 
-use super::data::{self, MARKS_PER_FILE};
+use super::data::MARKS_PER_FILE;
 use super::{Actor, done};
 use crate::history::{Call, Commit, Part, Reply, Task};
 
 const BLOCKS: u64 = 8;
 const BYTES_PER_MARK: u64 = 100;
 
-impl Actor {
+impl Actor<'_> {
     pub(super) async fn serve_scans(&self, storage: &str) -> Result<()> {
         let scans = stream::try_unfold(self.client.watch_scans(""), |mut watch| async {
             Ok(Some((watch.next().await?, watch)))
@@ -35,7 +35,10 @@ impl Actor {
         let list = async || {
             let parts = match scan.spec().try_into() {
                 Ok(seed) => diverged(u64::from_le_bytes(seed) ^ self.orders.position as u64),
-                Err(_) => data::list(storage)
+                Err(_) => self
+                    .orders
+                    .data
+                    .list(storage)
                     .expect("no folder is removed")
                     .into_iter()
                     .map(file)
@@ -71,7 +74,7 @@ impl Actor {
                 self.pause(30..150).await;
             }
             let Range { start, end } = task.marks();
-            let output = match scan.has_ref().then(|| data::read(storage, task.part())) {
+            let output = match scan.has_ref().then(|| self.orders.data.read(storage, task.part())) {
                 None => self.roll(0..1 << 32),
                 Some(Ok(marks)) => marks[start as usize..end as usize].iter().sum(),
                 Some(Err(error)) => {

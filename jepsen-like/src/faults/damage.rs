@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use allot_chaos::actors::Role;
+use allot_chaos::history::Micros;
 use anyhow::Result;
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
 use super::strikes::Victim;
 use super::{Bite, Scene};
-use crate::actors::Role;
 use crate::disk::{Aim, Mode, Purpose};
-use crate::history::Micros;
 use crate::world::{Node, PATIENCE, data_dir, poll};
 
 /// Another fault may keep the two nodes that are left from serving.

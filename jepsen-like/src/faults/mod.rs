@@ -2,22 +2,22 @@
 
 mod damage;
 mod disks;
-mod kind;
 mod operations;
 mod partitions;
 mod schedule;
 mod slowness;
 mod strikes;
 
+use allot_chaos::actors::Role;
+use allot_chaos::checkers::service::SETTLING_TIME;
+use allot_chaos::history::Event;
 use anyhow::Result;
 use futures::future::join_all;
 use tokio::time::sleep;
 
-use crate::actors::{LEASE, Role};
-use crate::checkers::service::SETTLING_TIME;
-use crate::history::Event;
+use crate::client::LEASE;
+use crate::kind::Kind;
 use crate::world::{Node, World};
-pub use kind::{KINDS, Kind};
 use schedule::Fault;
 pub use schedule::Schedule;
 

@@ -7,9 +7,9 @@ use anyhow::Result;
 use rustix::process::Signal;
 use tokio::time::{sleep, timeout};
 
-use super::kind::Change;
 use super::strikes::Victim;
 use super::{Bite, Scene};
+use crate::kind::Change;
 use crate::world::{Node, PATIENCE, World, poll};
 
 /// About as long as a change takes.

@@ -3,13 +3,13 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use allot_chaos::actors::Role;
 use anyhow::Result;
 use futures::FutureExt;
 use tokio::time::sleep;
 
-use super::kind::Shape;
 use super::{Bite, Scene, counted};
-use crate::actors::Role;
+use crate::kind::Shape;
 use crate::network::{CLIENTS, Cut, NODES, PORT, both_ways, data, packets};
 
 impl Scene<'_> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::Kind;
+use crate::kind::Kind;
 
 /// Faults that overlap. The cluster must recover after each round.
 #[derive(Debug, PartialEq)]
@@ -64,7 +64,7 @@ impl Iterator for Schedule<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::faults::KINDS;
+    use crate::kind::KINDS;
 
     #[test]
     fn a_seed_fixes_a_schedule_that_has_every_kind_alone_and_overlapping() {

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use allot_chaos::actors::Role;
 use anyhow::{Context, Result};
 use futures::FutureExt;
 use futures::future::join_all;
@@ -10,7 +11,6 @@ use tokio::time::sleep;
 
 use super::strikes::Victim;
 use super::{Bite, Scene, counted};
-use crate::actors::Role;
 use crate::delay_line::{DelayLine, SHORTEST_SHARE};
 use crate::network::{CLIENTS, Cut, NODES, both_ways};
 use crate::world::poll;

@@ -7,9 +7,9 @@ use rustix::process::Signal;
 use tokio::sync::MutexGuard;
 use tokio::time::sleep;
 
-use super::kind::{Blow, Victims};
 use super::{Bite, Scene};
 use crate::disk::{Disk, Mode, Prey};
+use crate::kind::{Blow, Victims};
 use crate::network::{CLIENTS, Cut, NODES, data, packets};
 use crate::process::Process;
 use crate::world::{Node, World, poll};

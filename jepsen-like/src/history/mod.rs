@@ -1,15 +1,19 @@
 //! What happened in a run: the file that is written, and the form in which checkers read it.
 
+mod facts;
+mod log_line;
 mod record;
-mod recorder;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+pub use facts::Facts;
+pub use log_line::read_log_line;
 pub use record::*;
-pub use recorder::{FILE, Facts, Recorder};
+
+pub const FILE: &str = "history.jsonl";
 
 /// The end of what never returned.
 pub const NEVER: Micros = Micros::MAX;
@@ -86,7 +90,10 @@ impl History {
 
     fn parse(text: &str) -> Result<Self> {
         let records = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
-        let mut records: Vec<Record> = records.into_iter().collect::<Result<_, _>>()?;
+        Self::of(records.into_iter().collect::<Result<_, _>>()?)
+    }
+
+    pub fn of(mut records: Vec<Record>) -> Result<Self> {
         ensure!(!records.is_empty(), "it is empty");
         records.sort_by_key(|record| record.at);
         let (mut history, mut ops, mut faults) = (Self::default(), HashMap::new(), HashMap::new());

@@ -6,22 +6,6 @@ use serde::{Deserialize, Serialize};
 pub type Micros = u64;
 pub const SECOND: Micros = 1_000_000;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Clock {
-    origin: Micros,
-}
-
-impl Clock {
-    pub fn start() -> Self {
-        Self { origin: Self { origin: 0 }.now() }
-    }
-
-    pub fn now(self) -> Micros {
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-        now.tv_sec as u64 * SECOND + now.tv_nsec as u64 / 1000 - self.origin
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Record {
     pub at: Micros,

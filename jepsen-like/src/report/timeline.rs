@@ -1,11 +1,12 @@
 //! Faults, leaders and latency on one time axis, as SVG.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 use super::seconds;
 use crate::checkers::Judgement;
 use crate::history::{Event, History, Micros, SECOND};
-use crate::network::NODES;
 
 const WIDTH: f64 = 1200.0;
 const LABELS_WIDTH: f64 = 150.0;
@@ -25,9 +26,9 @@ pub fn draw(history: &History, judgement: &Judgement) -> Markup {
     let mut kinds: Vec<_> = history.faults.iter().map(|fault| &fault.kind[..]).collect();
     kinds.sort_unstable();
     kinds.dedup();
-    let nodes = NODES.map(|node| node.name());
-    let rows: Vec<_> =
-        kinds.into_iter().chain([""]).chain(nodes.iter().map(String::as_str)).collect();
+    let starts = history.notes.iter().filter(|note| matches!(note.event, Event::Started { .. }));
+    let nodes = BTreeSet::from_iter(starts.map(|note| &*note.process));
+    let rows: Vec<_> = kinds.into_iter().chain([""]).chain(nodes).collect();
     let top =
         |row: &str| ROW * rows.iter().position(|&name| name == row).unwrap_or_default() as f64;
     let latency_top = ROW * (rows.len() + 1) as f64;

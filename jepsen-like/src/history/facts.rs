@@ -1,16 +1,8 @@
-//! Writes the history as it happens, and keeps the few facts that faults aim by.
+//! The few things that faults aim by, kept up to date as the history is written.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use parking_lot::Mutex;
-
-use super::{Call, Clock, Event, Micros, Outcome, Record};
-
-pub const FILE: &str = "history.jsonl";
+use super::record::{Call, Event, Micros, Outcome, Record};
 
 #[derive(Default)]
 pub struct Facts {
@@ -35,40 +27,8 @@ pub struct Facts {
     last_calls: HashMap<String, (Micros, Call)>,
 }
 
-pub struct Recorder {
-    pub clock: Clock,
-    pub facts: Mutex<Facts>,
-    dir: PathBuf,
-    file: File,
-}
-
-impl Recorder {
-    pub fn create(dir: &Path) -> Result<Self> {
-        let (file, dir) = (File::create(dir.join(FILE))?, dir.to_owned());
-        Ok(Self { clock: Clock::start(), facts: Mutex::default(), dir, file })
-    }
-
-    pub fn create_log(&self, process: &str) -> Result<File> {
-        Ok(File::create(self.dir.join(format!("{process}.log")))?)
-    }
-
-    pub fn note(&self, process: &str, event: Event) {
-        self.record(&Record { at: self.clock.now(), process: process.into(), event });
-    }
-
-    /// Stops the run if it cannot: a history with a line missing could accuse or excuse wrongly.
-    pub fn record(&self, record: &Record) {
-        let line = serde_json::to_string(record).expect("a record is plain data") + "\n";
-        if let Err(error) = (&self.file).write_all(line.as_bytes()) {
-            eprintln!("error: cannot write the history: {error}");
-            std::process::exit(crate::Exit::Error as i32);
-        }
-        self.facts.lock().learn(record);
-    }
-}
-
 impl Facts {
-    fn learn(&mut self, Record { at, process, event }: &Record) {
+    pub fn learn(&mut self, Record { at, process, event }: &Record) {
         let client = process.split('.').next().unwrap_or_default();
         match event {
             &Event::Leading { term } if term >= self.term => {
