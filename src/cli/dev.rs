@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 
-use crate::local::{Coordinator, LocalCluster};
+use crate::local_cluster::{Coordinator, LocalCluster};
 use crate::output::{self, clean, note};
 use crate::signals::{Exit, until_stopped};
 

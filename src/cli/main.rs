@@ -5,7 +5,7 @@ mod demo;
 mod dev;
 mod hold;
 mod lease;
-mod local;
+mod local_cluster;
 #[cfg(test)]
 mod manual;
 mod processes;
@@ -13,6 +13,7 @@ mod run;
 mod scan;
 mod serve;
 mod storage;
+mod subprocess;
 mod tethered;
 mod work;
 

@@ -16,9 +16,10 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use tokio::task::spawn_blocking;
 
-use crate::local::{LocalCluster, Process};
+use crate::local_cluster::LocalCluster;
 use crate::output::{clean, note};
 use crate::signals;
+use crate::subprocess::Process;
 use results::{Commit, compare, fate};
 use table::{Holding, Table};
 

@@ -1,19 +1,16 @@
-//! Child processes of this binary, and a cluster of three of them on this machine.
+//! Runs this binary again as a child process that does not outlive its parent.
+//!
+//! A parent that is killed cannot stop its children. So the child gets a pipe as its standard input,
+//! and exits when that closes, which the kernel sees to however the parent dies.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
-use allot_client::cluster::{Admin, Role};
-use allot_client::{Client, ClientOptions};
 use anyhow::{Context, Result, anyhow};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::ChildStdout;
-
-/// Enough to replay a long log and hold an election.
-const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It is in this process's group, is killed when dropped, and exits if this process is killed.
 pub struct Process {
@@ -83,62 +80,4 @@ impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-pub struct Coordinator {
-    pub id: u16,
-    pub address: String,
-    pub page: Option<String>,
-    pub config: PathBuf,
-    pub process: Process,
-}
-
-pub struct LocalCluster {
-    pub nodes: Vec<Coordinator>,
-}
-
-impl LocalCluster {
-    /// Founds the cluster in `dir`, or starts the one that is there. Port 0 takes any free ports.
-    pub async fn start(dir: &Path, first_port: u16) -> Result<Self> {
-        let mut this = Self { nodes: Vec::new() };
-        for id in 1..=3 {
-            let port = if first_port == 0 { 0 } else { first_port + (id - 1) };
-            let started = start_node(dir, id, port).await;
-            this.nodes.push(started.with_context(|| format!("coordinator {id} did not start"))?);
-        }
-        let status = this.admin()?.status().await;
-        if status.nodes.iter().all(|node| node.role == Role::Uninitialized) {
-            this.admin()?.init().await?;
-        } else {
-            let options = ClientOptions::default().connect_timeout(START_TIMEOUT);
-            let connected = Client::connect_with(this.addresses(), options).await;
-            connected.context(
-                "the cluster did not come back. It needs the ports that it was made with",
-            )?;
-        }
-        Ok(this)
-    }
-
-    pub fn admin(&self) -> Result<Admin> {
-        Ok(Admin::new(self.addresses(), ClientOptions::default())?)
-    }
-
-    pub fn addresses(&self) -> Vec<&str> {
-        self.nodes.iter().map(|node| &*node.address).collect()
-    }
-}
-
-async fn start_node(dir: &Path, id: u16, port: u16) -> Result<Coordinator> {
-    let config = dir.join(format!("node{id}.toml"));
-    fs::write(
-        &config,
-        format!("id = {id}\nlisten = \"127.0.0.1:{port}\"\ndata_dir = \"node{id}\"\n"),
-    )?;
-    let arguments = ["serve".as_ref(), "--config".as_ref(), config.as_os_str()];
-    let mut process = Process::spawn(arguments, config.with_extension("log"))?;
-    let line = process.next_line().await?.unwrap_or_default();
-    let addresses = line.strip_prefix(crate::serve::READY).context("it gave no address")?;
-    let mut addresses = addresses.split(crate::serve::PAGE).map(String::from);
-    let (address, page) = (addresses.next().unwrap_or_default(), addresses.next());
-    Ok(Coordinator { id, address, page, config, process })
 }
