@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
 
+use crate::exit::{Exit, until_stopped};
 use crate::local_cluster::{Coordinator, LocalCluster};
 use crate::output::{self, clean, note};
-use crate::signals::{Exit, until_stopped};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -17,7 +17,7 @@ mod subprocess;
 mod tethered;
 mod work;
 
-use allot_terminal::{logs, options, output, signals, stderr};
+use allot_terminal::{exit, logs, options, output, signals, stderr};
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -117,7 +117,7 @@ fn main() {
     let cli = Cli::parse();
     logs::queue_panics();
     if cli.exit_with_stdin {
-        signals::exit_with_stdin();
+        exit::exit_with_stdin();
     }
 
     let mut runtime = tokio::runtime::Builder::new_multi_thread();

@@ -3,6 +3,7 @@
 
 #![allow(missing_docs, reason = "clap would show some of them as help")]
 
+pub mod exit;
 pub mod logs;
 pub mod options;
 pub mod output;
@@ -12,7 +13,7 @@ pub mod stderr;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use signals::Exit;
+use exit::Exit;
 
 /// Runs a command to its end, reports its error, and ends the process with its status.
 pub fn run(

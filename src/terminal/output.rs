@@ -11,7 +11,7 @@ use rustix::process::Signal;
 use same_file::Handle;
 use serde::Serialize;
 
-use crate::signals::Exit;
+use crate::exit::Exit;
 use crate::stderr;
 
 /// As on a terminal, or after `2>&1`.

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use allot_client::cluster::{Admin, Node};
 use anyhow::Result;
 
+use crate::exit::Exit;
 use crate::output::{self, Format, clean, note};
-use crate::signals::Exit;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 

@@ -16,9 +16,9 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use tokio::task::spawn_blocking;
 
+use crate::exit::until_stopped;
 use crate::local_cluster::LocalCluster;
 use crate::output::{clean, note};
-use crate::signals;
 use crate::subprocess::Process;
 use results::{Commit, compare, fate};
 use table::{Holding, Table};
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    signals::until_stopped(async {
+    until_stopped(async {
         let scratch = tempfile::Builder::new().prefix("allot-demo-").tempdir()?;
         let started = Instant::now();
         let table = match args.dir {

@@ -9,9 +9,9 @@ use std::ffi::OsString;
 use allot_client::{Client, HoldOptions, Move};
 use anyhow::{Context, Result};
 
+use crate::exit::{Exit, until_stopped};
 use crate::options::{Access, Lease, closing, with};
 use crate::output::note;
-use crate::signals::{Exit, until_stopped};
 use supervise::supervise;
 
 pub const REF_HELP: &str = "\

@@ -22,8 +22,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 
 use super::descendants::{Descendants, has_children};
+use crate::exit::Exit;
 use crate::output::note;
-use crate::signals::Exit;
 
 const UNCERTAIN: &str = "COMMAND was killed, since its hold is no longer certain";
 

@@ -14,9 +14,9 @@ use tokio::sync::Mutex;
 use super::printer::Printer;
 use super::summary::Summary;
 use super::{Args, dry_run};
+use crate::exit::until_stopped;
 use crate::options::{closing, with};
 use crate::output::{clean, note};
-use crate::signals;
 use crate::work::command::Program;
 use crate::work::open_files;
 use crate::work::reader::Reader;
@@ -84,7 +84,7 @@ impl<'a> Job<'a> {
             let summary = Summary::new(self);
             summary.conclude(&self.run.until_the_end(client, inputs, self).await?)
         };
-        closing(client, async |client| signals::until_stopped(work(client)).await).await
+        closing(client, async |client| until_stopped(work(client)).await).await
     }
 }
 

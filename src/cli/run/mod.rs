@@ -16,8 +16,8 @@ use allot_data::jobs::{self, Definition, Files, Replicas, Runner};
 use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::exit::until_stopped;
 use crate::options::{Access, Lease};
-use crate::signals;
 use crate::work::above_zero;
 use crate::work::objects::{ObjectFlags, PathOrUrl};
 use job::Job;
@@ -123,7 +123,7 @@ pub struct Args {
 
 pub async fn run(access: &Access, args: Args) -> Result<()> {
     let job = Job::new(&args, !access.has_endpoints()).await?;
-    let inputs = signals::until_stopped(job.list()).await?;
+    let inputs = until_stopped(job.list()).await?;
     if !job.run.is_alone {
         job.finish(args.lease.connect(access).await?, inputs).await
     } else if args.dry_run && !embedded::has_record(&args.job_dir()) {

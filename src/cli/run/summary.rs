@@ -6,9 +6,9 @@ use allot_client::{FailedTask, Progress, Resumption, ScanReport, ScanState};
 use anyhow::{Result, bail};
 
 use super::Job;
+use crate::exit::Exit;
 use crate::output::{clean, note};
-use crate::signals::{self, Exit};
-use crate::stderr;
+use crate::{signals, stderr};
 
 pub struct Summary<'a> {
     job: &'a Job<'a>,

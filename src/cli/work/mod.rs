@@ -22,10 +22,10 @@ use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
+use crate::exit::until_stopped;
 use crate::options::{Access, Lease, closing};
 use crate::output::{clean, note};
 use crate::scan::task_name;
-use crate::signals;
 use command::Program;
 use membership::Member;
 use objects::PathOrUrl;
@@ -107,7 +107,7 @@ pub async fn run(access: &Access, args: Args) -> Result<()> {
         (Some(id), _) => serve_one(&member, find_scan(client, id).await?).await,
         (None, prefix) => serve_all(&member, client, prefix.as_deref().unwrap_or_default()).await,
     };
-    closing(client, async |client| signals::until_stopped(work(client)).await).await
+    closing(client, async |client| until_stopped(work(client)).await).await
 }
 
 /// It stays with the id if the scan is resumed under it.

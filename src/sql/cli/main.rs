@@ -15,7 +15,7 @@ mod statement;
 
 use allot_sql::internal::Transport;
 use allot_terminal::options::{Access, closing};
-use allot_terminal::{logs, signals};
+use allot_terminal::{exit, logs};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
@@ -71,7 +71,7 @@ fn main() {
     logs::queue_panics();
     logs::start_for_client();
     if cli.exit_with_stdin {
-        signals::exit_with_stdin();
+        exit::exit_with_stdin();
     }
     // DataFusion computes on threads of its own.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
