@@ -101,6 +101,14 @@ impl Error {
     }
 }
 
+/// The ledger keeps less than this of an error.
+const ERROR_BYTES: usize = 4096;
+
+pub(crate) fn shortened(mut error: String) -> String {
+    error.truncate(error.floor_char_boundary(ERROR_BYTES));
+    error
+}
+
 /// Takes the value out of the variant that answers a request.
 macro_rules! extract {
     ($variant:path, $reply:expr) => {

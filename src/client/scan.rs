@@ -8,7 +8,7 @@ use std::time::Duration;
 use allot_proto::up_to_bytes;
 use allot_proto::v1::{self, operation, outcome, read, read_reply};
 
-use crate::error::extract;
+use crate::error::{extract, shortened};
 use crate::{
     Client, Commit, Error, ErrorKind, Part, Progress, Replica, ReplicaOptions, Result, ScanOptions,
     ScanReport,
@@ -73,7 +73,7 @@ impl Scan {
     /// Says why a replica cannot join. The scan goes on waiting, and gives the reason in its
     /// [report](Self::report), and in its error if it stalls.
     pub async fn excuse(&self, replica: &str, reason: &str) -> Result<()> {
-        let reason = crate::replica::shortened(reason.into());
+        let reason = shortened(reason.into());
         let excuse = v1::Excuse { scan: self.number(), replica: replica.into(), reason };
         let write = || self.client.write(operation::Kind::Excuse(excuse.clone()));
         self.client.with_rules(2, "telling a scan why a replica is missing", write).await.map(drop)

@@ -9,19 +9,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use allot_proto::MAX_OPERATIONS;
 use allot_proto::v1::{self, operation, outcome, request, response};
-use allot_proto::{MAX_OPERATIONS, MAX_REQUEST_BYTES};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::error::extract;
-use crate::link::{Answer, Link};
+use crate::link::{Answer, Link, PAYLOAD_BYTES, check_size};
 use crate::{Error, ErrorKind, Result, millis};
 
-/// Leaves room for the request's own fields, and each operation's framing.
-const PAYLOAD_BYTES: usize = MAX_REQUEST_BYTES - 16 * MAX_OPERATIONS;
 /// How long a dropped client goes on trying to finish its writes and close its lease.
 const LINGER: Duration = Duration::from_secs(10);
 /// No write with operations has this number, so an empty one can take it at any time.
@@ -150,16 +148,6 @@ impl Session {
             Err(error) => _ = caller.send(Err(error)),
         }
         async { done.await.unwrap_or_else(|_| Err(unknown("the client has stopped"))) }
-    }
-}
-
-pub(crate) fn check_size(payload: &impl Message) -> Result<()> {
-    match payload.encoded_len() {
-        bytes if bytes > PAYLOAD_BYTES => Err(Error::new(
-            ErrorKind::TooLarge,
-            format!("the request has {bytes} bytes, and the limit is {PAYLOAD_BYTES}"),
-        )),
-        _ => Ok(()),
     }
 }
 

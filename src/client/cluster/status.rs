@@ -3,7 +3,7 @@
 use allot_proto::v1;
 
 use super::survey::{Probe, Survey};
-use crate::ErrorKind;
+use crate::{Error, ErrorKind, Result};
 
 /// The state of a cluster's nodes.
 #[derive(Clone, Debug)]
@@ -92,6 +92,21 @@ pub enum Role {
 display_in_lowercase!(Role);
 
 impl Survey {
+    /// The error is final if every node has refused.
+    pub(super) fn leader_address(&self) -> Result<String> {
+        self.leader().map(|(address, _)| address.into()).ok_or_else(|| {
+            let is_denied = |probe: &Probe| {
+                probe.answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Denied)
+            };
+            let kind = if self.probes.iter().all(is_denied) {
+                ErrorKind::Denied
+            } else {
+                ErrorKind::Unavailable
+            };
+            Error::new(kind, self.status().problems.join("; "))
+        })
+    }
+
     pub(super) fn status(&self) -> Status {
         let newest = self.newest().cloned().unwrap_or_default();
         let mut problems = Vec::from_iter(self.problem(&newest));

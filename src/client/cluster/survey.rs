@@ -106,21 +106,6 @@ impl Survey {
             .max_by_key(|(_, status)| status.term)
     }
 
-    /// The error is final if every node has refused.
-    pub fn leader_address(&self) -> Result<String> {
-        self.leader().map(|(address, _)| address.into()).ok_or_else(|| {
-            let is_denied = |probe: &Probe| {
-                probe.answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::Denied)
-            };
-            let kind = if self.probes.iter().all(is_denied) {
-                ErrorKind::Denied
-            } else {
-                ErrorKind::Unavailable
-            };
-            Error::new(kind, self.status().problems.join("; "))
-        })
-    }
-
     /// Each endpoint with its node, if all can found a cluster.
     pub fn founders(&self) -> Result<Vec<(String, v1::Member)>> {
         let founder = |Probe { address, answer }: &Probe| match answer {

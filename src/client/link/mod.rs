@@ -1,6 +1,7 @@
 //! The way to the cluster: sends a request until some coordinator gives it a definite answer.
 
 mod silence;
+mod size;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use crate::dialer::{Dialer, no_answer};
 use crate::error::extract;
 use crate::{Error, ErrorKind, Result, millis};
 use silence::Grace;
+pub(crate) use size::{PAYLOAD_BYTES, check_size};
 use wire::Wire;
 
 /// For a coordinator that answers other calls, and never this one.
@@ -180,7 +182,7 @@ impl Link {
         kind: read::Kind,
     ) -> Result<read_reply::Kind> {
         let read = v1::Read { wait_ms: millis(wait), kind: Some(kind) };
-        crate::session::check_size(&read)?;
+        check_size(&read)?;
         let reply = self.call(request::Kind::Read(read)).await.reply?;
         extract!(response::Kind::Read, reply)?.kind.ok_or_else(Error::unexpected_reply)
     }

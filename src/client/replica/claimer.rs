@@ -11,12 +11,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::patience::Patience;
 use super::policy::{Plan, Policy};
-use super::state::State;
-use super::task::Granted;
+use super::state::{Granted, State};
 use super::{Member, pace};
 use crate::error::extract;
-use crate::link::READ_WAIT;
-use crate::session::{Done, LeaseId, check_size};
+use crate::link::{READ_WAIT, check_size};
+use crate::session::{Done, LeaseId};
 use crate::{Error, ErrorKind, Result};
 
 /// Small, since others' requests wait while the ledger takes in a page.

@@ -22,7 +22,6 @@ pub use options::ReplicaOptions;
 pub use state::ReplicaStats;
 use state::State;
 pub use task::Task;
-pub(crate) use task::shortened;
 use watched::Watched;
 
 /// A replica that has joined a scan. If its lease is lost it joins again by itself, unless

@@ -1,12 +1,13 @@
 //! What a replica's caller, its claimer and its tasks tell each other.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::task::Granted;
+use super::policy::PlannedTask;
 use crate::Result;
+use crate::session::LeaseId;
 
 /// Odd, so that the median is one of them.
 const TIMES_KEPT: usize = 15;
@@ -27,6 +28,22 @@ pub struct ReplicaStats {
     pub backups: u64,
     /// Tasks that it began, and that another replica committed or pinned first.
     pub races_lost: u64,
+}
+
+/// A task that the ledger has granted to this replica.
+pub(super) struct Granted {
+    pub task: PlannedTask,
+    pub token: u64,
+    pub lease: LeaseId,
+    pub unwanted: CancellationToken,
+    pub at: Instant,
+}
+
+impl Granted {
+    /// `revoked` ends all grants under the lease.
+    pub fn new(task: PlannedTask, token: u64, lease: LeaseId, revoked: &CancellationToken) -> Self {
+        Self { task, token, lease, unwanted: revoked.child_token(), at: Instant::now() }
+    }
 }
 
 #[derive(Default)]
@@ -101,8 +118,6 @@ impl State {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::replica::policy::PlannedTask;
-    use crate::session::LeaseId;
 
     fn granted(token: u64) -> Granted {
         let task = PlannedTask { part: 0, marks: Default::default() };

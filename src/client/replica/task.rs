@@ -9,32 +9,9 @@ use allot_proto::v1::{self, operation};
 use tokio_util::sync::CancellationToken;
 
 use super::Member;
-use super::policy::PlannedTask;
-use crate::session::LeaseId;
+use super::state::Granted;
+use crate::error::shortened;
 use crate::{Error, ErrorKind, Result};
-
-/// The ledger keeps less than this of an error.
-const ERROR_BYTES: usize = 4096;
-
-pub(crate) fn shortened(mut error: String) -> String {
-    error.truncate(error.floor_char_boundary(ERROR_BYTES));
-    error
-}
-
-pub(super) struct Granted {
-    task: PlannedTask,
-    pub token: u64,
-    lease: LeaseId,
-    pub unwanted: CancellationToken,
-    pub at: Instant,
-}
-
-impl Granted {
-    /// `revoked` ends all grants under the lease.
-    pub fn new(task: PlannedTask, token: u64, lease: LeaseId, revoked: &CancellationToken) -> Self {
-        Self { task, token, lease, unwanted: revoked.child_token(), at: Instant::now() }
-    }
-}
 
 /// A range of marks that this replica may read. Dropping it gives the task back.
 ///
