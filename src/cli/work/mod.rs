@@ -1,9 +1,9 @@
 //! `allot work`: a replica that reads Parquet files itself, or runs a COMMAND for each task.
 
 pub mod command;
-mod membership;
 pub mod objects;
 pub mod open_files;
+mod participant;
 mod parts_file;
 mod placeholder;
 pub mod reader;
@@ -27,8 +27,8 @@ use crate::options::{Access, Lease, closing};
 use crate::output::{clean, note};
 use crate::scan::task_name;
 use command::Program;
-use membership::Member;
 use objects::PathOrUrl;
+use participant::Participant;
 use reader::Reader;
 pub use reaper::run as reap;
 use source::Source;
@@ -101,18 +101,20 @@ pub async fn run(access: &Access, args: Args) -> Result<()> {
     worker.downloads = !args.source.objects.no_download;
     worker.prepare(args.output_dir.as_ref()).await?;
     let reader = Reader { program, pace: args.pace.map(Into::into) };
-    let member = Member { args: &args, worker, reader, lister };
+    let participant = Participant { args: &args, worker, reader, lister };
     let client = args.lease.connect(access).await?;
     let work = async |client: &Client| match (&args.id, &args.prefix) {
-        (Some(id), _) => serve_one(&member, find_scan(client, id).await?).await,
-        (None, prefix) => serve_all(&member, client, prefix.as_deref().unwrap_or_default()).await,
+        (Some(id), _) => serve_one(&participant, find_scan(client, id).await?).await,
+        (None, prefix) => {
+            serve_all(&participant, client, prefix.as_deref().unwrap_or_default()).await
+        }
     };
     closing(client, async |client| until_stopped(work(client)).await).await
 }
 
 /// It stays with the id if the scan is resumed under it.
-async fn serve_one(member: &Member<'_>, mut scan: Scan) -> Result<()> {
-    while let Err(error) = member.serve(&scan).await {
+async fn serve_one(participant: &Participant<'_>, mut scan: Scan) -> Result<()> {
+    while let Err(error) = participant.serve(&scan).await {
         scan = successor(&scan, error).await?;
         note!("scan {:?} was resumed, and this worker joins it again", scan.id());
     }
@@ -120,10 +122,10 @@ async fn serve_one(member: &Member<'_>, mut scan: Scan) -> Result<()> {
 }
 
 /// What goes wrong in one scan leaves the others alone, unless it is wrong with the worker.
-async fn serve_all(member: &Member<'_>, client: &Client, prefix: &str) -> Result<()> {
+async fn serve_all(participant: &Participant<'_>, client: &Client, prefix: &str) -> Result<()> {
     note!("serving the scans whose ids begin with {prefix:?}");
     let (mut watch, mut serving) = (client.watch_scans(prefix), FuturesUnordered::new());
-    let serve = async |scan: Scan| (member.serve(&scan).await, scan);
+    let serve = async |scan: Scan| (participant.serve(&scan).await, scan);
     loop {
         tokio::select! {
             scan = watch.next() => serving.push(serve(scan?)),

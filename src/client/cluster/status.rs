@@ -122,7 +122,7 @@ impl Survey {
         }
         // Two members share an address while one replaces the other.
         let is_seen = |member: &&v1::Member| {
-            self.probes.iter().any(|probe| probe.seat(&newest.members) == Some(member))
+            self.probes.iter().any(|probe| probe.member_among(&newest.members) == Some(member))
         };
         problems.extend(newest.members.iter().filter(|member| !is_seen(member)).map(|member| {
             let v1::Member { id, address, .. } = member;
@@ -144,7 +144,7 @@ impl Survey {
 
     fn node(&self, probe: &Probe, members: &[v1::Member]) -> Node {
         let status = probe.status();
-        let member = probe.node().or_else(|| probe.seat(members));
+        let member = probe.node().or_else(|| probe.member_among(members));
         let role = status.map_or(Role::Unreachable, |status| match status.role() {
             v1::Role::Leader => Role::Leader,
             v1::Role::Follower => Role::Follower,
@@ -208,14 +208,14 @@ impl Survey {
     }
 
     fn problem_of(&self, probe: &Probe, node: &Node, newest: &v1::NodeStatus) -> Option<String> {
-        let seat = probe.seat(&newest.members).map(|member| member.id);
+        let member_id = probe.member_among(&newest.members).map(|member| member.id);
         let replace = |id| {
             format!(
                 "start a node with a new id and an empty data directory, and run \
                  `allot member replace {id} HOST:PORT`"
             )
         };
-        let status = match (&probe.answer, seat) {
+        let status = match (&probe.answer, member_id) {
             (Ok(status), _) => status,
             (Err(error), _) if error.kind() == ErrorKind::Denied => {
                 return Some(format!("cannot be talked to: {error}"));
@@ -237,7 +237,7 @@ impl Survey {
         };
         let is_member = probe.node().is_some_and(|node| newest.members.contains(node));
         let is_foreign = !status.cluster_id.is_empty() && status.cluster_id != newest.cluster_id;
-        Some(match seat {
+        Some(match member_id {
             None if newest.members.is_empty() => {
                 return status
                     .members

@@ -32,7 +32,7 @@ impl Probe {
     }
 
     /// The member that answered, or else the one that should have.
-    pub fn seat<'a>(&self, members: &'a [v1::Member]) -> Option<&'a v1::Member> {
+    pub fn member_among<'a>(&self, members: &'a [v1::Member]) -> Option<&'a v1::Member> {
         let answered = members.iter().find(|&member| self.node() == Some(member));
         answered.or_else(|| members.iter().find(|member| self.is_of(member)))
     }

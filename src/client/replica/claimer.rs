@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::patience::Patience;
 use super::policy::{Plan, Policy};
 use super::state::{Granted, State};
-use super::{Member, pace};
+use super::{Shared, pace};
 use crate::error::extract;
 use crate::link::{READ_WAIT, check_size};
 use crate::session::{Done, LeaseId};
@@ -23,35 +23,35 @@ const PAGE_BYTES: usize = 12 << 10;
 /// How much of a part's name an error shows.
 const SHOWN_CHARS: usize = 200;
 
-pub(super) async fn run(member: Arc<Member>, mut lease: LeaseId) {
+pub(super) async fn run(shared: Arc<Shared>, mut lease: LeaseId) {
     let end = loop {
-        let revoked = member.left.child_token();
-        let ended = Seat { member: &member, lease, revoked: revoked.clone() }.serve().await;
-        member.state.change(|state| state.forget_grants(ended.is_ok()));
+        let revoked = shared.left.child_token();
+        let ended = Claimer { shared: &shared, lease, revoked: revoked.clone() }.serve().await;
+        shared.state.change(|state| state.forget_grants(ended.is_ok()));
         revoked.cancel();
         if !ended.as_ref().is_err_and(lost_lease) {
             break ended;
         }
-        tracing::warn!(scan = member.scan.id(), "the lease ran out; joining the scan again");
-        match announce(&member, true).await {
+        tracing::warn!(scan = shared.scan.id(), "the lease ran out; joining the scan again");
+        match announce(&shared, true).await {
             Ok(renewed) => lease = renewed,
             Err(error) => break Err(error),
         }
     };
-    member.state.change(|state| state.end = Some(end));
+    shared.state.change(|state| state.end = Some(end));
 }
 
 /// Returns the lease under which the whole announcement was accepted.
-pub(super) async fn announce(member: &Member, rejoin: bool) -> Result<LeaseId> {
+pub(super) async fn announce(shared: &Shared, rejoin: bool) -> Result<LeaseId> {
     loop {
-        match announce_pages(member, rejoin).await {
+        match announce_pages(shared, rejoin).await {
             Err(error) if lost_lease(&error) => {}
             announced => return announced,
         }
     }
 }
 
-async fn announce_pages(member: &Member, rejoin: bool) -> Result<LeaseId> {
+async fn announce_pages(shared: &Shared, rejoin: bool) -> Result<LeaseId> {
     let (mut lease, mut offset) = (None, 0);
     loop {
         let mut bytes = 0;
@@ -60,42 +60,42 @@ async fn announce_pages(member: &Member, rejoin: bool) -> Result<LeaseId> {
             bytes += part.encoded_len() + 1;
             first || bytes <= PAGE_BYTES
         };
-        let parts: Vec<_> = member.parts[offset..].iter().take_while(fits).cloned().collect();
+        let parts: Vec<_> = shared.parts[offset..].iter().take_while(fits).cloned().collect();
         let end = offset + parts.len();
         let page = v1::Announce {
-            scan: member.scan.number(),
-            replica: member.options.name.clone(),
-            names: member.options.names.to_request().into(),
+            scan: shared.scan.number(),
+            replica: shared.options.name.clone(),
+            names: shared.options.names.to_request().into(),
             offset: offset as u32,
             parts,
             rejoin,
-            more: end < member.parts.len(),
+            more: end < shared.parts.len(),
         };
-        let done = send_page(member, lease, page).await;
+        let done = send_page(shared, lease, page).await;
         let done = done.inspect_err(|error| {
             // There is nothing to leave, and the name may be another `Replica`'s in this client.
             if offset == 0 && !lost_lease(error) {
-                member.left.cancel();
+                shared.left.cancel();
             }
         })?;
         let extra_parts = extract!(outcome::Kind::Announced, done.outcome)?.extra_parts;
         if extra_parts > 0 {
-            let scan = member.scan.id();
+            let scan = shared.scan.id();
             tracing::warn!(
                 scan,
                 extra_parts,
                 "joined after the plan was made, with data that it omits"
             );
         }
-        if end == member.parts.len() {
+        if end == shared.parts.len() {
             return Ok(done.lease);
         }
         (lease, offset) = (Some(done.lease), end);
     }
 }
 
-async fn send_page(member: &Member, lease: Option<LeaseId>, page: v1::Announce) -> Result<Done> {
-    let client = &member.scan.client;
+async fn send_page(shared: &Shared, lease: Option<LeaseId>, page: v1::Announce) -> Result<Done> {
+    let client = &shared.scan.client;
     // A page has a part at least, so only a part alone can make it too large.
     if let ([part], Err(error)) = (&page.parts[..], check_size(&page)) {
         let (name, ranges) =
@@ -105,7 +105,7 @@ async fn send_page(member: &Member, lease: Option<LeaseId>, page: v1::Announce) 
         );
         return Err(Error::new(error.kind(), why));
     }
-    if let Some(terms) = member.options.terms.clone().filter(|_| !page.more) {
+    if let Some(terms) = shared.options.terms.clone().filter(|_| !page.more) {
         let kind = operation::Kind::AnnounceOnTerms(v1::AnnounceOnTerms {
             page: Some(page.clone()),
             terms,
@@ -124,27 +124,27 @@ fn lost_lease(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::LeaseExpired | ErrorKind::OutcomeUnknown)
 }
 
-/// The replica's place in the scan under one lease.
-struct Seat<'a> {
-    member: &'a Member,
+/// Claims under one lease. When that is lost, another claimer starts under the next.
+struct Claimer<'a> {
+    shared: &'a Shared,
     lease: LeaseId,
     revoked: CancellationToken,
 }
 
-impl Seat<'_> {
+impl Claimer<'_> {
     /// Succeeds when the scan is done.
     async fn serve(&self) -> Result<()> {
         let Some(policy) = self.fetch_plan().await? else { return Ok(()) };
         tokio::select! {
             ended = self.claim_as_needed(policy) => ended,
             ended = self.follow_losses() => ended,
-            never = self.give_back_leftovers(), if self.member.options.just_in_time => match never {},
+            never = self.give_back_leftovers(), if self.shared.options.just_in_time => match never {},
         }
     }
 
     /// None if the scan is already done.
     async fn fetch_plan(&self) -> Result<Option<Policy>> {
-        let Member { scan, options, parts: announced, .. } = self.member;
+        let Shared { scan, options, parts: announced, .. } = self.shared;
         let (mut parts, mut cursor) = (Vec::new(), None);
         loop {
             let get = v1::GetPlan {
@@ -171,7 +171,7 @@ impl Seat<'_> {
     }
 
     async fn claim_as_needed(&self, mut policy: Policy) -> Result<()> {
-        let Member { scan, options, state, .. } = self.member;
+        let Shared { scan, options, state, .. } = self.shared;
         let mut patience = Patience::new(options, policy.is_short_scan);
         let mut prefetch = false;
         loop {
@@ -222,7 +222,7 @@ impl Seat<'_> {
         };
         let granted: Option<_> = claimed.grants.iter().map(granted).collect();
         let granted = granted.ok_or_else(Error::unexpected_reply)?;
-        self.member.state.change(|state| {
+        self.shared.state.change(|state| {
             state.stats.backups += u64::from(claimed.backup);
             state.enqueue(granted);
         });
@@ -230,7 +230,7 @@ impl Seat<'_> {
     }
 
     async fn await_work(&self, patience: &mut Patience<'_>) -> Result<v1::Work> {
-        let Member { scan, options, state, .. } = self.member;
+        let Shared { scan, options, state, .. } = self.shared;
         let mut since = Instant::now();
         loop {
             let (backup, delay) = {
@@ -256,7 +256,7 @@ impl Seat<'_> {
     }
 
     async fn give_back_leftovers(&self) -> Infallible {
-        let Member { scan, state, .. } = self.member;
+        let Shared { scan, state, .. } = self.shared;
         loop {
             tokio::time::sleep_until(state.wait_for(pace::next_leftover_at).await.into()).await;
             for token in state.change(pace::take_leftovers) {
@@ -268,7 +268,7 @@ impl Seat<'_> {
 
     /// Succeeds when the scan is done.
     async fn follow_losses(&self) -> Result<()> {
-        let Member { scan, options, state, .. } = self.member;
+        let Shared { scan, options, state, .. } = self.shared;
         let mut cursor = 0;
         loop {
             let (replica, lease) = (options.name.clone(), self.lease.0);

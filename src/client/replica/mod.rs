@@ -29,13 +29,13 @@ use watched::Watched;
 ///
 /// Dropping it leaves the scan and gives back all of its tasks, also those being read.
 pub struct Replica {
-    member: Arc<Member>,
+    shared: Arc<Shared>,
     _claimer: AbortOnDropHandle<()>,
     _leave: LeaveOnDrop,
 }
 
 /// What the replica, its claimer and its tasks share.
-struct Member {
+struct Shared {
     scan: Scan,
     options: ReplicaOptions,
     parts: Vec<v1::Part>,
@@ -52,12 +52,12 @@ impl Replica {
     ) -> Result<Self> {
         let parts = parts.into_iter().map(Part::into_request).collect();
         let (state, left) = Default::default();
-        let member = Arc::new(Member { scan, options, parts, state, left });
+        let shared = Arc::new(Shared { scan, options, parts, state, left });
         // The caller may drop this future with the announcement on its way.
-        let leave = LeaveOnDrop(member.clone());
-        let lease = claimer::announce(&member, false).await?;
-        let claimer = AbortOnDropHandle::new(tokio::spawn(claimer::run(member.clone(), lease)));
-        Ok(Self { member, _claimer: claimer, _leave: leave })
+        let leave = LeaveOnDrop(shared.clone());
+        let lease = claimer::announce(&shared, false).await?;
+        let claimer = AbortOnDropHandle::new(tokio::spawn(claimer::run(shared.clone(), lease)));
+        Ok(Self { shared, _claimer: claimer, _leave: leave })
     }
 
     /// Waits for a task. `None` means that the scan is done; until then a replica with nothing to do
@@ -66,7 +66,7 @@ impl Replica {
     /// Call it only when there is room to read the task, since an empty queue leads to a backup.
     pub async fn next(&self) -> Result<Option<Task>> {
         loop {
-            if let Some(end) = self.member.state.lock().end.clone() {
+            if let Some(end) = self.shared.state.lock().end.clone() {
                 return end.map(|()| None);
             }
             match self.try_next() {
@@ -78,31 +78,31 @@ impl Replica {
 
     /// What it has done so far.
     pub fn stats(&self) -> ReplicaStats {
-        self.member.state.lock().stats
+        self.shared.state.lock().stats
     }
 
     pub(crate) fn scan(&self) -> &Scan {
-        &self.member.scan
+        &self.shared.scan
     }
 
     pub(crate) fn expect_running(&self, tasks: usize) {
-        self.member.state.change(|state| state.most_running = state.most_running.max(tasks));
+        self.shared.state.change(|state| state.most_running = state.most_running.max(tasks));
     }
 
     /// Finding no task tells the claimer that the caller is idle.
     pub(crate) fn try_next(&self) -> Option<Task> {
-        let next = self.member.state.change(|state| {
+        let next = self.shared.state.change(|state| {
             let next = state.start_next();
             state.starved |= next.is_none();
             next
         });
-        next.map(|granted| Task::new(self.member.clone(), granted))
+        next.map(|granted| Task::new(self.shared.clone(), granted))
     }
 
     /// Waits until a [try](Self::try_next) would find a task or prompt a claim, or the scan has ended.
     pub(crate) async fn worth_trying(&self) {
         let is_worth = |state: &State| !state.starved || state.end.is_some();
-        self.member.state.wait_for(|state| is_worth(state).then_some(())).await;
+        self.shared.state.wait_for(|state| is_worth(state).then_some(())).await;
     }
 
     /// After a [try](Self::try_next) that found nothing. A replica that claims just in time has no task
@@ -110,32 +110,32 @@ impl Replica {
     pub(crate) async fn claimed_in_time(&self) -> Option<Task> {
         let is_answered =
             |state: &State| !(state.starved && state.is_finding_work) || state.end.is_some();
-        if !self.member.options.just_in_time {
+        if !self.shared.options.just_in_time {
             return None;
         }
-        let answered = self.member.state.wait_for(|state| is_answered(state).then_some(()));
+        let answered = self.shared.state.wait_for(|state| is_answered(state).then_some(()));
         tokio::time::timeout(pace::LONGEST_WAIT, answered).await.ok()?;
         self.try_next()
     }
 
     /// Succeeds when the scan is done.
     pub(crate) async fn ended(&self) -> Result<()> {
-        self.member.state.wait_for(|state| state.end.clone()).await
+        self.shared.state.wait_for(|state| state.end.clone()).await
     }
 }
 
 impl fmt::Debug for Replica {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Member { scan, options, .. } = &*self.member;
+        let Shared { scan, options, .. } = &*self.shared;
         f.debug_struct("Replica").field("scan", scan).field("name", &options.name).finish()
     }
 }
 
-struct LeaveOnDrop(Arc<Member>);
+struct LeaveOnDrop(Arc<Shared>);
 
 impl Drop for LeaveOnDrop {
     fn drop(&mut self) {
-        let Member { scan, options, state, left, .. } = &*self.0;
+        let Shared { scan, options, state, left, .. } = &*self.0;
         if !left.is_cancelled() && !matches!(state.lock().end, Some(Ok(()))) {
             let leave = v1::Leave { scan: scan.number(), replica: options.name.clone() };
             drop(scan.client.session.submit(None, operation::Kind::Leave(leave)));

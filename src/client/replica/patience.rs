@@ -17,8 +17,8 @@ enum Target {
     Queued,
     /// Also tasks that are being read.
     Running,
-    /// Also tasks whose backup or retry is late too.
-    BackedUp,
+    /// Also tasks whose second attempt is late too.
+    AttemptedTwice,
 }
 
 pub(super) struct Patience<'a> {
@@ -39,22 +39,22 @@ impl<'a> Patience<'a> {
             Target::Queued if self.is_short_scan => return None,
             // Others probably read as many tasks at once as this replica does.
             Target::Queued => state.most_running.max(1) as u32,
-            Target::Running | Target::BackedUp => 0,
+            Target::Running | Target::AttemptedTwice => 0,
         };
-        Some(v1::Backup { spare, again: self.target == Target::BackedUp })
+        Some(v1::Backup { spare, again: self.target == Target::AttemptedTwice })
     }
 
     /// How long to wait for work before it [runs out](Self::run_out). None if that would change nothing.
     pub fn delay(&self, state: &State) -> Option<Duration> {
         let delay = self.options.backup_delay.or_else(|| state.typical_time());
-        (self.options.backups && self.target != Target::BackedUp)
+        (self.options.backups && self.target != Target::AttemptedTwice)
             .then(|| delay.unwrap_or(DELAY_WITH_NO_HISTORY))
     }
 
     pub fn run_out(&mut self) {
         self.target = match self.target {
             Target::Queued => Target::Running,
-            Target::Running | Target::BackedUp => Target::BackedUp,
+            Target::Running | Target::AttemptedTwice => Target::AttemptedTwice,
         };
     }
 

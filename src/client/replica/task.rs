@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use allot_proto::v1::{self, operation};
 use tokio_util::sync::CancellationToken;
 
-use super::Member;
+use super::Shared;
 use super::state::Granted;
 use crate::error::shortened;
 use crate::{Error, ErrorKind, Result};
@@ -19,19 +19,19 @@ use crate::{Error, ErrorKind, Result};
 /// one of its methods concerns this task alone: go on with [`Replica::next`](crate::Replica::next),
 /// which says when to stop.
 pub struct Task {
-    member: Arc<Member>,
+    shared: Arc<Shared>,
     granted: Granted,
     started_at: Instant,
 }
 
 impl Task {
-    pub(super) fn new(member: Arc<Member>, granted: Granted) -> Self {
-        Self { member, granted, started_at: Instant::now() }
+    pub(super) fn new(shared: Arc<Shared>, granted: Granted) -> Self {
+        Self { shared, granted, started_at: Instant::now() }
     }
 
     /// The part's name, as this replica spelt it.
     pub fn part(&self) -> &str {
-        &self.member.parts[self.granted.task.part].name
+        &self.shared.parts[self.granted.task.part].name
     }
 
     /// The marks to read.
@@ -41,7 +41,7 @@ impl Task {
 
     /// Whether those are all the marks that the part has.
     pub fn is_whole_part(&self) -> bool {
-        self.marks() == (0..self.member.parts[self.granted.task.part].marks)
+        self.marks() == (0..self.shared.parts[self.granted.task.part].marks)
     }
 
     /// About how much data that is.
@@ -70,10 +70,10 @@ impl Task {
     ///
     /// From then on the scan fails if the task fails or is dropped, or this replica dies.
     pub async fn pin(&self) -> Result<()> {
-        let pin = v1::Pin { scan: self.member.scan.number(), token: self.token() };
+        let pin = v1::Pin { scan: self.shared.scan.number(), token: self.token() };
         let pinned = self.submit(operation::Kind::Pin(pin)).await;
         if pinned.as_ref().is_err_and(is_beaten) {
-            self.member.state.change(|state| state.lose(self.token()));
+            self.shared.state.change(|state| state.lose(self.token()));
         }
         pinned
     }
@@ -91,10 +91,10 @@ impl Task {
 
     pub(crate) async fn send_commit(&self, output: Vec<u8>) -> Result<()> {
         let (was_wanted, bytes) = (self.stop_running(), output.len());
-        let (scan, token) = (self.member.scan.number(), self.token());
+        let (scan, token) = (self.shared.scan.number(), self.token());
         let commit = v1::Commit { scan, token, output: output.into() };
         let committed = self.submit(operation::Kind::Commit(commit)).await;
-        self.member.state.change(|state| match &committed {
+        self.shared.state.change(|state| match &committed {
             Ok(()) => state.count_commit(self.bytes(), self.started_at.elapsed()),
             Err(error) if error.kind() == ErrorKind::OutputTooLarge => {
                 state.stats.failed_tasks += 1
@@ -114,9 +114,9 @@ impl Task {
 
     pub(crate) async fn send_failure(&self, error: String) -> Result<()> {
         self.stop_running();
-        self.member.state.change(|state| state.stats.failed_tasks += 1);
+        self.shared.state.change(|state| state.stats.failed_tasks += 1);
         let error = shortened(error);
-        let fail = v1::Fail { scan: self.member.scan.number(), token: self.token(), error };
+        let fail = v1::Fail { scan: self.shared.scan.number(), token: self.token(), error };
         self.submit(operation::Kind::Fail(fail)).await
     }
 
@@ -132,13 +132,13 @@ impl Task {
 
     /// Returns whether it was running and wanted until now.
     fn stop_running(&self) -> bool {
-        let was_running = self.member.state.lock().running.remove(&self.token()).is_some();
+        let was_running = self.shared.state.lock().running.remove(&self.token()).is_some();
         was_running && self.is_wanted()
     }
 
     /// Queues the operation at once, whether or not the result is awaited.
     fn submit(&self, kind: operation::Kind) -> impl Future<Output = Result<()>> + use<> {
-        let done = self.member.scan.client.session.submit(Some(self.granted.lease), kind);
+        let done = self.shared.scan.client.session.submit(Some(self.granted.lease), kind);
         async { done.await.map(drop) }
     }
 }
@@ -151,7 +151,7 @@ fn is_beaten(error: &Error) -> bool {
 impl Drop for Task {
     fn drop(&mut self) {
         if self.stop_running() {
-            let back = v1::GiveBack { scan: self.member.scan.number(), token: self.token() };
+            let back = v1::GiveBack { scan: self.shared.scan.number(), token: self.token() };
             drop(self.submit(operation::Kind::GiveBack(back)));
         }
     }

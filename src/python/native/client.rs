@@ -15,7 +15,7 @@ use crate::arguments::{self, names, seconds};
 use crate::errors::{OrRaise, raise};
 use crate::hold::{Held, Hold};
 use crate::process::{self, Owned, lock};
-use crate::replica::Seat;
+use crate::replica::ClosableReplica;
 use crate::scan::Scan;
 
 const TIDYING_TIME: Duration = Duration::from_millis(500);
@@ -33,7 +33,7 @@ pub struct Shared {
     pub closed: CancellationToken,
     pub jobs: TaskTracker,
     /// Each would join its scan again after the lease's end.
-    replicas: Mutex<Vec<Weak<Seat>>>,
+    replicas: Mutex<Vec<Weak<ClosableReplica>>>,
 }
 
 #[derive(FromPyObject)]
@@ -82,10 +82,10 @@ impl Connection {
         process::wait(py, shared.closed.run_until_cancelled(future), || Ok(())).map(drop)
     }
 
-    pub fn remember(&self, seat: &Arc<Seat>) -> PyResult<()> {
+    pub fn remember(&self, replica: &Arc<ClosableReplica>) -> PyResult<()> {
         let mut replicas = lock(&self.shared()?.replicas);
         replicas.retain(|other| other.strong_count() > 0);
-        replicas.push(Arc::downgrade(seat));
+        replicas.push(Arc::downgrade(replica));
         Ok(())
     }
 
@@ -122,7 +122,7 @@ impl Connection {
         shared.closed.cancel();
         shared.jobs.close();
         let replicas = std::mem::take(&mut *lock(&shared.replicas));
-        replicas.iter().filter_map(Weak::upgrade).for_each(|seat| seat.leave());
+        replicas.iter().filter_map(Weak::upgrade).for_each(|replica| replica.leave());
         let closing = async {
             shared.jobs.wait().await;
             let limit = if hurry { TIDYING_TIME } else { Duration::MAX };

@@ -14,13 +14,13 @@ use crate::client::Connection;
 use crate::errors::{OrRaise, ended};
 use crate::process::{Owned, lock};
 
-/// A replica's place in its scan, which any thread may give up.
-pub struct Seat {
+/// A replica that any thread may close, even while another waits for its next task.
+pub struct ClosableReplica {
     replica: Mutex<Option<Arc<allot_client::Replica>>>,
     left: CancellationToken,
 }
 
-impl Seat {
+impl ClosableReplica {
     pub fn leave(&self) {
         self.left.cancel();
         lock(&self.replica).take();
@@ -33,16 +33,18 @@ impl Seat {
 /// another may die. If the scan fails or is cancelled, it raises `Incomplete`. A `with` block closes it.
 #[pyclass(frozen, module = "allot")]
 pub struct Replica {
-    seat: Owned<Arc<Seat>>,
+    closable: Owned<Arc<ClosableReplica>>,
     connection: Py<Connection>,
 }
 
 impl Replica {
     pub fn new(connection: &Bound<Connection>, replica: allot_client::Replica) -> PyResult<Self> {
-        let seat =
-            Arc::new(Seat { replica: Some(Arc::new(replica)).into(), left: Default::default() });
-        connection.get().remember(&seat)?;
-        Ok(Self { seat: Owned::new(seat), connection: connection.clone().unbind() })
+        let closable = Arc::new(ClosableReplica {
+            replica: Some(Arc::new(replica)).into(),
+            left: Default::default(),
+        });
+        connection.get().remember(&closable)?;
+        Ok(Self { closable: Owned::new(closable), connection: connection.clone().unbind() })
     }
 }
 
@@ -50,7 +52,7 @@ impl Replica {
 impl Replica {
     /// Leaves the scan, and gives back all of its tasks.
     fn close(&self) {
-        self.seat.if_own().into_iter().for_each(|seat| seat.leave());
+        self.closable.if_own().into_iter().for_each(|closable| closable.leave());
     }
 
     fn __iter__(this: Py<Self>) -> Py<Self> {
@@ -58,9 +60,9 @@ impl Replica {
     }
 
     fn __next__(&self, py: Python) -> PyResult<Option<Task>> {
-        let seat = self.seat.get()?;
-        let replica = lock(&seat.replica).clone();
-        let next = seat.left.run_until_cancelled(async move { Some(replica?.next().await) });
+        let closable = self.closable.get()?;
+        let replica = lock(&closable.replica).clone();
+        let next = closable.left.run_until_cancelled(async move { Some(replica?.next().await) });
         let next = self.connection.get().wait(py, next)?.flatten();
         let next = next.ok_or_else(|| ended("replica's part in the scan"))?.or_raise()?;
         Ok(next.map(|task| Task {

@@ -20,14 +20,14 @@ use crate::output::note;
 /// How long the wait for a ref lasts before it is worth a word.
 const QUIET_WAIT: Duration = Duration::from_millis(500);
 
-pub struct Member<'a> {
+pub struct Participant<'a> {
     pub args: &'a Args,
     pub worker: Worker,
     pub reader: Reader,
     pub lister: Lister,
 }
 
-impl Member<'_> {
+impl Participant<'_> {
     pub async fn serve(&self, scan: &Scan) -> Result<()> {
         let (spec, mut inputs) = (Spec::of(scan)?, Inputs::default());
         let joined = async {
