@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
 use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
+use crate::Result;
 use crate::clock::Clock;
 use crate::holds::Holds;
 use crate::ids::{LeaseId, ScanNumber, Tokens};
@@ -12,7 +13,7 @@ use crate::lease::Leases;
 use crate::limits::{changed_limits, default_limits};
 use crate::scan::{Context, Exit, Scan};
 use crate::scans::Scans;
-use crate::{Result, Topic};
+use crate::wakeups::{Topic, take_topics};
 
 /// The newest version of the rules that this crate knows. It knows all earlier ones too.
 ///
@@ -58,7 +59,6 @@ pub struct Ledger {
     pub(crate) holds: Holds,
     pub(crate) tokens: Tokens,
     pub(crate) clock: Clock,
-    pub(crate) changed: BTreeSet<Topic>,
     pub(crate) retired_nodes: BTreeSet<u64>,
 }
 
@@ -77,7 +77,8 @@ impl Ledger {
         let commands = batch.commands.into_iter();
         let replies =
             commands.map(|command| self.run(command).unwrap_or_else(Reply::Error)).collect();
-        Ok(Effects { replies, changed: std::mem::take(&mut self.changed), expired_leases })
+        let changed = take_topics(&mut self.scans, &mut self.holds);
+        Ok(Effects { replies, changed, expired_leases })
     }
 
     /// The version of the rules in force. It never falls.
@@ -175,7 +176,6 @@ impl Ledger {
                 self.scans.forget(number, &self.limits);
             } else {
                 self.in_scan(number, |scan, context| scan.time_out(context));
-                self.changed.insert(Topic::Replicas(number.0));
             }
         }
         self.holds.forget_idle_storages(now_ms);
@@ -188,7 +188,6 @@ impl Ledger {
         self.holds.end_lease(lease, self.clock.now_ms(), &self.limits);
         for number in self.scans.unlink(lease) {
             self.in_scan(number, |scan, context| scan.leave(lease, None, exit, context));
-            self.touch(number);
         }
     }
 
@@ -228,8 +227,7 @@ impl Ledger {
         Ok(reply)
     }
 
-    /// Changes a scan, if it is open. If that moves it to another state its readers are woken, and
-    /// if that ends it, however it ends, its ref goes too.
+    /// Changes a scan, if it is open. If that ends it, however it ends, its ref goes too.
     pub(crate) fn in_scan<T>(
         &mut self,
         number: ScanNumber,
@@ -237,27 +235,17 @@ impl Ledger {
     ) -> Option<T> {
         let (now_ms, limits) = (self.clock.now_ms(), &self.limits);
         let (tokens, holds) = (&mut self.tokens, &self.holds);
-        let (result, moved, spent_ref) =
-            self.scans.update(number, |scan, other_scans_memory_bytes| {
-                let before = scan.state;
-                let result = change(
-                    scan,
-                    &mut Context { now_ms, limits, tokens, holds, other_scans_memory_bytes },
-                );
-                (result, scan.state != before, scan.hold.take_if(|_| scan.state.has_ended()))
-            })?;
+        let (result, spent_ref) = self.scans.update(number, |scan, other_scans_memory_bytes| {
+            let result = change(
+                scan,
+                &mut Context { now_ms, limits, tokens, holds, other_scans_memory_bytes },
+            );
+            (result, scan.hold.take_if(|_| scan.state.has_ended()))
+        })?;
         if let Some(hold) = spent_ref {
             self.holds.unshare(hold, number, &self.scans, now_ms, &self.limits);
         }
-        if moved {
-            self.touch(number);
-        }
         Some(result)
-    }
-
-    pub(crate) fn touch(&mut self, number: ScanNumber) {
-        self.changed
-            .extend([Topic::Replicas, Topic::Commits, Topic::Losses].map(|of| of(number.0)));
     }
 
     /// Runs after every event, so that no waiter is ever left who could be granted.
@@ -265,7 +253,6 @@ impl Ledger {
         for number in self.holds.settle(self.clock.now_ms(), &self.limits, &mut self.tokens) {
             self.in_scan(number, |scan, context| scan.admit(context));
         }
-        self.changed.extend(self.holds.changed.drain(..).map(|hold| Topic::Hold(hold.0)));
     }
 }
 

@@ -29,12 +29,14 @@ mod scan;
 mod scans;
 mod scheduler;
 mod starting;
+mod wakeups;
 
 pub use ledger::{Effects, Ledger, RULES, Reply, UnknownRules, unknown_kind};
 pub use limits::{default_limits, way_to_raise};
 pub use operations::check_admin;
 pub use overview::{Cell, ScanMap};
-pub use read::{Answer, Topic};
+pub use read::Answer;
+pub use wakeups::Topic;
 
 /// The error is a refusal: every node computes the same one, and it goes to the client.
 type Result<T> = std::result::Result<T, allot_proto::v1::Error>;

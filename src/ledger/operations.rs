@@ -8,7 +8,7 @@ use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
 use crate::ledger::unknown_kind;
 use crate::scan::{Context, Exit, Scan};
 use crate::scans::not_open;
-use crate::{Ledger, Result, Topic};
+use crate::{Ledger, Result};
 
 /// Refuses a certificate that is not an admin's. `deed` completes "Only an admin may".
 pub fn check_admin(caller: &Option<Caller>, deed: &str) -> Result<()> {
@@ -67,41 +67,30 @@ impl Ledger {
                 return announced.map(outcome::Kind::Announced);
             }
             operation::Kind::Leave(leave) => {
-                let number = ScanNumber(leave.scan);
-                self.in_scan(number, |scan, context| {
+                self.in_scan(ScanNumber(leave.scan), |scan, context| {
                     scan.leave(lease, Some(&leave.replica), Exit::Farewell, context)
                 });
-                self.touch(number);
             }
             operation::Kind::Claim(claim) => {
                 return self.claim(lease, &claim).map(outcome::Kind::Claimed);
             }
             operation::Kind::Pin(pin) => {
-                self.stir(pin.scan);
-                let had_rivals =
-                    self.in_open_scan(pin.scan, |scan, _| scan.pin(lease, Token(pin.token)))?;
-                self.changed.extend(had_rivals.then_some(Topic::Losses(pin.scan)));
+                self.in_open_scan(pin.scan, |scan, _| scan.pin(lease, Token(pin.token)))?;
             }
             operation::Kind::Commit(commit) => {
-                self.changed.insert(Topic::Commits(commit.scan));
-                self.stir(commit.scan);
-                let had_rivals = self
-                    .in_open_scan(commit.scan, |scan, context| scan.commit(lease, &commit, context))
-                    // A refused commit may have failed its task, and so freed it.
-                    .inspect_err(|_| self.touch(ScanNumber(commit.scan)))?;
-                self.changed.extend(had_rivals.then_some(Topic::Losses(commit.scan)));
+                self.in_open_scan(commit.scan, |scan, context| {
+                    scan.commit(lease, &commit, context)
+                })?;
             }
             operation::Kind::GiveBack(back) => {
                 self.in_open_scan(back.scan, |scan, context| {
                     scan.give_back(lease, Token(back.token), context)
                 })?;
-                self.touch(ScanNumber(back.scan));
             }
             operation::Kind::Fail(fail) => {
                 self.in_open_scan(fail.scan, |scan, context| {
                     scan.fail_task(lease, Token(fail.token), &fail.error, context)
                 })?;
-                self.touch(ScanNumber(fail.scan));
             }
             operation::Kind::ReleaseScanRef(release) => {
                 if let Some(hold) = self.in_open_scan(release.scan, |scan, _| scan.give_up_ref())? {
@@ -147,7 +136,7 @@ impl Ledger {
         page: v1::Announce,
         terms: Option<String>,
     ) -> Result<v1::Announced> {
-        let (number, is_whole) = (ScanNumber(page.scan), !page.more);
+        let number = ScanNumber(page.scan);
         let Some(announced) =
             self.in_scan(number, |scan, context| scan.announce(lease, page, terms, context))
         else {
@@ -157,9 +146,6 @@ impl Ledger {
         let takes_part = |scan: &Scan| scan.leases().any(|other| other == lease);
         if announced.is_ok() || self.scans.get(number).is_ok_and(takes_part) {
             self.scans.link(lease, number);
-        }
-        if is_whole {
-            self.touch(number);
         }
         announced
     }
@@ -172,13 +158,6 @@ impl Ledger {
                 Ok(v1::Claimed { done: true, ..v1::Claimed::default() })
             },
         )
-    }
-
-    /// The end of a grant may leave its replica room for a suspect, or change who may retry a task.
-    fn stir(&mut self, number: u64) {
-        if self.scans.get(ScanNumber(number)).is_ok_and(Scan::has_troubles) {
-            self.changed.insert(Topic::Replicas(number));
-        }
     }
 
     /// A request that is granted at once needs no second round trip to hear so.

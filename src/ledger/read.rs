@@ -9,27 +9,13 @@ use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
 use crate::ledger::unknown_kind;
 use crate::limits::check_sought_name;
 use crate::scan::Scan;
+use crate::wakeups::Topic;
 use crate::{Ledger, Result};
 
 /// A page ends with the item that takes it past this, which keeps it within gRPC's usual 4 MiB.
 pub(crate) const PAGE_BYTES: usize = 1 << 20;
 const HOLDS_PER_PAGE: usize = 1000;
 const HOLDINGS_NAMED: usize = 5;
-
-/// Something that reads wait on. Claims, and commits that beat nobody, wake no replica.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Topic {
-    /// A scan has started.
-    NewScan,
-    /// The scan of this number has changed its state or its replicas, or has freed a task.
-    Replicas(u64),
-    /// The scan of this number has changed its state, or has a new commit.
-    Commits(u64),
-    /// The scan of this number has changed its state or its replicas, or one of them has lost a race.
-    Losses(u64),
-    /// The ref or move of this number has been granted, has timed out, or has ended.
-    Hold(u64),
-}
 
 /// A read's present answer.
 #[derive(Debug, PartialEq)]

@@ -10,11 +10,19 @@ use crate::Result;
 use crate::clock::Timers;
 use crate::ids::{LeaseId, ScanNumber};
 use crate::limits::limit;
-use crate::scan::Scan;
+use crate::scan::{Scan, Tally};
+
+/// Forgetting a scan is not among these. It has ended by then, and no read waits on such a scan.
+pub(crate) enum Change {
+    Started,
+    Updated { scan: ScanNumber, before: Tally, after: Tally },
+}
 
 #[derive(Default)]
 pub(crate) struct Scans {
     pub timers: Timers<ScanNumber>,
+    /// Kept until `wakeups` takes them.
+    pub changes: Vec<Change>,
     last_number: u64,
     open: BTreeMap<ScanNumber, Scan>,
     by_id: BTreeMap<String, ScanNumber>,
@@ -77,21 +85,25 @@ impl Scans {
         Ok(())
     }
 
-    /// Changes a scan, and keeps its timer and the memory total in step. None if it is not open.
-    /// The change is also given the memory of all other scans.
+    /// The only way to change a scan, so its timer, the memory total and `changes` stay in step.
+    /// None if it is not open. The change is also given the memory of all other scans.
     pub fn update<T>(
         &mut self,
         number: ScanNumber,
         change: impl FnOnce(&mut Scan, u64) -> T,
     ) -> Option<T> {
         let scan = self.open.get_mut(&number)?;
-        let due_ms = scan.due_ms();
+        let (due_ms, before) = (scan.due_ms(), scan.tally());
         let others_bytes = self.memory_bytes - scan.memory_bytes();
         let result = change(scan, others_bytes);
         self.memory_bytes = others_bytes + scan.memory_bytes();
         if scan.due_ms() != due_ms {
             self.timers.clear(number, due_ms);
             self.timers.set(number, scan.due_ms());
+        }
+        let after = scan.tally();
+        if after != before {
+            self.changes.push(Change::Updated { scan: number, before, after });
         }
         Some(result)
     }
@@ -158,7 +170,7 @@ impl Scans {
         let mut scans = Self { last_number: state.last_scan, ..Self::default() };
         let limits = state.limits.unwrap_or_default();
         for record in state.scans.drain(..) {
-            scans.insert(Scan::restore(record, &limits));
+            scans.index(Scan::restore(record, &limits));
         }
         for closed in &state.closed_scans {
             scans.closed.insert(ScanNumber(closed.number), closed.state());
@@ -168,6 +180,11 @@ impl Scans {
     }
 
     pub fn insert(&mut self, scan: Scan) {
+        self.changes.push(Change::Started);
+        self.index(scan);
+    }
+
+    fn index(&mut self, scan: Scan) {
         self.last_number = self.last_number.max(scan.number.0);
         for lease in scan.leases() {
             self.link(lease, scan.number);

@@ -7,7 +7,7 @@ use crate::holds::Owner;
 use crate::ids::ScanNumber;
 use crate::scan::{Scan, Succession};
 use crate::scans::not_open;
-use crate::{Ledger, Result, Topic};
+use crate::{Ledger, Result};
 
 impl Ledger {
     pub(crate) fn start_scan(
@@ -39,8 +39,6 @@ impl Ledger {
                 // This is the last step that may be refused.
                 let has_its_ref = self.request_ref(&mut heir, wanted_ref)?;
                 let suspects = self.in_scan(number, |scan, context| scan.cut_short(context));
-                // Its readers must hear that it is gone, also if it had ended already.
-                self.touch(number);
                 if let Some((earlier, suspects)) =
                     self.scans.forget(number, &self.limits).zip(suspects)
                 {
@@ -80,7 +78,6 @@ impl Ledger {
         if has_its_ref {
             self.in_scan(number, |scan, context| scan.admit(context));
         }
-        self.changed.insert(Topic::NewScan);
         v1::Started { scan: number.0 }
     }
 }

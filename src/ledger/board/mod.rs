@@ -48,8 +48,20 @@ enum Alarm {
     Reprieved(ReplicaId),
 }
 
+/// Counts of what has happened on a board. They are not saved, so only differences mean anything.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Events {
+    /// For whatever reason.
+    pub ended_grants: u64,
+    /// Those of them that another replica's commit or pin ended.
+    pub lost_grants: u64,
+    /// A task began to wait or ended its rest, or it was worked out anew who may take what.
+    pub openings: u64,
+}
+
 pub(crate) struct Board {
     pub plan: Plan,
+    pub events: Events,
     /// How often a task may fail.
     attempts: usize,
     /// Tasks that any holder may take.
@@ -90,6 +102,7 @@ impl Board {
         let mut open_parts = FixedBitSet::with_capacity(free_in_part.len());
         open_parts.extend((0..free_in_part.len()).filter(|&part| free_in_part[part] > 0));
         Self {
+            events: Events::default(),
             attempts,
             free: Runs::all(plan.tasks() as u32),
             free_in_part,
@@ -130,21 +143,18 @@ impl Board {
         self.seats.iter_mut().for_each(Seat::freeze);
     }
 
-    /// Returns whether another replica lost by it.
-    pub fn pin(&mut self, grant: Grant) -> bool {
+    pub fn pin(&mut self, grant: Grant) {
         self.pins.insert(grant.token);
-        self.end_rivals(grant)
+        self.end_rivals(grant);
     }
 
-    /// Returns whether another replica lost by it.
-    pub fn commit(&mut self, grant: Grant, output: Bytes, now_ms: u64) -> bool {
-        let had_rivals = self.end_rivals(grant);
+    pub fn commit(&mut self, grant: Grant, output: Bytes, now_ms: u64) {
+        self.end_rivals(grant);
         self.revoke(grant);
         self.end_rest(grant.task);
         let trouble = self.troubles.remove(&grant.task);
         self.record_commit(grant, output);
         self.weigh_commit(grant.replica, trouble, now_ms);
-        had_rivals
     }
 
     pub fn give_back(&mut self, grant: Grant) {
@@ -245,6 +255,7 @@ impl Board {
 
     /// Lets a task that is in no place wait where it belongs.
     fn release(&mut self, id: TaskId) {
+        self.events.openings += 1;
         let task = self.plan.task(id);
         self.free_bytes += task.marks.bytes;
         match self.troubles.get(&id) {
@@ -288,6 +299,7 @@ impl Board {
     }
 
     fn revoke(&mut self, grant: Grant) {
+        self.events.ended_grants += 1;
         self.grants.remove(&grant.token);
         self.grants_by_task.remove(grant);
         self.pins.remove(&grant.token);
@@ -301,14 +313,14 @@ impl Board {
         self.held_tasks -= u32::from(!self.is_held(grant.task));
     }
 
-    fn end_rivals(&mut self, winner: Grant) -> bool {
+    fn end_rivals(&mut self, winner: Grant) {
         let rivals = self.grants_of(winner.task).filter(|&token| token != winner.token);
         let rivals: Vec<_> = rivals.map(|token| self.grants[&token]).collect();
-        for &rival in &rivals {
+        for rival in rivals {
+            self.events.lost_grants += 1;
             self.revoke(rival);
             self.seats[rival.replica.index()].losses.push(rival.token);
         }
-        !rivals.is_empty()
     }
 
     fn grants_of(&self, task: TaskId) -> impl Iterator<Item = Token> {

@@ -193,6 +193,7 @@ impl Board {
 
     /// Who may take a task depends on who else is there, and on how they stand.
     pub(super) fn renew_offers(&mut self, changed: ReplicaId) {
+        self.events.openings += 1;
         let benched = (0..self.seats.len()).filter(|&index| self.seats[index].is_benched());
         for index in Vec::from_iter(benched.chain([changed.index()])) {
             let seat = &self.seats[index];

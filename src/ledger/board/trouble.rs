@@ -162,6 +162,7 @@ impl Board {
         if let Some(until_ms) = self.troubles.get_mut(&task).and_then(|it| it.rests_until_ms.take())
         {
             self.alarms.remove(&(until_ms, Alarm::Rested(task)));
+            self.events.openings += 1;
         }
     }
 

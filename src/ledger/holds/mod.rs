@@ -52,8 +52,8 @@ struct Hold {
 #[derive(Default)]
 pub(crate) struct Holds {
     pub deadlines: Timers<HoldId>,
-    /// The holds whose owners have news, until the ledger takes them.
-    pub changed: Vec<HoldId>,
+    /// The holds that have stopped waiting or have ended, until `wakeups` takes them.
+    pub changes: Vec<HoldId>,
     scheduler: Scheduler,
     holds: BTreeMap<HoldId, Hold>,
     by_lease: BTreeSet<(LeaseId, HoldId)>,
@@ -304,7 +304,7 @@ impl Holds {
     }
 
     fn stop_waiting(&mut self, id: HoldId) -> &mut Hold {
-        self.changed.push(id);
+        self.changes.push(id);
         self.waiters.remove(&id);
         if let Some(deadline_ms) = self.hold(id).deadline_ms.take() {
             self.deadlines.clear(id, deadline_ms);

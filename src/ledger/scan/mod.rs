@@ -20,7 +20,7 @@ use allot_proto::v1::{self, ErrorCode, Names, ScanState};
 use bytes::Bytes;
 
 use crate::Result;
-use crate::board::{Board, Heritage};
+use crate::board::{Board, Events, Heritage};
 use crate::catalog::Catalog;
 use crate::clock::NEVER;
 use crate::holds::Holds;
@@ -44,6 +44,16 @@ pub(crate) enum Exit {
     Farewell,
     /// One of its tasks may have been the cause.
     Death,
+}
+
+/// A few numbers that show what a change did to a scan, by how they differ before and after it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Tally {
+    pub state: ScanState,
+    pub departures: u64,
+    pub commits: u64,
+    pub events: Events,
+    pub has_troubles: bool,
 }
 
 pub(crate) struct Scan {
@@ -76,6 +86,8 @@ pub(crate) struct Scan {
     /// Announcements that are not whole yet, by lease and replica name.
     drafts: BTreeMap<(LeaseId, String), Draft>,
     replicas: Vec<Replica>,
+    /// How often a replica has left or was replaced. Like the board's events, it is not saved.
+    departures: u64,
     /// Only looked up, so its order cannot differ between nodes to any effect.
     replica_ids: HashMap<String, ReplicaId>,
     /// There from the end of gathering.
@@ -157,6 +169,7 @@ impl Scan {
             catalog: Catalog::default(),
             drafts: BTreeMap::new(),
             replicas: Vec::new(),
+            departures: 0,
             replica_ids: HashMap::new(),
             board: None,
             first_scan: None,
@@ -178,6 +191,17 @@ impl Scan {
     /// An estimate, which is what the memory limits count.
     pub fn memory_bytes(&self) -> u64 {
         self.own_bytes + self.catalog.memory_bytes
+    }
+
+    pub fn tally(&self) -> Tally {
+        let board = self.board.as_ref();
+        Tally {
+            state: self.state,
+            departures: self.departures,
+            commits: board.map_or(0, |board| board.commits.len() as u64),
+            events: board.map(|board| board.events).unwrap_or_default(),
+            has_troubles: board.is_some_and(Board::has_troubles),
+        }
     }
 
     pub fn due_ms(&self) -> u64 {

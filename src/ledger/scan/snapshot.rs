@@ -107,6 +107,7 @@ impl Scan {
             drafts: record.drafts.into_iter().map(draft).collect(),
             replica_ids: with_ids().map(|(id, replica)| (replica.name.clone(), id)).collect(),
             replicas,
+            departures: 0,
             board,
         }
     }

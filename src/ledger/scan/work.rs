@@ -36,19 +36,13 @@ impl Scan {
         Ok(claimed)
     }
 
-    /// Returns whether another replica lost by it.
-    pub fn pin(&mut self, lease: LeaseId, token: Token) -> Result<bool> {
+    pub fn pin(&mut self, lease: LeaseId, token: Token) -> Result<()> {
         let (board, grant) = self.held(lease, token)?;
-        Ok(board.pin(grant))
+        board.pin(grant);
+        Ok(())
     }
 
-    /// Returns whether another replica lost by it.
-    pub fn commit(
-        &mut self,
-        lease: LeaseId,
-        commit: &v1::Commit,
-        context: &Context,
-    ) -> Result<bool> {
+    pub fn commit(&mut self, lease: LeaseId, commit: &v1::Commit, context: &Context) -> Result<()> {
         let (bytes, limit) = (commit.output.len() as u64, limit!(context.limits, output_bytes));
         let fits = self.check_memory(bytes, context);
         let (board, grant) = self.held(lease, Token(commit.token))?;
@@ -63,14 +57,13 @@ impl Scan {
         }
         if let Err(why) = fits {
             self.fail(why, context);
-            return self.check_sound().map(|()| false);
+            return self.check_sound();
         }
         // A slice would keep its whole log entry in memory.
-        let had_rivals =
-            board.commit(grant, Bytes::copy_from_slice(&commit.output), context.now_ms);
+        board.commit(grant, Bytes::copy_from_slice(&commit.output), context.now_ms);
         self.own_bytes += bytes;
         self.note_progress(context);
-        Ok(had_rivals)
+        Ok(())
     }
 
     pub fn give_back(&mut self, lease: LeaseId, token: Token, context: &Context) -> Result<()> {
@@ -115,10 +108,6 @@ impl Scan {
         Ok(())
     }
 
-    pub fn has_troubles(&self) -> bool {
-        self.board.as_ref().is_some_and(Board::has_troubles)
-    }
-
     /// Sets aside what has used up its attempts: this task, or any. That may end the scan.
     pub(super) fn review(&mut self, task: Option<TaskId>, context: &Context) {
         let Some(board) = self.board.as_mut().filter(|_| context.limits.rules() >= 2) else {
@@ -135,6 +124,7 @@ impl Scan {
     pub(super) fn unseat(&mut self, id: ReplicaId, how: &str, exit: Exit, context: &Context) {
         let replica = &mut self.replicas[id.index()];
         replica.lease = None;
+        self.departures += 1;
         let Some(board) = &mut self.board else { return };
         let tokens = &board.seats[id.index()].tokens;
         if let Some(pin) = tokens.iter().find(|token| board.pins.contains(token)) {
