@@ -9,11 +9,19 @@ use std::sync::Arc;
 use allot_proto::v1::{Names, Part};
 
 use crate::announcement::{Listed, memory_bytes};
-use crate::cover::{Cover, Placement};
+use crate::cover::{Cover, Placement, Sighting};
 use crate::ids::{ListedId, PartId};
 
 /// A number in a replica's list.
 const MENTION_BYTES: u64 = 8;
+
+/// Parts that one replica announced.
+pub(crate) struct Announcement<'a> {
+    pub replica: &'a str,
+    pub parts: &'a [ListedId],
+    /// False if the replica has left, or has come back without them. Their data must still be read.
+    pub held: bool,
+}
 
 struct Entry {
     listed: Arc<Listed>,
@@ -72,13 +80,20 @@ impl Catalog {
         }
     }
 
-    /// Every number is below this.
-    pub fn end(&self) -> usize {
-        self.entries.len()
-    }
-
-    pub fn in_order(&self) -> impl Iterator<Item = (ListedId, &Arc<Listed>)> {
-        self.ids.iter().map(|(listed, &id)| (id, listed))
+    /// The parts of these announcements, in order. It may have others, from drafts.
+    pub fn sightings<'a>(
+        &'a self,
+        announcements: impl Iterator<Item = Announcement<'a>>,
+    ) -> impl Iterator<Item = Sighting<'a>> {
+        let mut seen = vec![None; self.entries.len()];
+        for Announcement { replica, parts, held } in announcements {
+            for part in parts {
+                seen[part.index()].get_or_insert((replica, 0)).1 += u32::from(held);
+            }
+        }
+        self.ids.iter().filter_map(move |(listed, id)| {
+            seen[id.index()].map(|(seen_on, holders)| Sighting { listed, seen_on, holders })
+        })
     }
 
     pub fn name(&self, id: ListedId) -> &str {

@@ -8,19 +8,13 @@ use allot_proto::v1::{self, ErrorCode, operation, outcome};
 use crate::Result;
 use crate::clock::Clock;
 use crate::holds::Holds;
-use crate::ids::{LeaseId, ScanNumber, Tokens};
+use crate::ids::{HoldId, LeaseId, ScanNumber, Tokens};
 use crate::lease::Leases;
 use crate::limits::{changed_limits, default_limits};
+use crate::rules::{UnknownRules, check_known, unknown_kind};
 use crate::scan::{Context, Exit, Scan};
 use crate::scans::Scans;
 use crate::wakeups::{Topic, take_topics};
-
-/// The newest version of the rules that this crate knows. It knows all earlier ones too.
-///
-/// Once a version is released, every entry under it must give the same replies and state for ever,
-/// down to the text of an error. Any change to those belongs to the next version, behind a test of
-/// `Limits::rules`. Reads are no part of the state, and are free to change.
-pub const RULES: u32 = 2;
 
 /// The lease of a write that has none.
 const NO_LEASE: u64 = 0;
@@ -30,13 +24,6 @@ const WORDY_ERRORS_PER_WRITE: u64 = 64;
 
 /// The answer to one request.
 pub type Reply = v1::response::Kind;
-
-/// An entry or snapshot from a newer version. The node must stop, or its state would diverge.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the cluster uses version {0} of the ledger's rules, and this binary knows {RULES}. Upgrade it"
-)]
-pub struct UnknownRules(pub u32);
 
 /// What an entry did.
 #[derive(Debug, PartialEq)]
@@ -243,9 +230,14 @@ impl Ledger {
             (result, scan.hold.take_if(|_| scan.state.has_ended()))
         })?;
         if let Some(hold) = spent_ref {
-            self.holds.unshare(hold, number, &self.scans, now_ms, &self.limits);
+            self.unshare_ref(hold, number);
         }
         Some(result)
+    }
+
+    pub(crate) fn unshare_ref(&mut self, hold: HoldId, scan: ScanNumber) {
+        let id_of = |owner| self.scans.get(owner).ok().map(|scan| scan.settings.id.clone());
+        self.holds.unshare(hold, scan, id_of, self.clock.now_ms(), &self.limits);
     }
 
     /// Runs after every event, so that no waiter is ever left who could be granted.
@@ -254,13 +246,4 @@ impl Ledger {
             self.in_scan(number, |scan, context| scan.admit(context));
         }
     }
-}
-
-fn check_known(rules: u32) -> std::result::Result<(), UnknownRules> {
-    if (1..=RULES).contains(&rules) { Ok(()) } else { Err(UnknownRules(rules)) }
-}
-
-/// The refusal of a request that this version cannot read.
-pub fn unknown_kind() -> v1::Error {
-    ErrorCode::InvalidArgument.because(allot_proto::UNKNOWN_KIND)
 }

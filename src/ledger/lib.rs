@@ -22,20 +22,23 @@ mod ledger;
 mod limits;
 mod operations;
 mod overview;
+mod page;
 mod plan;
 mod read;
 mod refound;
+mod rules;
 mod scan;
 mod scans;
 mod scheduler;
 mod starting;
 mod wakeups;
 
-pub use ledger::{Effects, Ledger, RULES, Reply, UnknownRules, unknown_kind};
+pub use ledger::{Effects, Ledger, Reply};
 pub use limits::{default_limits, way_to_raise};
 pub use operations::check_admin;
-pub use overview::{Cell, ScanMap};
 pub use read::Answer;
+pub use rules::{RULES, UnknownRules, unknown_kind};
+pub use scan::{Cell, ScanMap};
 pub use wakeups::Topic;
 
 /// The error is a refusal: every node computes the same one, and it goes to the client.

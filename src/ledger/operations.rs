@@ -5,7 +5,7 @@ use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
 use crate::holds::Owner;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
-use crate::ledger::unknown_kind;
+use crate::rules::unknown_kind;
 use crate::scan::{Context, Exit, Scan};
 use crate::scans::not_open;
 use crate::{Ledger, Result};
@@ -94,13 +94,7 @@ impl Ledger {
             }
             operation::Kind::ReleaseScanRef(release) => {
                 if let Some(hold) = self.in_open_scan(release.scan, |scan, _| scan.give_up_ref())? {
-                    self.holds.unshare(
-                        hold,
-                        ScanNumber(release.scan),
-                        &self.scans,
-                        now_ms,
-                        &self.limits,
-                    );
+                    self.unshare_ref(hold, ScanNumber(release.scan));
                 }
             }
             operation::Kind::RequestHold(request) => {

@@ -6,45 +6,7 @@ use allot_proto::v1::{self, ScanState};
 
 use crate::Ledger;
 use crate::limits::ADJUSTABLE;
-use crate::scan::Scan;
-
-/// Where a scan's tasks stand.
-#[derive(Debug)]
-pub struct ScanMap {
-    /// The scan's id.
-    pub id: String,
-    /// Its state.
-    pub state: ScanState,
-    /// Its counts of tasks and bytes.
-    pub progress: v1::Progress,
-    /// What keeps it from being planned. Empty if nothing does.
-    pub waiting_for: String,
-    /// In the order in which they joined.
-    pub replicas: Vec<v1::ReplicaReport>,
-    /// If it resumes another scan, what it did not take over.
-    pub resumption: Option<v1::Resumption>,
-    /// The first few that were set aside.
-    pub failed_tasks: Vec<v1::FailedTask>,
-    /// How many tasks a cell stands for. It shows the first of them.
-    pub tasks_per_cell: usize,
-    /// In the plan's order.
-    pub cells: Vec<Cell>,
-}
-
-/// One task, with the position of its replica.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cell {
-    /// Nobody has it.
-    Free,
-    /// It is granted.
-    Held(usize),
-    /// It is done.
-    Committed(usize),
-    /// It was done in an earlier scan.
-    Inherited,
-    /// It has used up its attempts.
-    Failed,
-}
+use crate::scan::{Scan, ScanMap};
 
 impl Ledger {
     /// The limits that an admin may change, and how much of each is used.

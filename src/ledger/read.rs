@@ -1,19 +1,16 @@
 //! Reads, which change nothing, and what each waits for.
 
 use allot_proto::internal::LeaseRecord;
-use allot_proto::up_to_bytes;
 use allot_proto::v1::{self, ErrorCode, ScanState, read, read_reply};
-use prost::Message;
 
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
-use crate::ledger::unknown_kind;
 use crate::limits::check_sought_name;
+use crate::page::fill_page;
+use crate::rules::unknown_kind;
 use crate::scan::Scan;
 use crate::wakeups::Topic;
 use crate::{Ledger, Result};
 
-/// A page ends with the item that takes it past this, which keeps it within gRPC's usual 4 MiB.
-pub(crate) const PAGE_BYTES: usize = 1 << 20;
 const HOLDS_PER_PAGE: usize = 1000;
 const HOLDINGS_NAMED: usize = 5;
 
@@ -185,8 +182,4 @@ fn waits_on(read: &read::Kind, reply: &Result<read_reply::Kind>) -> Option<Topic
         (_, Ok(Reply::Hold(hold))) => hold.token.is_none().then_some(Topic::Hold(hold.hold)),
         _ => None,
     }
-}
-
-pub(crate) fn fill_page<M: Message>(items: impl Iterator<Item = M>) -> Vec<M> {
-    up_to_bytes(items, PAGE_BYTES, M::encoded_len).collect()
 }

@@ -12,17 +12,17 @@ use allot_proto::MergeTreeName;
 use allot_proto::v1::{Names, Part, Verdict};
 
 use crate::announcement::{Listed, parse};
-use crate::catalog::Catalog;
-use crate::ids::{ListedId, PartId};
+use crate::ids::PartId;
 use blocks::DropRanges;
 pub(crate) use ranges::share_of_bytes;
 
-/// Parts that one replica announced.
-pub(crate) struct Announcement<'a> {
-    pub replica: &'a str,
-    pub parts: &'a [ListedId],
-    /// False if the replica has left, or has come back without them. Their data must still be read.
-    pub held: bool,
+/// A part that at least one replica announced.
+pub(crate) struct Sighting<'a> {
+    pub listed: &'a Arc<Listed>,
+    /// The first replica that did.
+    pub seen_on: &'a str,
+    /// How many live replicas have it.
+    pub holders: u32,
 }
 
 /// What becomes of an announced part.
@@ -70,22 +70,14 @@ pub(crate) struct Cover {
 }
 
 impl Cover {
-    /// The error says why the scan fails.
+    /// The sightings must be in the order of their parts. The error says why the scan fails.
     pub fn choose<'a>(
         names: Names,
-        catalog: &'a Catalog,
-        announcements: impl IntoIterator<Item = Announcement<'a>>,
+        sightings: impl Iterator<Item = Sighting<'a>>,
     ) -> Result<Self, String> {
-        let mut sightings = vec![None; catalog.end()];
-        for Announcement { replica, parts, held } in announcements {
-            for part in parts {
-                sightings[part.index()].get_or_insert((replica, 0)).1 += u32::from(held);
-            }
-        }
-        let mut candidates: Vec<Candidate> = Vec::with_capacity(catalog.end());
-        for (id, listed) in catalog.in_order() {
-            // The others are only in announcements that are not whole.
-            let Some((seen_on, holders)) = sightings[id.index()] else { continue };
+        let mut candidates: Vec<Candidate> =
+            Vec::with_capacity(sightings.size_hint().1.unwrap_or(0));
+        for Sighting { listed, seen_on, holders } in sightings {
             match candidates.last_mut().filter(|last| last.listed.is_copy_of(listed)) {
                 Some(last) => {
                     last.variants.push(listed);

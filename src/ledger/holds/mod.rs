@@ -17,7 +17,6 @@ use crate::Result;
 use crate::clock::Timers;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token, Tokens};
 use crate::limits::{check_count, check_name, check_range, check_size, limit};
-use crate::scans::Scans;
 use crate::scheduler::{Kind, Name, Scheduler};
 
 /// A hold's record with the message of its timeout, without its label and note.
@@ -250,21 +249,22 @@ impl Holds {
         hold.token.is_some()
     }
 
-    /// Takes a scan off the owners of its ref, which ends with the last.
+    /// Takes a scan off the owners of its ref, which ends with the last. The oldest of the others
+    /// gives the ref its label.
     pub fn unshare(
         &mut self,
         id: HoldId,
         scan: ScanNumber,
-        scans: &Scans,
+        id_of: impl FnOnce(ScanNumber) -> Option<String>,
         now_ms: u64,
         limits: &Limits,
     ) {
         let Hold { owner: Owner::Scans(owners), label, .. } = self.hold(id) else { return };
         owners.remove(&scan);
-        match owners.first().map(|&oldest| scans.get(oldest)) {
-            Some(Ok(oldest)) => label.clone_from(&oldest.settings.id),
+        match owners.first().map(|&oldest| id_of(oldest)) {
+            Some(Some(oldest)) => *label = oldest,
             // It is about to start, in the place of the one that it resumes.
-            Some(Err(_)) => {}
+            Some(None) => {}
             None => self.remove(id, now_ms, limits),
         }
     }

@@ -10,7 +10,7 @@ use allot_proto::v1::{self, HoldKind, HoldState};
 use super::storages::default_quotas;
 use super::{Holds, Owner};
 use crate::ids::{HoldId, LeaseId};
-use crate::read::fill_page;
+use crate::page::fill_page;
 use crate::scheduler::{Kind, Name, Storage};
 
 const HOLDS_NAMED: usize = 4;

@@ -10,8 +10,8 @@ use super::{Context, Draft, Exit, Replica, Scan};
 use crate::Result;
 use crate::announcement::{check_distinct, check_page, memory_bytes};
 use crate::board::Board;
-use crate::catalog::Catalog;
-use crate::cover::{Announcement, Cover};
+use crate::catalog::{Announcement, Catalog};
+use crate::cover::Cover;
 use crate::ids::{LeaseId, ListedId, ReplicaId};
 use crate::limits::{check_name, limit};
 use crate::plan::Plan;
@@ -147,7 +147,7 @@ impl Scan {
             [(&replica.announced, replica.lease.is_some()), (&replica.superseded, false)]
                 .map(|(parts, held)| Announcement { replica: &replica.name, parts, held })
         });
-        let planned = Cover::choose(self.names, &self.catalog, announcements)
+        let planned = Cover::choose(self.names, self.catalog.sightings(announcements))
             .and_then(|cover| Plan::cut(cover, self.settings.task_size, context.limits))
             .and_then(|plan| self.lay_out(plan, context));
         let board = match planned {

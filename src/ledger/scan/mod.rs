@@ -5,6 +5,7 @@
 //! forgotten when its retention runs out.
 
 mod gather;
+mod map;
 mod pages;
 mod report;
 mod resume;
@@ -26,6 +27,7 @@ use crate::clock::NEVER;
 use crate::holds::Holds;
 use crate::ids::{HoldId, LeaseId, ListedId, PartId, ReplicaId, ScanNumber, Tokens};
 use crate::limits::limit;
+pub use map::{Cell, ScanMap};
 pub(crate) use resume::Succession;
 use settings::Options;
 

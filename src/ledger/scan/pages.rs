@@ -9,7 +9,7 @@ use crate::Result;
 use crate::board::Board;
 use crate::ids::{LeaseId, ReplicaId, TaskId};
 use crate::limits::MOST_LIVE_REPLICAS;
-use crate::read::{PAGE_BYTES, fill_page};
+use crate::page::{PAGE_BYTES, fill_page};
 
 /// Small, since all replicas ask at once, and others' requests wait while a page is made.
 const PLAN_PAGE_BYTES: usize = 32 << 10;

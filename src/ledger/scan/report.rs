@@ -10,10 +10,9 @@ use crate::board::{Board, Grant};
 use crate::holds::Holds;
 use crate::ids::{LeaseId, PartId, ReplicaId, TaskId, Token};
 use crate::limits::MOST_LIVE_REPLICAS;
-use crate::read::fill_page;
-use crate::{Cell, ScanMap};
+use crate::page::fill_page;
 
-const ITEMS_NAMED: usize = 5;
+pub(super) const ITEMS_NAMED: usize = 5;
 /// Keeps a description within a reply, however many replicas have come and gone.
 const MOST_REPLICAS_DESCRIBED: usize = 2 * MOST_LIVE_REPLICAS;
 
@@ -54,36 +53,6 @@ impl Scan {
             }
         }
         description
-    }
-
-    /// With more tasks than cells, each cell shows the first of an equal run of them.
-    pub fn map(&self, most_cells: usize, holds: &Holds) -> ScanMap {
-        let tasks = self.board.as_ref().map_or(0, |board| board.plan.tasks());
-        let tasks_per_cell = tasks.div_ceil(most_cells).max(1);
-        let mut cells = vec![Cell::Free; tasks.div_ceil(tasks_per_cell)];
-        let mut paint = |task: TaskId, cell| {
-            if task.index().is_multiple_of(tasks_per_cell) {
-                cells[task.index() / tasks_per_cell] = cell;
-            }
-        };
-        if let Some(board) = &self.board {
-            let (inherited, own) = board.commits.grants.split_at(board.inherited);
-            board.grants.values().for_each(|it| paint(it.task, Cell::Held(it.replica.index())));
-            inherited.iter().for_each(|it| paint(it.task, Cell::Inherited));
-            own.iter().for_each(|it| paint(it.task, Cell::Committed(it.replica.index())));
-            board.set_aside.iter().for_each(|&(task, _)| paint(task, Cell::Failed));
-        }
-        ScanMap {
-            id: self.settings.id.clone(),
-            state: self.state,
-            progress: self.progress(),
-            waiting_for: if self.board.is_none() { self.waiting_for(holds) } else { String::new() },
-            replicas: (0..self.replicas.len()).map(|index| self.replica_report(index)).collect(),
-            resumption: self.resumption.clone(),
-            failed_tasks: self.failed_tasks(0).take(ITEMS_NAMED).collect(),
-            tasks_per_cell,
-            cells,
-        }
     }
 
     /// Names each place that the lease has in this scan.
@@ -228,7 +197,7 @@ impl Scan {
         positions.into_iter()
     }
 
-    fn replica_report(&self, index: usize) -> v1::ReplicaReport {
+    pub(super) fn replica_report(&self, index: usize) -> v1::ReplicaReport {
         let replica = &self.replicas[index];
         let seat = self.board.as_ref().map(|board| &board.seats[index]);
         v1::ReplicaReport {

@@ -6,8 +6,9 @@ use allot_proto::internal::Limits;
 use allot_proto::v1::start_scan::TaskSize;
 use allot_proto::v1::{self, ErrorCode, scan_option};
 
+use crate::Result;
 use crate::limits::{check_count, check_name, check_range, check_size, limit};
-use crate::{Result, unknown_kind};
+use crate::rules::unknown_kind;
 
 const MOST_ATTEMPTS: u64 = 1000;
 

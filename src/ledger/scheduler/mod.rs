@@ -24,10 +24,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::ids::{HoldId, Turn};
-pub(crate) use storage::{ByKind, Kind, Storage};
+pub(crate) use storage::{ByKind, Kind, Quotas, Storage};
 
 pub(crate) type Name = Arc<str>;
-pub(crate) type Quotas = ByKind<u32>;
 
 /// For each storage and kind that may let someone in, the oldest such waiter when it was listed.
 type Agenda = BTreeSet<(HoldId, Name, Kind)>;

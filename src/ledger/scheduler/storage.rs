@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
-use super::Quotas;
 use crate::ids::{HoldId, Turn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,6 +25,8 @@ impl Kind {
 /// One value for refs, then one for moves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ByKind<T>(pub [T; 2]);
+
+pub(crate) type Quotas = ByKind<u32>;
 
 impl<T> ByKind<T> {
     pub fn iter(&self) -> impl Iterator<Item = &T> {
