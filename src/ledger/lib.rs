@@ -20,6 +20,7 @@ mod ids;
 mod lease;
 mod ledger;
 mod limits;
+mod memory;
 mod operations;
 mod overview;
 mod page;

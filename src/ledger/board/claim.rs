@@ -60,11 +60,11 @@ impl Board {
         });
         self.fill(basket, |board| board.next_suspect(replica));
         let wish = claim.backup.filter(|_| basket.grants.is_empty());
-        let backup = wish.and_then(|wish| self.back_up(replica, wish, limits, basket.tokens));
-        basket.grants.extend(backup);
+        let rival = wish.and_then(|wish| self.grant_rival(replica, wish, limits, basket.tokens));
+        basket.grants.extend(rival);
 
         Ok(v1::Claimed {
-            backup: backup.is_some(),
+            backup: rival.is_some(),
             grants: std::mem::take(&mut basket.grants),
             taken: self.taken_runs(&refused, basket.tokens),
             free_bytes: self.free_bytes,

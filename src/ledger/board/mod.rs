@@ -8,11 +8,11 @@
 //! A claim or a commit costs in proportion to the tasks that it touches, and to the logarithm of the
 //! plan's size. A claim that the ledger has to fill also looks through a bit for each part.
 
-mod backup;
 mod by_task;
 mod claim;
 mod commits;
 mod heritage;
+mod rivals;
 mod runs;
 mod seats;
 mod snapshot;

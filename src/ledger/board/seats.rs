@@ -31,7 +31,7 @@ pub(crate) struct Seat {
     pub(super) rooms: BTreeSet<(u32, TaskId)>,
     /// `has_failed` and `disproved` count from its last commit.
     pub(super) standing: StandingRecord,
-    /// Its backlog, ascending. Grants end near its ends: its own at the front, and others' backups at the back.
+    /// Its backlog, ascending. Grants end near its ends: its own at the front, and those that rivals beat at the back.
     pub tokens: VecDeque<Token>,
     /// The grants that others' commits and pins have ended since it was seated. Neither is followed
     /// by a new grant of the task, so this is bounded by the plan.

@@ -132,9 +132,9 @@ impl Holds {
         }
     }
 
-    fn has_earlier_turn(&self, rival: HoldId, id: HoldId) -> bool {
-        let (rival, own) = (&self.scheduler.requests[&rival], &self.scheduler.requests[&id]);
-        rival.kind != own.kind && rival.turn.is_some_and(|turn| turn.comes_before(own.turn))
+    fn has_earlier_turn(&self, other: HoldId, id: HoldId) -> bool {
+        let (other, own) = (&self.scheduler.requests[&other], &self.scheduler.requests[&id]);
+        other.kind != own.kind && other.turn.is_some_and(|turn| turn.comes_before(own.turn))
     }
 
     /// Looks at only the first few, so that a timeout costs the same however long the queue.

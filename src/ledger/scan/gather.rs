@@ -14,12 +14,9 @@ use crate::catalog::{Announcement, Catalog};
 use crate::cover::Cover;
 use crate::ids::{LeaseId, ListedId, ReplicaId};
 use crate::limits::{check_name, limit};
+use crate::memory::{board_bytes, record_bytes, seat_bytes};
 use crate::plan::Plan;
 
-/// A replica's record or a draft, without its name and parts.
-const RECORD_BYTES: u64 = 256;
-/// A task with its grant or commit, without the output.
-const TASK_BYTES: u64 = 112;
 const EXCUSES_KEPT: usize = 5;
 
 impl Scan {
@@ -171,8 +168,7 @@ impl Scan {
     fn lay_out(&mut self, plan: Plan, context: &Context) -> std::result::Result<Board, String> {
         let parts = plan.cover.parts.iter().map(|listed| memory_bytes(&listed.part));
         let mut bytes = parts.sum::<u64>()
-            + TASK_BYTES * plan.tasks() as u64
-            + seat_bytes(&plan) * self.replicas.len() as u64;
+            + board_bytes(plan.tasks(), plan.cover.parts.len(), self.replicas.len());
         let freed_bytes = self.heritage.as_ref().map_or(0, |heritage| heritage.memory_bytes);
         self.check_memory(bytes.saturating_sub(freed_bytes), context)?;
         let mut board = Board::new(plan, self.options.attempts(context.limits));
@@ -298,7 +294,8 @@ impl Scan {
     }
 
     fn replica_bytes(&self, name: &str) -> u64 {
-        record_bytes(name) + self.board.as_ref().map_or(0, |board| seat_bytes(&board.plan))
+        record_bytes(name)
+            + self.board.as_ref().map_or(0, |board| seat_bytes(board.plan.cover.parts.len()))
     }
 
     fn count_gathered(&mut self, context: &Context) {
@@ -351,13 +348,4 @@ impl Replica {
         let again = FixedBitSet::from_iter(self.announced.iter().map(|id| id.index()));
         self.superseded.extract_if(.., |id| again.contains(id.index())).collect()
     }
-}
-
-fn record_bytes(name: &str) -> u64 {
-    RECORD_BYTES + 2 * name.len() as u64
-}
-
-/// A seat has a bit for each part.
-fn seat_bytes(plan: &Plan) -> u64 {
-    plan.cover.parts.len() as u64 / 8
 }

@@ -27,6 +27,7 @@ use crate::clock::NEVER;
 use crate::holds::Holds;
 use crate::ids::{HoldId, LeaseId, ListedId, PartId, ReplicaId, ScanNumber, Tokens};
 use crate::limits::limit;
+use crate::memory::names_bytes;
 pub use map::{Cell, ScanMap};
 pub(crate) use resume::Succession;
 use settings::Options;
@@ -117,7 +118,7 @@ struct Replica {
     extra_parts: u32,
     differing_parts: u32,
     claims: u64,
-    backups: u64,
+    rival_grants: u64,
     /// Its parts, until the scan ends.
     announced: Vec<ListedId>,
     /// Until there is a cover, what earlier leases announced under its name and the last did not.
@@ -147,7 +148,7 @@ impl Scan {
     }
 
     fn new(number: ScanNumber, mut settings: v1::StartScan, options: Options, now_ms: u64) -> Self {
-        let names_bytes: usize = options.replica_names.iter().map(|name| 64 + name.len()).sum();
+        let names_bytes = names_bytes(&options.replica_names);
         // A slice would keep its whole log entry in memory.
         settings.spec = Bytes::copy_from_slice(&settings.spec);
         // The ledger's holds keep what the ref is on.
@@ -155,7 +156,7 @@ impl Scan {
         Self {
             number,
             state: if has_ref { ScanState::Queued } else { ScanState::Gathering },
-            own_bytes: (1024 + 2 * settings.id.len() + settings.spec.len() + names_bytes) as u64,
+            own_bytes: (1024 + 2 * settings.id.len() + settings.spec.len()) as u64 + names_bytes,
             options,
             terms: None,
             error: String::new(),

@@ -75,7 +75,9 @@ impl Scan {
         let running = self.running_for(&read.replica, LeaseId(read.lease))?;
         let claimable = running.is_some_and(|(board, replica)| {
             board.has_work_for(replica)
-                || read.backup.is_some_and(|wish| board.backup_for(replica, wish, limits).is_some())
+                || read
+                    .backup
+                    .is_some_and(|wish| board.task_to_race(replica, wish, limits).is_some())
         });
         Ok(v1::Work { done: self.state == ScanState::Done, claimable })
     }

@@ -207,7 +207,7 @@ impl Scan {
             extra_parts: replica.extra_parts,
             differing_parts: replica.differing_parts,
             claims: replica.claims,
-            backups: replica.backups,
+            backups: replica.rival_grants,
             lease: replica.lease.map(|lease| lease.0),
             lease_ends_in_ms: None,
             held_tasks: seat.map_or(0, |seat| seat.tokens.len() as u32),

@@ -11,6 +11,7 @@ use crate::Result;
 use crate::board::{Board, Heritage, Suspects};
 use crate::ids::ScanNumber;
 use crate::limits::{check_sought_name, limit};
+use crate::memory::names_bytes;
 
 pub(crate) enum Succession {
     /// The scan stays. It may have to keep the parts to redo.
@@ -188,8 +189,4 @@ impl Scan {
 
 pub(super) fn inherits_nothing(why: &str) -> v1::Resumption {
     v1::Resumption { why_nothing: why.into(), ..v1::Resumption::default() }
-}
-
-fn names_bytes<'a>(names: impl IntoIterator<Item = &'a String>) -> u64 {
-    names.into_iter().map(|name| 64 + name.len() as u64).sum()
 }

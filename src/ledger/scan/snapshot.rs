@@ -122,7 +122,7 @@ impl From<&Replica> for ReplicaRecord {
             extra_parts: replica.extra_parts,
             differing_parts: replica.differing_parts,
             claims: replica.claims,
-            backups: replica.backups,
+            backups: replica.rival_grants,
             announced: numbers(&replica.announced),
             superseded: numbers(&replica.superseded),
         }
@@ -138,7 +138,7 @@ impl From<ReplicaRecord> for Replica {
             extra_parts: state.extra_parts,
             differing_parts: state.differing_parts,
             claims: state.claims,
-            backups: state.backups,
+            rival_grants: state.backups,
             announced: ids(state.announced),
             superseded: ids(state.superseded),
         }

@@ -32,7 +32,7 @@ impl Scan {
         let claimed = board.claim(replica, claim, context.limits, context.tokens)?;
         let replica = &mut self.replicas[replica.index()];
         replica.claims += u64::from(!claimed.grants.is_empty());
-        replica.backups += u64::from(claimed.backup);
+        replica.rival_grants += u64::from(claimed.backup);
         Ok(claimed)
     }
 
@@ -97,7 +97,7 @@ impl Scan {
             return Ok(());
         }
         let failures = board.fail_outright(grant);
-        // Failed backups must not end a scan whose first attempt may yet succeed.
+        // Failed rivals must not end a scan whose first attempt may yet succeed.
         if failures as u64 >= context.limits.failures_per_task && !board.is_held(grant.task) {
             let (marks, replica) = self.in_words(grant);
             self.fail(

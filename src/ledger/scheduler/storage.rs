@@ -80,8 +80,8 @@ impl Storage {
     }
 
     pub fn admits(&self, kind: Kind, turn: Option<Turn>) -> bool {
-        let rival = self.sides[kind.other()].turns.first();
-        !self.is_held_against(kind) && !rival.is_some_and(|(rival, _)| rival.comes_before(turn))
+        let opposed = self.sides[kind.other()].turns.first();
+        !self.is_held_against(kind) && !opposed.is_some_and(|(first, _)| first.comes_before(turn))
     }
 
     /// The oldest waiter parked here that this storage would let in.

@@ -12,21 +12,21 @@ use super::{Board, Grant, Trouble};
 use crate::ids::{ReplicaId, TaskId, Tokens};
 
 impl Board {
-    pub(super) fn back_up(
+    pub(super) fn grant_rival(
         &mut self,
         replica: ReplicaId,
         wish: v1::Backup,
         limits: &Limits,
         tokens: &mut Tokens,
     ) -> Option<v1::Grant> {
-        let task = self.backup_for(replica, wish, limits)?;
+        let task = self.task_to_race(replica, wish, limits)?;
         let token = tokens.next();
         self.grant(Grant { token, task, replica });
         Some(v1::Grant { task: task.0, token: token.0 })
     }
 
     /// Unlike a claim of free tasks, this may look at every grant. Only an idle replica asks.
-    pub fn backup_for(
+    pub fn task_to_race(
         &self,
         replica: ReplicaId,
         wish: v1::Backup,
