@@ -1,4 +1,8 @@
-//! A connection to a cluster, and the ways to get hold of a scan.
+//! The [`Client`], which connects to a cluster, and starts and finds scans.
+//!
+//! A client has two layers under it. Its `link` gets each request to a coordinator, and is all that
+//! a read needs. A write goes through its `session` first, which numbers it so that a resent copy
+//! does not act twice.
 
 use std::collections::VecDeque;
 use std::fmt;

@@ -1,4 +1,5 @@
-//! Opens connections to coordinators, with the options' TLS or without.
+//! Opens gRPC connections to coordinators, with TLS or without, and turns their failures into this
+//! crate's errors. It never tries again: that is left to its callers.
 
 use std::io;
 use std::path::PathBuf;

@@ -1,4 +1,12 @@
-//! Refs and moves: asking for them, and the guards that hold them.
+//! Keeps data from moving between storages while someone reads them.
+//!
+//! A reader takes a *ref* on the storages, and a mover takes a *move*. Both are *holds*. Any number
+//! of refs may share a storage, and so may any number of moves, but a ref and a move never do. The
+//! ledger keeps the queue; this module joins it, and wraps each hold in a guard that gives it up
+//! when dropped.
+//!
+//! Nothing here can stop a holder whose lease has run out. It has to watch [`Hold::in_doubt`] and
+//! stop by itself.
 
 use std::fmt;
 use std::ops::Deref;

@@ -1,4 +1,5 @@
-//! Leases as an operator sees them: who has one, what it holds, and when it ends.
+//! Lets an operator list the cluster's leases, and end that of a dead client. A client's own lease
+//! is kept by `session`.
 
 use allot_proto::v1::{self, operation, read, read_reply};
 

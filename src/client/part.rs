@@ -1,4 +1,4 @@
-//! What a replica says it holds.
+//! Describes the data that a replica holds, as the [`Part`]s that it announces to a scan.
 
 use std::ops::Range;
 

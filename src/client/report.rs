@@ -1,4 +1,4 @@
-//! What the cluster tells of a scan, as plain data.
+//! A scan's state, progress and commits as plain data, converted from the protocol's messages.
 
 use allot_proto::v1;
 

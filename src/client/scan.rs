@@ -1,4 +1,8 @@
-//! A handle on one scan, and the initiator's side of it.
+//! The [`Scan`] handle, through which an initiator follows, resumes and ends a scan, and a replica
+//! joins it.
+//!
+//! The scan itself lives in the ledger, and the handle only names it. So any process can get one
+//! and take over, and dropping one changes nothing.
 
 use std::collections::VecDeque;
 use std::fmt;

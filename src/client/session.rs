@@ -1,8 +1,12 @@
-//! A client's lease, and the one write that it has in flight.
+//! Sends a client's writes so that each acts once, and keeps its lease alive.
 //!
-//! Operations are sent in the order in which they were submitted, packed with whatever else is
-//! waiting. Each write is sent until it is answered, whether or not its callers still wait. The
-//! lease is opened on first need, renewed while idle or while a write waits, and replaced after it is lost.
+//! A *lease* is the client's proof of life: the ledger takes back its tasks and holds when the
+//! renewals stop. Each write has the next sequence number of the lease, by which the ledger knows a
+//! resent copy. Only one write with operations is in flight at a time. Those that are submitted
+//! meanwhile wait, and go together in the next, in order.
+//!
+//! A write is sent until it is answered, whether or not its callers still wait. The lease is opened
+//! on first need, renewed while idle or while a write waits, and replaced after it is lost.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! Storages as an operator sees them: their quotas, and who holds and waits.
+//! Lets an operator see who holds each storage and who waits for it, and set its quotas. The holds
+//! themselves are taken in `hold`.
 
 use allot_proto::v1::{self, operation, read, read_reply};
 

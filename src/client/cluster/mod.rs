@@ -1,4 +1,5 @@
-//! An operator's calls: founding, status, members, limits and backups.
+//! An operator's calls: founding a cluster, asking for its status, changing its members and limits,
+//! and saving a backup file.
 
 mod rules;
 mod status;

@@ -1,4 +1,9 @@
-//! What keeps a cluster on an older version of the rules, and the calls that need a newer.
+//! Makes the calls that need a newer version of the ledger's rules, and explains a refusal.
+//!
+//! All coordinators must apply the log alike, so a cluster takes up a new version of the *rules*
+//! only when every member knows it. Until then it refuses the newer calls as unknown. The client
+//! then asks the nodes which of them are in the way, and names those in the error. If none is, the
+//! cluster is about to change over, and the call is tried again.
 
 use allot_proto::v1;
 use tokio::time::{Instant, sleep};

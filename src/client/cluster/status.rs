@@ -1,4 +1,5 @@
-//! What a survey of the nodes means: who is in the cluster, what is wrong, and what to do.
+//! Turns the nodes' answers into a [`Status`]: who is in the cluster, what is wrong, and what to do
+//! about it. It sends nothing itself; `survey` does the asking.
 
 use allot_proto::v1;
 

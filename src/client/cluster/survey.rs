@@ -1,4 +1,8 @@
-//! Asks every node how it is, and works out which cluster is meant and who leads it.
+//! Asks each coordinator for its own view of the cluster, which works without a quorum.
+//!
+//! One node's answer is a *probe*, and all of them together are a *survey*. The answers may
+//! disagree, since a node can be behind, or belong to another cluster. So the cluster that is meant
+//! is the one that most of them name, and its leader is the node with a quorum in the highest term.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! A task in a slot.
+//! The [`Job`] that the executor hands to the caller's function: one task, and threads to read it
+//! on.
 
 use std::fmt;
 use std::sync::Arc;

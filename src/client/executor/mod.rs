@@ -1,8 +1,11 @@
-//! Runs tasks on two levels: a fixed number of slots, and in each slot a few threads for the task's
-//! chunks.
+//! Runs several of a replica's tasks at once, and reads each on several threads.
 //!
-//! One flat pool would let a task with many chunks queue ahead of every other. Here a task that has a
-//! slot has threads that nothing else can take, so as many tasks make progress as there are slots.
+//! A *slot* is room for one running task, and there is a fixed number of them. The caller may cut a
+//! task into *chunks*, which are read on the few threads that belong to its slot.
+//!
+//! One flat pool would let a task with many chunks queue ahead of every other. Here a task that has
+//! a slot has threads that nothing else can take, so as many tasks make progress as there are
+//! slots.
 
 mod job;
 mod report;

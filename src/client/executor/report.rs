@@ -1,4 +1,4 @@
-//! What the executor tells of each task.
+//! The report that the executor gives as each task ends: its outcome, and how long it took.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
-//! The slots, and the threads that read chunks.
+//! The executor's slots, and the threads on which their tasks' chunks are read.
+//!
+//! All slots draw on one pool, which may grow to the sum of their shares. No slot takes more than
+//! its share, so a chunk never waits for a thread that another task is using.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -1,4 +1,12 @@
-//! The way to the cluster: sends a request until some coordinator gives it a definite answer.
+//! Gets a request to the cluster, and sends it again until some coordinator gives a definite
+//! answer.
+//!
+//! The *link* uses one connection at a time, called a *wire*. When that fails it tries the next
+//! address, and when a follower answers it tries to move to the leader. It accepts answers only
+//! from the cluster that it first reached.
+//!
+//! A request may so arrive more than once. The link only reports that it was resent; `session`
+//! numbers the writes so that each acts once.
 
 mod silence;
 mod size;

@@ -1,15 +1,15 @@
-//! Tells a coordinator that is gone from a cluster that is slow.
+//! Decides when to leave a coordinator that has gone silent. It may be dead, or the cluster may be
+//! slow.
 //!
-//! No deadline can do that. One that is short enough to leave a frozen node soon makes the clients of
-//! a busy cluster all reconnect and send again, which makes it busier. So a client leaves a silent
-//! wire only for one that has proved better: it pings its own coordinator, later the others too, and
-//! stays unless one of those is the first to answer. In a slow cluster all ways lead to the same leader.
+//! No deadline can tell which. One that is short enough to leave a frozen node soon makes all
+//! clients of a busy cluster reconnect and send again, which makes it busier. So a client pings its
+//! own coordinator, later the others too, and leaves only if another is the first to answer. If the
+//! leader is what is slow, the others are no quicker, since their answers come from it too.
 //!
-//! A large message on a narrow link is a silence too, since the ping waits behind it. So each time that
-//! a call's wire is left, the call gives its next one twice as long before any doubt.
-//!
-//! After a failover a crowd of clients can keep every node too busy to greet them. So a call whose wire
-//! never answered gives the next one longer, and does not add to the crowd by trying the others meanwhile.
+//! Two harmless cases look like silence, and earn the next connection a *grace* in which it is not
+//! doubted. A ping may wait behind a large message on a narrow link, so the grace doubles each time
+//! that a call leaves a connection. And after a failover a crowd of clients can keep every node too
+//! busy to greet them, so a connection that never answered leads to a long grace.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

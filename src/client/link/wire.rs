@@ -1,4 +1,7 @@
-//! One stream to one coordinator, with many calls on it. Once broken it stays broken.
+//! A *wire* is one gRPC stream to one coordinator, which many calls share.
+//!
+//! Each request carries an id, by which its response finds the caller. A wire never reconnects:
+//! when it breaks, every call on it fails, and the link opens another.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;

@@ -1,5 +1,11 @@
-//! The background task of a replica: announces, fetches the plan, claims, and hears of lost races
-//! and of the end.
+//! The background task that talks to the ledger for one replica.
+//!
+//! It first *announces* the replica's parts, and fetches the *plan*, which lists the tasks cut from
+//! them. Then it *claims* tasks whenever the queue runs low, and listens for tasks that another
+//! replica has committed first, so that their readers can stop.
+//!
+//! Granted tasks last only as long as the lease. If that is lost, the claimer drops them all, and
+//! starts over under a new one.
 
 use std::convert::Infallible;
 use std::sync::Arc;

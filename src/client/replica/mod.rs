@@ -1,5 +1,10 @@
-//! A replica's side of a scan. The caller pulls tasks from a queue, which `claimer` keeps filled as
-//! `policy` directs.
+//! A replica's side of a scan: it says which parts it holds, and is given tasks to read.
+//!
+//! The caller pulls tasks from a local queue. In the background, `claimer` fills that queue by
+//! asking the ledger for more. `policy` chooses which tasks it asks for, `pace` how many if it goes
+//! by their times, and `patience` when to ask for one that another replica already has.
+//!
+//! All of those choices affect only the speed. It is the ledger that makes each task count once.
 
 mod claimer;
 mod options;

@@ -1,4 +1,4 @@
-//! The settings of a replica's claim policy.
+//! A replica's name, and the settings by which it claims tasks.
 
 use std::time::Duration;
 

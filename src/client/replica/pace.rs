@@ -1,7 +1,9 @@
-//! How many tasks a replica claims if it goes by their times.
+//! Decides how many tasks to claim, for a replica with the option `just_in_time`.
 //!
-//! It asks for one for each idle slot. Only tasks so quick that a claim's round trip would slow them
-//! are queued ahead, and whatever waits long in the queue after all goes back to the others.
+//! The bytes of a task say little about its cost when any program may run on it, and a task in one
+//! replica's queue is kept from the others. So this replica asks for one task for each that it
+//! could start now. It queues more only if its tasks are so quick that a claim's round trip would
+//! slow them, and gives back any that waits long in the queue after all.
 
 use std::time::{Duration, Instant};
 

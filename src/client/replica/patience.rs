@@ -1,5 +1,10 @@
-//! Which backups an idle replica asks for. It grows bolder the longer it has had nothing to do, so
-//! that equal replicas hardly ever read a task twice, and yet none waits long for a frozen one.
+//! Decides when an idle replica asks for a second attempt at a task that another replica holds. The
+//! API and the protocol call such an attempt a *backup*.
+//!
+//! A second attempt saves the scan from a slow or frozen replica, but is wasted on a healthy one.
+//! So the replica grows bolder the longer it is idle. At first it asks only for tasks that probably
+//! still wait in another's queue. After a delay it also asks for those being read, and after
+//! another for those whose second attempt is late too.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! What a replica's caller, its claimer and its tasks tell each other.
+//! The state that a replica's caller and its background claimer share: the queue of granted tasks,
+//! those being read, and the counts so far. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};

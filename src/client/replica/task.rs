@@ -1,4 +1,7 @@
-//! The guard of one granted task.
+//! The [`Task`] that a replica's caller reads, and then commits or fails.
+//!
+//! It is a guard: if it is dropped before either, it goes back to the ledger for any replica to
+//! claim.
 
 use std::fmt;
 use std::ops::Range;

@@ -1,4 +1,12 @@
-//! What a replica asks for. A poor choice here costs time, but can never make a task count twice.
+//! Chooses which tasks a replica asks for, and how many bytes of them.
+//!
+//! A claim has a *budget* in bytes, and *proposals*: the tasks that the replica would like best.
+//! The ledger grants those that are free, and fills the rest of the budget itself. Each replica
+//! proposes its own share, found by hashing, so a repeated scan reads the same ranges on the same
+//! machines. Tasks with few holders come first, and the budget shrinks near the end so that all
+//! finish together.
+//!
+//! A poor choice here costs time, but can never make a task count twice.
 
 mod numbering;
 

@@ -1,4 +1,7 @@
-//! Turns the numbers of a replica's tasks, which have gaps, into positions, which have none.
+//! Maps the ledger's task numbers to positions in a replica's own list of tasks, and back.
+//!
+//! The ledger numbers all tasks of a scan, and a replica holds only some, so its numbers have gaps.
+//! Positions have none, and can index a vector or a bit set.
 
 /// The first number and position of each run of consecutive numbers.
 #[derive(Default)]
