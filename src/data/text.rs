@@ -1,4 +1,4 @@
-//! Text that users saved or exported.
+//! Decodes the text files that users write or export, which some Windows tools save as UTF-16.
 
 use anyhow::{Result, ensure};
 

@@ -1,8 +1,8 @@
-//! Hashes of files, and a memory of them, so that a file that has not been touched is not read again.
+//! Hashes files, and remembers the hashes so that an untouched file is not read again.
 //!
-//! A file counts as untouched while its *stamp* is the same: its path, inode, size, and the times of its
-//! last write and last change. No program can set the second of those back. An object's stamp is its
-//! URL, size and ETag.
+//! A file counts as untouched while its *stamp* is the same: its path, inode, size, and the times
+//! of its last write (mtime) and last change (ctime). A program can set the mtime back, but not the
+//! ctime. An object's stamp is its URL, size and ETag.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};

@@ -1,4 +1,7 @@
-//! Which files of a folder are its Parquet data.
+//! Finds the Parquet files in a local folder and below it.
+//!
+//! A file is taken for Parquet by its extension or its first bytes. Names that begin with `.` or
+//! `_` are passed over, as Spark and Hive do, since they keep markers and unfinished output there.
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -1,4 +1,8 @@
-//! Keeps what a job writes from being taken for its inputs.
+//! Keeps the files that a job writes from being taken for its inputs.
+//!
+//! A glob such as `**` would match the job's outputs, state and log, so each run would find more to
+//! do. The *fence* is the set of files and folders that a listing passes over. It knows local ones
+//! by device and inode, so that no link leads around it.
 
 use std::fmt::Display;
 use std::fs::Metadata;

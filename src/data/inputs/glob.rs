@@ -1,4 +1,8 @@
-//! One glob over local files: a fixed start, and a pattern for the paths below it.
+//! Finds the local files that a glob matches.
+//!
+//! A glob is cut into a *fixed start*, the folders before its first wildcard, and a pattern for the
+//! paths below that. Only the fixed start is walked, and files are named from it: `in/*/a.gz` finds
+//! `in/x/a.gz` under the name `x/a.gz`.
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;

@@ -1,4 +1,8 @@
-//! A list of files: one path or URL to a line, taken as it is written.
+//! Reads a user's list of input files, which has one path or URL to a line.
+//!
+//! No wildcard is expanded, and every file must exist. A file's name is what follows `/./` in its
+//! line, or else its whole path or key. A line that begins with `# snapshot ` says which version of
+//! a table the list was made from.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;

@@ -1,4 +1,9 @@
-//! Finds the inputs, and then takes their checksums and footers.
+//! Turns the user's folder, globs or lists into inputs.
+//!
+//! It first finds the files and objects, and refuses any that would count twice. Then it reads what
+//! a replica must announce of each: its checksum, and for Parquet the footer, which lists the row
+//! groups. A local file that is found but cannot be read is still an input, so that only its own
+//! task fails.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;

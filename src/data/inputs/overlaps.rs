@@ -1,4 +1,6 @@
-//! Refuses inputs that would count twice, or take each other's place. Everything here blocks.
+//! Refuses a listing in which one file has two names, two files have one name, or an output would
+//! replace an input. The ledger knows parts only by name, and so could notice none of these.
+//! Everything here blocks.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,6 @@
-//! What a glob says of the paths below its fixed start.
+//! The part of a glob from the first folder or name with a wildcard, which is matched against files
+//! and objects alike. As in a shell, hidden names match only if the pattern has a leading dot
+//! itself.
 
 use anyhow::Result;
 use globset::{GlobBuilder, GlobMatcher};

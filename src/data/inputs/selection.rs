@@ -1,4 +1,5 @@
-//! What the user has given for the inputs.
+//! The inputs as the user gave them, before any is looked for: a folder, or globs and lists of
+//! files.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};

@@ -1,4 +1,7 @@
-//! What makes a job the same job. It is the spec of its scans, so no commit outlives a change to it.
+//! The settings that decide what a job's outputs mean, such as its command.
+//!
+//! They are stored as the spec of the job's scans. A run with other settings is refused, so that it
+//! never takes the earlier outputs for its own.
 
 use allot_client::Scan;
 use anyhow::{Result, bail};

@@ -1,4 +1,5 @@
-//! The listing of a job's files, whose checksums are remembered from run to run.
+//! Lists a job's files, and keeps their checksums on disk so that the next run hashes only those
+//! that changed.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

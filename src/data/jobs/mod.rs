@@ -1,8 +1,12 @@
-//! Jobs: work on each of many inputs, which resumes where it stopped and spreads over machines.
+//! A *job* does some work on each of many inputs. It resumes where it stopped, and spreads over
+//! machines.
 //!
-//! A job is a line of scans with one id, whose spec is its [`Definition`]. A [`Run`] is one process's
-//! part in it. `opening` finds the scan to work on, and `round` takes part in it. A run has several
-//! rounds if the scan is resumed under it. What is done to an input is left to a [`Runner`].
+//! Its progress is kept in the ledger, as a scan with the job's id. To run it again is to *resume*
+//! that scan: a new one takes its place, and inherits the commits of the inputs that have not
+//! changed.
+//!
+//! A [`Run`] is one process's part in a job. `opening` finds the scan to work on, and `round` takes
+//! part in it. What is done to an input is left to a [`Runner`].
 
 mod definition;
 mod files;

@@ -1,4 +1,8 @@
-//! Finds the scan that a run is to work on: a new one, the next of its job, or one that is under way.
+//! Finds the scan that a run is to work on.
+//!
+//! If the job has none, the run starts one. If others are at work on one, the run joins them.
+//! Otherwise it resumes the last, and names the inputs whose outputs have gone missing, so that
+//! those are done again. Runs may race to do this, and one that loses just looks again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

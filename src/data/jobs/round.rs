@@ -1,4 +1,8 @@
-//! A run's part in one scan, and in those that resume it meanwhile.
+//! Works on a job until it ends. A *round* is a run's part in one scan: it joins as a replica, does
+//! tasks, follows the commits, and at last checks that the outputs are in place.
+//!
+//! Another round follows if someone resumes the scan meanwhile, or if the scan turns out to be
+//! outdated: it has other inputs than the run has, or outputs that it inherited are gone.
 
 use std::convert::Infallible;
 use std::time::Duration;

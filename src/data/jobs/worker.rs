@@ -1,4 +1,9 @@
-//! What is done before and after each task, whatever reads it.
+//! The steps around each task, which are the same for a command and for a Python function.
+//!
+//! The [`Worker`] checks that the input is as it was listed, both before the work and after it, so
+//! that no output of a changed file is committed. It also fetches a copy of an object, and prepares
+//! the output. An error such as a full disk is a [`Fault`] of the worker, which stops instead of
+//! failing task after task.
 
 use std::sync::Arc;
 use std::{fmt, io};

@@ -1,4 +1,9 @@
-//! One attempt's output, until it is ready to be committed.
+//! Holds the output of one attempt at a task under a hidden name, until it is ready to be
+//! committed.
+//!
+//! To *seal* an attempt is to make its bytes durable, by a sync or an upload, and return the
+//! receipt to commit. That comes first, so that no commit names an output that a power cut could
+//! lose.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};

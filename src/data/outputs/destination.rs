@@ -1,4 +1,5 @@
-//! The place of a scan's outputs, which is a folder or lies in a bucket.
+//! Gives a local folder and a bucket one set of operations on outputs, so that their callers need
+//! not tell the two apart.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -1,4 +1,5 @@
-//! What is done to the folder of the outputs. Everything here blocks.
+//! Renames, removes and syncs outputs in a local folder. Other processes may be doing the same
+//! there, so a file that is already gone is no error. Everything here blocks.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

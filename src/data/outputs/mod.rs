@@ -1,14 +1,17 @@
-//! Outputs of any size that count once: a final name never shows a partial file, or a loser's.
+//! Writes each task's output to a file, so that a final name shows only a whole output that counts.
 //!
-//! An [`Attempt`] writes under a hidden name, syncs it, and commits a *receipt* that has that name. Only
-//! then is the file renamed. Whoever dies in between, anyone who sees the commit can finish that, and
-//! [`ScanOutputs::settle`] does. It also removes what losers left.
+//! Several attempts at a task may run, and the ledger accepts the commit of one, the *winner*. So
+//! each [`Attempt`] writes under a hidden name, syncs the file, and commits a *receipt* that has
+//! that name. Only the winner's file is then *published*: renamed to its final name. If its maker
+//! dies first, anyone who sees the commit can do that. [`ScanOutputs::settle`] does, and removes
+//! the losers' files.
 //!
-//! Before a process publishes anything for a scan, it removes the hidden files of earlier scans that
-//! this one has not inherited. So a worker that was frozen after its commit cannot put an outdated
-//! output in the place of a new one.
+//! Before a process publishes anything for a scan, it removes the hidden files of earlier scans
+//! that this one has not inherited. So a worker that was frozen after its commit cannot put an
+//! outdated output in the place of a new one.
 //!
-//! In an object store, an unfinished upload stands for the hidden file, and completing it for the rename.
+//! In an object store, an unfinished upload stands for the hidden file, and completing it for the
+//! rename.
 
 mod attempt;
 mod destination;

@@ -1,4 +1,8 @@
-//! Brings the folder in line with the commits.
+//! Finishes what dead or slow workers left in the folder of the outputs.
+//!
+//! Each hidden file is judged by the scan's commits. One that a commit names is published, and one
+//! that can never be committed is removed. The rest are left, since their attempts may yet win. Any
+//! process may do this, and do it again.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;

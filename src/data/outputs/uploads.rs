@@ -1,8 +1,9 @@
-//! What is done to outputs in an object store, which has no rename.
+//! Stages and publishes outputs in an object store, which has no rename.
 //!
-//! There an attempt uploads to the final key, and leaves the upload unfinished, so that nothing shows.
-//! Its hidden name is that of a small *note*, which has what it takes to complete the upload or to
-//! abort it. Once an upload is aborted, no publisher that wakes late can complete it.
+//! An attempt uploads to the final key, but leaves the multipart upload unfinished, so that nothing
+//! shows. Under its hidden name it writes a *note*: a small object with all that another process
+//! needs to complete the upload or abort it. Once an upload is aborted, no publisher that wakes
+//! late can complete it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;

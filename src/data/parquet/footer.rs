@@ -1,4 +1,7 @@
-//! A Parquet file's footer: reading it, and what is kept of it.
+//! Reads a Parquet file's footer, which says where its row groups lie.
+//!
+//! A listing may hold very many footers, so only the fields that will be needed are kept, unless an
+//! engine wants all. The footer's hash is kept too, to notice a file that has been replaced.
 
 use std::fs::File;
 use std::ops::Range;

@@ -1,4 +1,7 @@
-//! Object stores. Each request here is tried until the store answers it, and no error holds a secret.
+//! Talks to object stores: S3, Google Cloud Storage and Azure.
+//!
+//! A request whose failure may pass is tried again for a while. That while is shorter if the store
+//! has never answered, since its address is then more likely wrong. No error holds a secret.
 
 mod connect;
 mod failure;

@@ -1,4 +1,8 @@
-//! Reads one version of an object, and never another.
+//! Reads an object as it was when it was listed.
+//!
+//! An object can be replaced between two requests, and a reader would then mix two versions. So
+//! each request names the listed ETag, the store's tag for a version, and each reply is checked
+//! against it.
 
 use std::ops::Range;
 use std::sync::Arc;
