@@ -1,4 +1,4 @@
-//! `allot lease`: who keeps what alive, and the way to clear a holder that is dead.
+//! `allot lease`: lists the clients' leases with what each holds, and ends that of a dead client.
 
 use allot_client::{Client, LeaseReport};
 use anyhow::{Context, Result, bail};

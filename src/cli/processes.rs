@@ -1,4 +1,4 @@
-//! This machine's programs and processes, and who started whom.
+//! Looks at this machine: which process descends from which, and whether a program can be run.
 
 use std::ffi::OsStr;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! `allot storage`: an operator's view of the queues.
+//! `allot storage`: shows who holds and waits for each storage, sets quotas, and releases abandoned
+//! moves.
 
 use allot_client::{Client, HoldReport, Queue, QuotaChange, StorageSummary};
 use anyhow::Result;

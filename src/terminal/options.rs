@@ -1,4 +1,4 @@
-//! What several commands do to get a client and set its options.
+//! The flags with which commands reach a cluster, and the client that is made from them.
 
 use std::path::PathBuf;
 

@@ -1,8 +1,9 @@
-//! Standard error, which stops nothing when nobody reads it.
+//! Writes to standard error in such a way that a reader who has stalled cannot stall this process.
 //!
-//! All text joins one queue, in order, and a thread of its own does the writing. This process's own
-//! lines never wait. A child's text waits for a reader that is slow, but not for one that has
-//! stalled. What does not fit is dropped, and a line in its place says how much.
+//! A write to a full pipe blocks. So all text joins one queue, in order, and a thread of its own
+//! does the writing. This process's own lines never wait. A child's text waits for a reader that is
+//! slow, but not for one that has stalled. What does not fit is dropped, and a line in its place
+//! says how much.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};

@@ -1,7 +1,8 @@
-//! `allot demo`: a scan with a slow replica that loses another, its leader and its initiator, checked
-//! against a direct read.
+//! `allot demo`: runs a scan through a series of faults, and checks its answer against a direct
+//! read.
 //!
-//! Every actor is a real process of this binary, and every death is a kill -9.
+//! One replica is slow, and another is killed, as are the cluster's leader and the scan's
+//! initiator. Every actor is a real process of this binary, and every death is a kill -9.
 
 mod results;
 mod table;

@@ -1,4 +1,5 @@
-//! Everything that this process goes on to start, however deep and in whatever process group.
+//! Finds and kills every process that this one goes on to start, however deep and in whatever
+//! process group, so that none works on after a hold has ended.
 
 use std::time::Duration;
 

@@ -1,4 +1,8 @@
-//! The wrapper's side of running a COMMAND under a hold. `watchdog` is the other.
+//! Runs a COMMAND for as long as a hold is certain.
+//!
+//! The *wrapper*, which is the `allot ref` or `allot move` process, does not start the COMMAND
+//! itself. It starts a `watchdog` that does, and keeps telling that until when the hold is certain.
+//! If the hold comes into doubt or the watchdog is killed, the wrapper kills all that is left.
 
 use std::ffi::OsString;
 use std::io::IsTerminal;

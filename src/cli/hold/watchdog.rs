@@ -1,9 +1,12 @@
-//! The process between a wrapper and its COMMAND, which kills the COMMAND when the wrapper cannot.
+//! The parent process of a COMMAND that runs under a hold. It kills the COMMAND when the *wrapper*,
+//! the `allot ref` or `allot move` process that has the hold, is dead or frozen and cannot.
 //!
-//! The wrapper keeps telling it, through a pipe, until when the hold is certain. If the wrapper dies
-//! the pipe closes, and if it is frozen the time runs out. The COMMAND joins the wrapper's process
-//! group, so it uses the terminal as it would without Allot. The watchdog has a group of its own,
-//! so that what stops or kills that job does not reach it, and once the COMMAND runs also a session.
+//! The wrapper keeps telling it, through a pipe, until when the hold is certain. If the wrapper
+//! dies the pipe closes, and if it is frozen the time runs out.
+//!
+//! The COMMAND joins the wrapper's process group, so it uses the terminal as it would without
+//! Allot. The watchdog has a group of its own, and later a session, so that what stops or kills the
+//! wrapper's group does not reach it.
 
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};

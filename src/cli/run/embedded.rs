@@ -1,4 +1,8 @@
-//! The coordinator that `run` has inside it when it is given no cluster.
+//! The coordinator that `allot run` starts inside its own process when it is given no cluster.
+//!
+//! It is a cluster of one node, whose data, the job's *record*, lies in the job's folder. So the
+//! same code resumes a job with a cluster and without. A lock keeps a second process out of the
+//! record.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,5 @@
-//! What a run says at its end, however that comes.
+//! Prints how many inputs a run did, kept and failed. It does so also when an error or a signal
+//! cuts the run short.
 
 use std::time::{Duration, Instant};
 

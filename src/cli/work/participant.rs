@@ -1,4 +1,7 @@
-//! The part that `allot work` takes in one scan, from its listing to its last output.
+//! Takes `allot work` through one scan: lists its parts, joins as a replica, reads tasks until the
+//! scan ends, and puts the outputs in place.
+//!
+//! A worker that cannot join tells the scan why, so that the initiator sees the reason too.
 
 use std::time::Duration;
 

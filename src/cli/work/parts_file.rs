@@ -1,4 +1,8 @@
-//! The JSON Lines that `--parts` holds and `--parts-command` prints.
+//! Parses the list of parts that `--parts` names or `--parts-command` prints: one JSON object to a
+//! line.
+//!
+//! Other tools export these lists, so a number may be quoted, and unknown fields are ignored. An
+//! error in a line names that line. Whether the marks and ranges make sense is left to the ledger.
 
 use std::collections::HashMap;
 

@@ -1,7 +1,8 @@
-//! Kills a COMMAND with its children: when its task is unwanted, or its worker has died.
+//! Kills a COMMAND with all its children, when its task is no longer wanted or its worker has died.
 //!
-//! The worker keeps one small process told of its COMMANDs through a pipe. That process does the
-//! killing, which takes a listing of all processes, and when the pipe closes it kills those that are left.
+//! A worker that is killed cannot clean up. So it starts one small process, the *reaper*, and tells
+//! it through a pipe of each COMMAND that starts or ends. The reaper kills one when it is told to,
+//! and all that are left when the pipe closes.
 
 use std::collections::HashSet;
 use std::fmt::Display;

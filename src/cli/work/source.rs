@@ -1,4 +1,5 @@
-//! Where a worker's list of parts comes from.
+//! Gets a worker's list of parts from the source that its flags name: a folder, globs, a file or a
+//! command.
 
 use std::ffi::OsString;
 use std::io::Read;

@@ -1,4 +1,5 @@
-//! Gives a scan's id and spec to a child process.
+//! Gives a child process the scan's id and its *spec*, the query that the initiator started it
+//! with. A spec may not fit in an environment variable, so it is in a file as well.
 
 use std::ffi::OsString;
 use std::fs::File;

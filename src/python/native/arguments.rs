@@ -1,4 +1,4 @@
-//! Values on their way between Python and the client crate.
+//! Converts Python's arguments to the client crate's types, and its reports to Python values.
 
 use std::ops::Range;
 use std::time::Duration;

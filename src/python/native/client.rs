@@ -1,4 +1,5 @@
-//! A connection, through which every other object waits.
+//! The connection under a Python `Client`. Its scans, replicas and holds wait through it, so that
+//! closing it from any thread ends their waits.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};

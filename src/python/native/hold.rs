@@ -1,4 +1,4 @@
-//! Refs and moves.
+//! The Python guards of refs and moves, which keep readers and movers of a storage apart.
 
 use std::sync::Mutex;
 

@@ -1,7 +1,8 @@
-//! The runtime, waiting on it, and what a fork does to both.
+//! Keeps one Tokio runtime for each process, and lets Python wait on it without holding the GIL.
 //!
-//! A fork copies memory and not threads. So each process starts a runtime of its own, and neither uses
-//! nor drops what its parent has made.
+//! A fork copies memory but not threads, so a child that used its parent's runtime would wait for
+//! ever. Each process therefore starts its own. What a parent has made is wrapped in [`Owned`], and
+//! a child neither uses nor drops it.
 
 use std::pin::pin;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};

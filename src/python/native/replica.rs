@@ -1,4 +1,4 @@
-//! A replica, and its tasks.
+//! The Python classes `Replica` and `Task`, which wrap those of the client crate.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};

@@ -1,4 +1,4 @@
-//! A scan, and its commits.
+//! The Python classes for a scan and for its commits.
 
 use std::pin::pin;
 

@@ -1,4 +1,8 @@
-//! The results that Python has been given, so that each is yielded once through all of a job's scans.
+//! Remembers which results Python has been given, so that `map` yields each once.
+//!
+//! If a job is resumed while it runs, the new scan shows all its commits again from the first.
+//! Those that were yielded before are skipped. If one has changed or is gone, the job fails, since
+//! a result cannot be taken back.
 
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};

@@ -1,7 +1,9 @@
-//! Where requests to call the function wait for a Python thread.
+//! The *desk* is the queue in which requests to call the user's function wait for a Python thread.
+//! The job's own thread never runs Python code, so it leaves a request here and awaits the answer.
 //!
-//! With one slot that is the thread which iterates over the results. It comes by only between two of
-//! them, and may stay away for good.
+//! If the job runs one task at a time, the calls are made by the thread that iterates over the
+//! results. That thread comes here only when it wants the next result, and may never come back. So
+//! the desk also tells when a request is neglected, and its task can then go to another process.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
