@@ -1,7 +1,8 @@
-//! Which replicas there are, and what they serve.
+//! The *roster* lists the SQL replicas, each with its address and tables.
 //!
-//! A query must miss a replica that is down, so its entry has to outlive its process and its lease. The entry
-//! is a scan, `sql/replica/NAME`, that has no parts and is kept until it is closed. Its spec is the [`Card`].
+//! A query has to notice that a replica is down, or it would leave out that one's files in silence.
+//! So an entry must outlive its process and its lease. It is stored as a scan, `sql/replica/NAME`,
+//! that has no parts and is kept until it is closed. That scan's spec is the [`Card`].
 
 use std::collections::BTreeMap;
 

@@ -1,8 +1,9 @@
-//! The scans that make up a query, and how they are cleared away.
+//! Names the scans that make up a query, and clears them away.
 //!
-//! A query's *root*, `sql/query/NAME`, holds its ref for as long as it runs. Each read of a table is a scan
-//! `sql/read/NAME/...`, which shares that ref. The reads of a query with an id stay after its end, for a
-//! repeat to resume. Those of the present run are the ones with a higher number than the root's.
+//! A query's *root*, `sql/query/NAME`, holds the ref that keeps its files from moving. Each read of
+//! a table is a scan `sql/read/NAME/...`, which shares that ref. If the query has an id, its reads
+//! stay after its end, so that running it again can resume them. Scan numbers only rise, so the
+//! reads of the present run are those with a higher number than its root.
 
 use std::fmt;
 

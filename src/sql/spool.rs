@@ -1,4 +1,5 @@
-//! One partial result at rest: in memory while there is room, and the rest in a file.
+//! A *spool* holds one task's result until it is used: in memory while there is room, and the rest
+//! in a file.
 
 use std::fs::File;
 use std::ops::Range;

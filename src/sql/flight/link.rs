@@ -1,4 +1,5 @@
-//! The calling side.
+//! Makes the calls to one replica: for its health, to list its files, to join a scan, and to fetch
+//! a result.
 
 use std::time::Duration;
 

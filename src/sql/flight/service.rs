@@ -1,4 +1,4 @@
-//! The answering side.
+//! Answers an initiator's calls on a replica.
 
 use std::sync::Arc;
 use std::time::Duration;

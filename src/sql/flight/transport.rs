@@ -1,7 +1,9 @@
-//! Who may talk to whom, by the same rules and certificates as for coordinators.
+//! Secures the connections between initiators and replicas, with the same certificates as those to
+//! coordinators.
 //!
-//! A replica has only a client's certificate, which names no host. So each side checks that the other is a
-//! client of the cluster's CA, and any such client could join the scans anyway.
+//! A replica has only a client's certificate, which names no host. So each side checks only that
+//! the other is a client of the cluster's CA. That gives nothing away, since any such client could
+//! join the scans.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -1,4 +1,7 @@
-//! The small side of a join that runs on the replicas.
+//! The plan node for the small side of a join that runs on the replicas.
+//!
+//! Each task must be joined with all of that side. So the initiator computes it first, and
+//! *broadcasts* its rows: sends them to every replica along with the plan.
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,7 +1,9 @@
-//! A fragment as bytes, in DataFusion's own form, and the checks on both ends.
+//! Encodes a *fragment*, the part of a plan that the replicas run, in DataFusion's own format, and
+//! decodes it.
 //!
-//! The initiator refuses to write what would not give the same rows on every replica and every try. A
-//! replica refuses to read any node but those that a fragment can hold, so no plan names a path or writes.
+//! The initiator refuses to write what would not give the same rows on every replica and every try.
+//! A replica refuses to read any node but those that a fragment can hold, so no plan names a path
+//! or writes.
 
 use std::sync::{Arc, LazyLock};
 

@@ -1,4 +1,5 @@
-//! The node that runs its fragment as a scan, and gives the partial results as its rows.
+//! The plan node at which work leaves the initiator. The plan below it, its *fragment*, runs on the
+//! replicas once for each task of a scan, and those tasks' results are this node's rows.
 
 use std::fmt;
 use std::sync::Arc;

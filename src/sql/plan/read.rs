@@ -1,4 +1,5 @@
-//! The leaf of a fragment.
+//! The plan node that reads a table on a replica. It names columns and a filter but no file, since
+//! the same plan runs for every task. Each task supplies its own rows through a [`TaskSource`].
 
 use std::fmt;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! Moves the steps above a read into its fragment, for as long as that keeps the answer.
+//! The optimizer rule that moves work from the initiator to the replicas. It takes the steps above
+//! a read of a table one by one, for as long as running them for each task alone keeps the answer.
 
 use std::sync::Arc;
 

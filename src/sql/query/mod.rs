@@ -1,7 +1,8 @@
 //! The initiator's side of a query.
 //!
-//! It starts the query's [`root`] scan, and once that holds its ref asks the replicas for their files in a
-//! [`survey`]. Their union is the [`snapshot`], which each [`reading`] of a table then covers exactly.
+//! It first starts the [`root`], a scan whose ref keeps the tables' files from moving. Then it asks
+//! each replica for its files, in a [`survey`]. Their union is the [`snapshot`], which fixes what
+//! the query sees. Each [`reading`] of a table is one more scan, over exactly the snapshot's files.
 
 mod delivery;
 mod options;

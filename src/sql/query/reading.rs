@@ -1,8 +1,10 @@
-//! One read of a table: starts or resumes its scan, and sees it through.
+//! Runs one read of a table as a scan: starts or resumes it, has the replicas join, and follows it
+//! to its end.
 //!
-//! Each scan names as its replicas some that have all of the snapshot's files between them, and a replica whose
-//! files have changed since may only join once the scan is planned. So every cover is the snapshot, and an
-//! initiator that takes over can trust a scan of its run that it finds.
+//! The scan must read exactly the files of the query's snapshot. So it waits for named replicas
+//! that have all of those between them, and a replica whose files have changed since may join only
+//! once the scan is planned. An initiator that takes over can therefore trust a scan that the one
+//! before it started.
 
 use std::convert::Infallible;
 use std::sync::Arc;

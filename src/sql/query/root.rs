@@ -1,8 +1,12 @@
-//! The scan that stands for a query as a whole, and holds its ref.
+//! The *root* is a scan that reads no data, and stands for a query as a whole.
 //!
-//! Its only replica is the initiator, and so an initiator that takes over replaces the one before. A query with
-//! an id has two tasks: the first commit is its snapshot, and the second ends it. An initiator that can make that
-//! commit has not been replaced, and only then may it clear the query away.
+//! It holds the ref that keeps the tables' files from moving. It also decides who runs the query:
+//! its only replica is the initiator, always under the same name, so one that takes over replaces
+//! the one before.
+//!
+//! A query with an id has two tasks in its root. The first commit records the snapshot of its
+//! files, and the second ends it. Only an initiator that has not been replaced can make that
+//! commit, and so learns that it may clear the query away.
 
 use std::convert::Infallible;
 use std::sync::Arc;

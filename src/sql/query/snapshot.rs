@@ -1,4 +1,8 @@
-//! Makes one table of the replicas' files. A name that several have is one file.
+//! Merges the replicas' lists of files into the *snapshot*, which fixes what one query sees of its
+//! tables.
+//!
+//! A name that several replicas have is one file, and is read once. If their checksums differ, the
+//! query fails.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;

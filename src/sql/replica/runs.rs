@@ -1,4 +1,8 @@
-//! The queries that are under way: the files that each reads here, and the clearing up after a dead initiator.
+//! Keeps track of the queries under way on this replica.
+//!
+//! A query's files are listed once, so that all its reads of a table see the same ones. When the
+//! query is over, the replica drops that listing and stops the query's scans, since its initiator
+//! may have died.
 
 use std::collections::HashMap;
 use std::sync::Arc;

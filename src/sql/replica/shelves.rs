@@ -1,4 +1,7 @@
-//! The partial results that were too large for their commits. Each stays while a commit may name it.
+//! Keeps the results of tasks that are too large for a commit.
+//!
+//! Such a result stays on the replica, and the commit carries only a key, with which the initiator
+//! fetches it. It is dropped after a fetch that says it is the last, or once no commit can name it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

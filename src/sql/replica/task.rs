@@ -1,4 +1,5 @@
-//! Runs a fragment over one task, and makes the output to commit.
+//! Runs the replicas' part of a plan over one task's row groups, and makes the output to commit:
+//! the rows if they are few, else a key to fetch them by, or the error that the query has met.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

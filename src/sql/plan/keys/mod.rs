@@ -1,7 +1,8 @@
-//! Keeps rows that a join on the initiator would drop from being sent to it.
+//! Keeps replicas from sending rows that a join on the initiator would only drop.
 //!
-//! A hash join reads its first side to the end before it needs its second. [`KeysExec`] notes the first side's
-//! keys meanwhile, and the scan of the second side waits for them, and sends only rows whose key may be one.
+//! A hash join reads its first side to the end before it needs its second. [`KeysExec`] notes the
+//! first side's keys meanwhile. The scan of the second side waits for them, and sends only the rows
+//! whose key may be among them. A row that is sent in vain does no harm, since the join still runs.
 
 mod bloom;
 mod collect;
