@@ -61,7 +61,7 @@ impl PartialOrd for Listed {
 impl Eq for Listed {}
 
 pub(crate) fn parse(name: &str) -> MergeTreeName {
-    name.parse().expect("names are checked when they are announced")
+    name.parse().expect("names are checked when they are announced or restored")
 }
 
 pub(crate) fn check_page(parts: Vec<Part>, names: Names, limits: &Limits) -> Result<Vec<Listed>> {
@@ -71,16 +71,24 @@ pub(crate) fn check_page(parts: Vec<Part>, names: Names, limits: &Limits) -> Res
     }
     let check = |mut part: Part| {
         check_name("a part's name", &part.name, limits)?;
-        let blocks = check_part(&mut part, names, limits).map_err(|mut error| {
+        let blocks = check_part(&part, names, limits).map_err(|mut error| {
             error.message = format!("part {:?}: {}", part.name, error.message);
             error
         })?;
+        if let Some(canonical) = &blocks {
+            part.name.clear();
+            _ = write!(part.name, "{canonical}");
+        }
         Ok(Listed::new(blocks, part))
     };
     parts.into_iter().map(check).collect()
 }
 
-fn check_part(part: &mut Part, names: Names, limits: &Limits) -> Result<Option<MergeTreeName>> {
+pub(crate) fn check_part(
+    part: &Part,
+    names: Names,
+    limits: &Limits,
+) -> Result<Option<MergeTreeName>> {
     let invalid = |message: String| ErrorCode::InvalidArgument.because(message);
     check_size("the checksum", part.checksum.len(), limit!(limits, name_bytes))?;
     check_range("the number of marks", part.marks, 0..=limits.marks_per_part)?;
@@ -106,11 +114,7 @@ fn check_part(part: &mut Part, names: Names, limits: &Limits) -> Result<Option<M
     if names != Names::MergeTree {
         return Ok(None);
     }
-    let parsed: MergeTreeName =
-        part.name.parse().map_err(|why| invalid(format!("not a MergeTree name: {why}")))?;
-    part.name.clear();
-    _ = write!(part.name, "{parsed}");
-    Ok(Some(parsed))
+    part.name.parse().map(Some).map_err(|why| invalid(format!("not a MergeTree name: {why}")))
 }
 
 pub(crate) fn check_distinct<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<()> {

@@ -7,6 +7,7 @@ use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
 use crate::Result;
 use crate::clock::Clock;
+use crate::consistency;
 use crate::holds::Holds;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Tokens};
 use crate::lease::Leases;
@@ -24,6 +25,19 @@ const WORDY_ERRORS_PER_WRITE: u64 = 64;
 
 /// The answer to one request.
 pub type Reply = v1::response::Kind;
+
+/// Why a saved state cannot become a ledger.
+#[derive(Debug, thiserror::Error)]
+pub enum RestoreError {
+    /// It is from a newer version.
+    #[error(transparent)]
+    UnknownRules(#[from] UnknownRules),
+    /// Its records contradict each other, or a limit. The text says which.
+    #[error(
+        "the saved state is not one that a cluster can have: {0}. Restore from another backup or node"
+    )]
+    Inconsistent(String),
+}
 
 /// What an entry did.
 #[derive(Debug, PartialEq)]
@@ -113,9 +127,11 @@ impl Ledger {
         state
     }
 
-    /// The ledger that was [saved](Self::save). The caller must have checked the state's checksum.
-    pub fn restore(mut state: LedgerState) -> std::result::Result<Self, UnknownRules> {
+    /// The ledger that was [saved](Self::save). Only a checksum, which is the caller's business,
+    /// can tell whether a state that hangs together is the one that was saved.
+    pub fn restore(mut state: LedgerState) -> std::result::Result<Self, RestoreError> {
         check_known(state.rules)?;
+        consistency::check(&state).map_err(RestoreError::Inconsistent)?;
         let mut ledger = Self {
             scans: Scans::restore(&mut state),
             holds: Holds::restore(&mut state),

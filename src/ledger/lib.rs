@@ -14,6 +14,7 @@ mod announcement;
 mod board;
 mod catalog;
 mod clock;
+mod consistency;
 mod cover;
 mod holds;
 mod ids;
@@ -34,7 +35,7 @@ mod scheduler;
 mod starting;
 mod wakeups;
 
-pub use ledger::{Effects, Ledger, Reply};
+pub use ledger::{Effects, Ledger, Reply, RestoreError};
 pub use limits::{default_limits, way_to_raise};
 pub use operations::check_admin;
 pub use read::Answer;

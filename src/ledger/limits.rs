@@ -12,6 +12,7 @@ const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 const MINUTE_MS: u64 = 60_000;
+const MOST_MARKS: u64 = 1 << 40;
 /// How much of a name that is too long its refusal shows.
 const SHOWN_CHARS: usize = 60;
 
@@ -34,7 +35,7 @@ pub fn default_limits() -> Limits {
         spec_bytes: 64 * KIB,
         output_bytes: 64 * KIB,
         error_bytes: KIB,
-        marks_per_part: 1 << 40,
+        marks_per_part: MOST_MARKS,
         data_bytes: allot_proto::MAX_DATA_BYTES,
         scan_memory_bytes: 384 * MIB,
         admission_memory_bytes: 512 * MIB,
@@ -157,6 +158,34 @@ pub(crate) fn changed_limits(mut limits: Limits, values: &[v1::LimitValue]) -> R
         *(limit.field)(&mut limits) = *value;
     }
     Ok(limits)
+}
+
+/// With each adjustable limit as high as an admin may set it.
+pub(crate) fn widest(mut limits: Limits) -> Limits {
+    for limit in ADJUSTABLE {
+        *(limit.field)(&mut limits) = *limit.allowed.end();
+    }
+    limits
+}
+
+/// Whether the rules can run under these without an overflow, a division by 0 or an endless loop.
+pub(crate) fn are_workable(limits: &Limits) -> bool {
+    const CENTURY_MS: u64 = 100 * 365 * 24 * 60 * MINUTE_MS;
+    let fixed = [
+        // A leader writes an entry every half step.
+        (limits.clock_step_ms, 2..=CENTURY_MS),
+        (limits.duration_ms, 1..=CENTURY_MS),
+        (limits.min_lease_ms, 1..=CENTURY_MS),
+        (limits.storage_idle_ms, 0..=CENTURY_MS),
+        (limits.grants_per_task, 1..=MOST_LIVE_REPLICAS as u64),
+        (limits.error_bytes, 0..=MIB),
+        (limits.marks_per_part, 1..=MOST_MARKS),
+        (limits.data_bytes, 1..=allot_proto::MAX_DATA_BYTES),
+        (limits.default_task_bytes, 1..=limits.data_bytes),
+        (limits.default_tasks_per_scan, 1..=u64::MAX),
+    ];
+    let is_within = |limit: &Adjustable| *(limit.field)(&mut { *limits }) <= *limit.allowed.end();
+    ADJUSTABLE.iter().all(is_within) && fixed.iter().all(|(value, allowed)| allowed.contains(value))
 }
 
 pub(crate) fn check_sought_name(what: &str, name: &str) -> Result<()> {

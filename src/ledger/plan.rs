@@ -65,7 +65,7 @@ impl Plan {
             let stride = stride_marks(&listed.part, task_size);
             for &marks in &listed.part.ranges {
                 let span = Span { part, first_task: TaskId::at(span_of.len()), marks, stride };
-                let tasks = marks.end.div_ceil(stride) - marks.begin / stride;
+                let tasks = tasks_in(&marks, stride);
                 if span_of.len() as u64 + tasks > most_tasks {
                     return None;
                 }
@@ -131,6 +131,16 @@ impl Span {
         let end = self.marks.end.min((piece + 1) * self.stride);
         MarkRange { begin, end, bytes: share_of_bytes(&self.marks, begin, end) }
     }
+}
+
+/// How many tasks a plan would cut the part into.
+pub(crate) fn count_tasks(part: &Part, size: TaskSize) -> u64 {
+    let stride = stride_marks(part, size);
+    part.ranges.iter().map(|marks| tasks_in(marks, stride)).sum()
+}
+
+fn tasks_in(marks: &MarkRange, stride: u64) -> u64 {
+    marks.end.div_ceil(stride) - marks.begin / stride
 }
 
 fn selected_bytes(part: &Part) -> u128 {

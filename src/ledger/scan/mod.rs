@@ -31,6 +31,7 @@ use crate::memory::names_bytes;
 pub use map::{Cell, ScanMap};
 pub(crate) use resume::Succession;
 use settings::Options;
+pub(crate) use settings::{check_settings, check_task_size};
 
 /// What a scan needs from the rest of the ledger.
 pub(crate) struct Context<'a> {
@@ -142,7 +143,7 @@ impl Scan {
         settings.grace_ms.get_or_insert(limits.default_grace_ms);
         settings.stall_ms.get_or_insert(limits.default_stall_ms);
         settings.retention_ms.get_or_insert(limits.default_retention_ms);
-        settings::check(&settings, limits)?;
+        check_settings(&settings, limits)?;
         let options = Options::default().changed(&settings, options, limits)?;
         Ok(Self::new(number, settings, options, now_ms))
     }

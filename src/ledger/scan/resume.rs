@@ -6,7 +6,7 @@ use allot_proto::internal::Limits;
 use allot_proto::v1::start_scan::Ref;
 use allot_proto::v1::{self, ErrorCode, ScanState};
 
-use super::{Context, Options, Scan, settings};
+use super::{Context, Options, Scan, check_settings};
 use crate::Result;
 use crate::board::{Board, Heritage, Suspects};
 use crate::ids::ScanNumber;
@@ -156,7 +156,7 @@ impl Scan {
             retention_ms: changes.retention_ms.or(own.retention_ms),
             ..changes
         };
-        settings::check(&settings, limits)?;
+        check_settings(&settings, limits)?;
         let options = options.changed(&settings, request.options, limits)?;
         Ok((settings, options))
     }

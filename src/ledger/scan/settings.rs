@@ -12,7 +12,7 @@ use crate::rules::unknown_kind;
 
 const MOST_ATTEMPTS: u64 = 1000;
 
-pub(super) fn check(settings: &v1::StartScan, limits: &Limits) -> Result<()> {
+pub(crate) fn check_settings(settings: &v1::StartScan, limits: &Limits) -> Result<()> {
     check_name("the scan's id", &settings.id, limits)?;
     check_size("the scan's spec", settings.spec.len(), limit!(limits, spec_bytes))?;
     let replicas = settings.replicas.into();
@@ -23,14 +23,15 @@ pub(super) fn check(settings: &v1::StartScan, limits: &Limits) -> Result<()> {
     check_range("the grace time in ms", settings.grace_ms(), 0..=limits.duration_ms)?;
     check_range("the stall time in ms", settings.stall_ms(), 1..=limits.duration_ms)?;
     check_range("the retention in ms", settings.retention_ms(), 1..=limits.duration_ms)?;
-    match settings.task_size {
-        Some(TaskSize::TaskBytes(bytes)) => {
-            check_range("a task's bytes", bytes, 1..=limits.data_bytes)
-        }
-        Some(TaskSize::TaskMarks(marks)) => {
+    settings.task_size.map_or(Ok(()), |size| check_task_size(size, limits))
+}
+
+pub(crate) fn check_task_size(size: TaskSize, limits: &Limits) -> Result<()> {
+    match size {
+        TaskSize::TaskBytes(bytes) => check_range("a task's bytes", bytes, 1..=limits.data_bytes),
+        TaskSize::TaskMarks(marks) => {
             check_range("a task's marks", marks, 1..=limits.marks_per_part)
         }
-        None => Ok(()),
     }
 }
 

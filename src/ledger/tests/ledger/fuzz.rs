@@ -1,6 +1,6 @@
 //! Any requests at all, valid or not. Numbers are mostly small, so that many of them hit something.
 
-use allot_ledger::{Ledger, RULES, Reply, default_limits};
+use allot_ledger::{Ledger, RULES, Reply, UnknownRules, default_limits};
 use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
 use allot_proto::v1::start_scan::{Ref, TaskSize};
 use allot_proto::v1::{self, ErrorCode, operation::Kind as Op, outcome, read};
@@ -10,10 +10,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::driver::{self, Driver};
+use crate::wakeups::Waiting;
 
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant)]
-enum Step {
+pub enum Step {
     Open(Option<u64>),
     Operate(u64, Op),
     Raw(Vec<Command>),
@@ -41,7 +42,7 @@ fn replica() -> impl Strategy<Value = String> {
     text(&["a", "b"])
 }
 
-fn part() -> impl Strategy<Value = v1::Part> {
+pub fn part() -> impl Strategy<Value = v1::Part> {
     const NAMES: &[&str] = &[
         "all_1_1_0",
         "all_2_2_0",
@@ -219,7 +220,7 @@ fn raw_command() -> impl Strategy<Value = Command> {
         .prop_map(|(kind, caller)| Command { kind, caller })
 }
 
-fn steps() -> impl Strategy<Value = Vec<Step>> {
+pub fn steps() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
         1 => option::of(number(500..3000)).prop_map(Step::Open),
         60 => (number(1..4), operation()).prop_map(|(lease, operation)| Step::Operate(lease, operation)),
@@ -232,7 +233,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 }
 
 /// Small enough to be hit.
-fn driver() -> Driver {
+pub fn driver() -> Driver {
     let mut driver = crate::replay::recorded_driver();
     driver.rules = 1;
     driver.limits = Limits {
@@ -256,7 +257,7 @@ fn driver() -> Driver {
     driver
 }
 
-fn commands(driver: &mut Driver, step: Step) -> Vec<Command> {
+pub fn commands(driver: &mut Driver, step: Step) -> Vec<Command> {
     let kind = match step {
         Step::Open(ttl_ms) => {
             let nonce = u128::from(driver.ledger.save().last_lease).to_le_bytes().to_vec().into();
@@ -282,7 +283,7 @@ fn commands(driver: &mut Driver, step: Step) -> Vec<Command> {
     vec![Command { kind: Some(kind), caller: None }]
 }
 
-fn all_reads() -> Vec<v1::Read> {
+pub fn all_reads() -> Vec<v1::Read> {
     let mut kinds = vec![
         read::Kind::FindScan(v1::FindScan { id: "q".into() }),
         read::Kind::ListScans(v1::ListScans { after: 1, skip_ended: true, ..Default::default() }),
@@ -405,17 +406,25 @@ proptest! {
     }
 
     #[test]
+    fn every_state_that_a_ledger_saves_is_restored_also_after_refounding(steps in steps()) {
+        let mut driver = driver();
+        for step in steps {
+            let mut founder = Ledger::restore(driver.ledger.save())?;
+            founder.refound(1000);
+            Ledger::restore(founder.save())?;
+            let commands = commands(&mut driver, step);
+            driver.apply(commands);
+        }
+    }
+
+    #[test]
     fn no_waiting_read_misses_its_wake_up(steps in steps()) {
         let (mut driver, reads) = (driver(), all_reads());
         for step in steps {
-            let waiting: Vec<_> = reads.iter().map(|read| driver.ledger.read(read).waits_on).collect();
+            let waiting = Waiting::of(&driver.ledger, reads.clone());
             let commands = commands(&mut driver, step);
             let changed = driver.apply(commands).changed;
-            for (read, topic) in reads.iter().zip(waiting) {
-                if topic.is_some_and(|topic| !changed.contains(&topic)) {
-                    prop_assert_eq!(driver.ledger.read(read).waits_on, topic, "{:?}", read);
-                }
-            }
+            waiting.check_none_is_missed(&driver.ledger, &changed);
         }
     }
 }
@@ -426,7 +435,8 @@ fn unknown_rules_halt_the_ledger() {
     assert_eq!(Ledger::default().apply(1, batch).unwrap_err().0, RULES + 1);
     let mut state = Ledger::default().save();
     state.rules = RULES + 1;
-    assert!(Ledger::restore(state).is_err());
+    let refusal = Ledger::restore(state).err().unwrap();
+    assert_eq!(refusal.to_string(), UnknownRules(RULES + 1).to_string());
 }
 
 #[test]

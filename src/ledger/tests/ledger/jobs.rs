@@ -11,6 +11,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use crate::driver::{self, Driver, extract};
+use crate::wakeups;
 
 const FILES: usize = 6;
 const MARKS: u64 = 2;
@@ -215,14 +216,15 @@ impl Job {
     }
 }
 
-/// Applies each entry to a second ledger too, which is restored from its snapshot before each.
+/// Applies each entry to a second ledger too, which is restored from its snapshot before each. Its
+/// waiting reads must be woken.
 fn twin_that_restarts() -> driver::Witness {
     let mut twin = allot_ledger::Ledger::default();
     Box::new(move |term, batch, effects, ledger| {
         if !batch.commands.is_empty() {
             twin = allot_ledger::Ledger::restore(twin.save()).unwrap();
         }
-        assert_eq!(twin.apply(term, batch.clone()).unwrap().replies, effects.replies);
+        assert_eq!(wakeups::apply_watched(&mut twin, term, batch.clone()), *effects);
         assert_eq!(twin.next_tick_ms(), ledger.next_tick_ms());
     })
 }

@@ -1,16 +1,21 @@
 //! The ledger through its public face: entries in, replies out.
 
 mod cover;
+mod damage;
 mod driver;
 mod fuzz;
+mod histories;
 mod jobs;
 mod model;
+mod mutation;
+mod names;
 mod notation;
 mod pages;
 mod plain;
 mod queues;
 mod replay;
 mod scans;
+mod wakeups;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -338,7 +338,11 @@ impl Story {
     }
 }
 
+pub fn story(driver: Driver) -> impl goldenscript::Runner {
+    Story { driver, ..Story::default() }
+}
+
 #[test]
 fn stories_play_as_recorded() {
-    crate::play_all("tests/scripts/queues", |driver| Story { driver, ..Story::default() });
+    crate::play_all("tests/scripts/queues", story);
 }

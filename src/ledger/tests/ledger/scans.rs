@@ -493,7 +493,11 @@ fn granted(task: &v1::GrantedTask) -> String {
     format!("{}[{}..{}] token={}", task.part, task.begin, task.end, task.token)
 }
 
+pub fn story(driver: Driver) -> impl goldenscript::Runner {
+    Story { driver, ..Story::default() }
+}
+
 #[test]
 fn stories_play_as_recorded() {
-    crate::play_all("tests/scripts/scans", |driver| Story { driver, ..Story::default() });
+    crate::play_all("tests/scripts/scans", story);
 }
