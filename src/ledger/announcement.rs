@@ -1,4 +1,10 @@
-//! Checks what a replica says it holds. Later stages rely on these checks.
+//! Checks an *announcement*, the list of parts that a replica has for a scan.
+//!
+//! A *part* is a file or a MergeTree part. It is measured in *marks*, the smallest pieces that can
+//! be read alone, and comes with the ranges of marks that the scan should read. After these checks,
+//! a part's ranges are ascending, disjoint, not empty and within the part, and a MergeTree name
+//! parses. Later stages rely on that. Whether the replica really has the data cannot be checked
+//! here.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;

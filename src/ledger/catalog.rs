@@ -1,7 +1,8 @@
-//! The distinct parts that a scan's replicas have announced, in order of name.
+//! The distinct parts that a scan's replicas have announced, in sorted order.
 //!
-//! Replicas mostly hold the same parts, so each is kept once and a replica's list is of numbers.
-//! Parts are sorted as their pages arrive, which leaves little for the one entry that ends gathering.
+//! Replicas mostly have the same parts, so each part is kept once, and a replica's list holds only
+//! positions in the catalog. A part stays as long as some list mentions it. Parts are sorted as
+//! their pages arrive, which leaves little work for the one entry in which the scan is planned.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

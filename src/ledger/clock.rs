@@ -1,7 +1,9 @@
-//! The ledger's time, which is made only of stamps in the log.
+//! The ledger's time, and deadlines in that time.
 //!
-//! It stands still while there is no quorum and across an election, so neither can expire a lease,
-//! and it never runs ahead of real time.
+//! All nodes must agree on when a lease runs out, so none may look at its own clock. Instead the
+//! leader stamps each entry, and the ledger adds up the gaps between the stamps of one leader, each
+//! cut to a limit. So its time never runs ahead of real time, and an election or a loss of quorum
+//! takes next to nothing from a lease.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! The ledger's numbers, kept apart by type.
+//! The ledger's numbers. Each kind has a type of its own, so that one cannot be passed for another.
 
 /// Rises with each lease opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,4 +1,9 @@
-//! Leases: a client's proof of life, and the stored reply that makes its retries act once.
+//! Leases, by which the ledger knows that a client is alive and applies each of its writes once.
+//!
+//! A client opens a lease for a length of time, and each write renews it. If it runs out, the
+//! client is taken for dead. The client also numbers its writes, and the lease keeps the reply to
+//! the last. A write that is sent again, because its reply was lost, gets that reply and is not run
+//! again.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;

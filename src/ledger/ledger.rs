@@ -1,4 +1,9 @@
-//! Applies log entries: moves the clock, expires what is due, then runs each request.
+//! The whole state, and the steps by which a log entry changes it.
+//!
+//! An entry is a time stamp and a batch of requests. Applying it moves the clock, ends whatever is
+//! due by then, and runs the requests in order. After the expiry and after each operation, every
+//! ref or move that can be granted is granted, so none waits without a reason. What each operation
+//! does is in `operations`.
 
 use std::collections::BTreeSet;
 

@@ -1,14 +1,20 @@
-//! Allot's replicated state machine: leases, scans from start to collect, refs and moves.
+//! Allot's replicated state machine. Every coordinator applies the same log to a [`Ledger`] of its
+//! own.
 //!
-//! [`Ledger::apply`] takes one log entry and returns a reply to each request in it. It does no
-//! I/O and reads no clock or random source, so equal logs give equal states and equal replies. No
-//! request can make it panic: a refusal is a reply.
+//! The ledger keeps three things. A *lease* is a client's proof of life: what the client holds ends
+//! when it stops renewing the lease. A *scan* is one read of a data set, cut into *tasks* that
+//! *replicas* (the processes that have the data) share, so that each task counts once. A *hold* is
+//! a lock on named storages: a *ref* for reading them, or a *move* for changing where their data
+//! is.
 //!
-//! The ledger decides who may have a task. What to ask for, and when, is the client's business.
+//! [`Ledger::apply`] takes one log entry and returns a reply to each request in it. It does no I/O
+//! and reads no clock or random source, so equal logs give equal states and equal replies. No
+//! request can make it panic: a refusal is a reply. The ledger decides who may have a task. What to
+//! ask for, and when, is the client's business.
 //!
-//! A scan moves through these modules: `announcement` checks what a replica holds, `catalog` keeps
-//! it, `cover` picks the parts to read, `plan` cuts them into tasks, and `board` hands the tasks
-//! out. Refs and moves are kept in `holds`, and granted by `scheduler`.
+//! A scan moves through these modules: `announcement` checks the list of parts that a replica has,
+//! `catalog` keeps it, `cover` picks the parts to read, `plan` cuts them into tasks, and `board`
+//! hands the tasks out. Refs and moves are kept in `holds`, and granted by `scheduler`.
 
 mod announcement;
 mod board;

@@ -1,4 +1,8 @@
-//! The limits of a new cluster, those that an admin may change, and the checks that name a broken one.
+//! The limits on all that a client can make the ledger keep, and the checks that enforce them.
+//!
+//! A limit decides what is refused, so it must be the same on every node. The first leader
+//! therefore puts the defaults into the log, and an admin changes the adjustable ones through the
+//! log too. Lowering a limit does not remove what is already there.
 
 use std::ops::RangeInclusive;
 

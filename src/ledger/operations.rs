@@ -1,4 +1,8 @@
-//! Hands each operation of a write to the part of the ledger that it is for.
+//! Hands each operation to the part of the ledger that it is for.
+//!
+//! A *write* is a client's request to change the ledger, and is a list of *operations*, such as a
+//! claim or a commit. They run in order, and each has its own outcome: one that is refused does not
+//! undo the others. The write's lease and sequence number have been checked before it gets here.
 
 use allot_proto::internal::Caller;
 use allot_proto::v1::{self, ErrorCode, operation, outcome};

@@ -1,4 +1,6 @@
-//! The whole ledger at a glance, for metrics and the status page. It has no specs or outputs.
+//! Summaries of the whole ledger, for metrics, the status page and the list of limits.
+//!
+//! They leave out the specs and outputs of scans, which are the clients' own data.
 
 use std::cmp::Reverse;
 

@@ -1,4 +1,4 @@
-//! Cuts a long list into pages, each of which fits in one reply.
+//! Takes as many items of a long list as fit in one reply.
 
 use allot_proto::up_to_bytes;
 use prost::Message;

@@ -1,7 +1,9 @@
-//! The plan: a cover cut into numbered tasks. It never changes.
+//! The *plan*: the parts that a scan reads, cut into numbered tasks. It never changes once made.
 //!
-//! Cuts fall on multiples of a stride, counted from the part's first mark, so that a repeated scan
-//! has the same tasks. A task is worked out from its number, and is not stored.
+//! A task is a range of marks in one part, and the tasks hold each selected mark exactly once. Each
+//! part has a *stride*, a number of marks that gives tasks of about the wanted size. Cuts fall on
+//! multiples of the stride, so a repeated scan has the same tasks. A task's marks are worked out
+//! from its number, and are not stored. Who has which task is kept by `board`.
 
 use std::ops::Range;
 

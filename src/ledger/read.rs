@@ -1,4 +1,8 @@
-//! Reads, which change nothing, and what each waits for.
+//! Answers reads, which change nothing and so are not in the log.
+//!
+//! Some reads ask for something that is not there yet, such as work or a new commit. The ledger
+//! never blocks. It gives the present answer together with the [`Topic`] to wait on, and the server
+//! does the waiting. Making sure that this node's state is current is also the server's job.
 
 use allot_proto::internal::LeaseRecord;
 use allot_proto::v1::{self, ErrorCode, ScanState, read, read_reply};

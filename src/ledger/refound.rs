@@ -1,4 +1,8 @@
-//! Makes the ledger of a backup fit to found a new cluster.
+//! Turns the ledger in a backup file into the first state of a new cluster.
+//!
+//! The old cluster went on after the backup was taken, and may have granted and committed more. So
+//! no lease or unfinished scan in the file can be trusted to be current, and all are ended. Tokens
+//! continue above a floor that the caller chooses to lie past any that the old cluster gave out.
 
 use allot_proto::v1;
 

@@ -1,4 +1,8 @@
-//! All scans: their ids, their timers, the memory that they share, and which leases are in which.
+//! The table of all *open* scans: those that have started and are not yet closed or forgotten.
+//!
+//! A scan has an id, which its client chose and which is free again once it is closed, and a
+//! number, which is never used twice. The table also keeps what spans scans: their timers, their
+//! total memory, and which leases take part in which. What happens inside one scan is in `scan`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Bound;

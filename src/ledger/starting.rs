@@ -1,4 +1,8 @@
-//! Starting a scan, from nothing or in the place of one that it resumes.
+//! Starts a scan, either from nothing or as the *heir* of an earlier scan that it resumes.
+//!
+//! This touches both the scans and the holds, since a scan may need a ref on its storages. Every
+//! step that can be refused comes before the first change, so a refused start leaves nothing
+//! behind.
 
 use allot_proto::v1::start_scan::Ref;
 use allot_proto::v1::{self, ErrorCode, HoldKind};

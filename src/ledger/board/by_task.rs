@@ -1,4 +1,4 @@
-//! Finds a task's grants. Nearly every task has one at most, so that one is found with no search.
+//! Finds a task's grants. Few tasks have more than one, so one is kept in an array and the rest in a set.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;

@@ -1,4 +1,10 @@
-//! Answers a claim: take it, it is taken, or take this other range instead.
+//! Answers a *claim*, a replica's request for tasks up to a budget of bytes.
+//!
+//! The replica may propose tasks, such as those whose data it has cached. It is granted failed
+//! tasks that are due for a retry, then its proposals that are free, then tasks near those that
+//! were not, and then any others of its parts. So a proposal that comes too late costs no second
+//! round trip. The reply also says which runs of tasks are taken, so that the next proposals can
+//! avoid them.
 
 use std::collections::BTreeSet;
 

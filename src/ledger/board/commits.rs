@@ -1,4 +1,8 @@
-//! A board's commits, in order. Outputs are packed into blocks, which a snapshot shares and need not copy.
+//! A board's commits, in the order in which they were made.
+//!
+//! The list only grows, so a position in it can serve as a reader's cursor. Outputs are packed into
+//! blocks that never change once they are full, and a snapshot shares those instead of copying
+//! them.
 
 use allot_proto::internal::OutputBlock;
 use bytes::Bytes;

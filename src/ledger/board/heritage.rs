@@ -1,4 +1,9 @@
-//! What a scan leaves to the one that resumes it, and how that takes it over.
+//! The *heritage* is what a scan leaves to the one that resumes it: mainly its board, with its
+//! commits.
+//!
+//! The new scan gathers and plans afresh, since the data may have changed. It then inherits a
+//! commit only if the part has the same name, checksum and ranges as before, is not to be redone,
+//! and has a task with exactly the same marks. Every other task is read again.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,12 +1,14 @@
-//! The board: where each task of a plan stands, and who may take it.
+//! The *board* keeps where each task of a plan stands, and who may take it.
 //!
-//! Every task is in exactly one place. It waits in `free`, `retries` or `suspects`, is in `grants`, or
-//! has come to rest in `commits` or `set_aside`. It may have several grants, but a commit ends them all.
-//! Only a grant becomes a commit, apart from those that a new board inherits, and nothing leaves
-//! `commits`, which is why a task counts once.
+//! A *grant* lets one replica work on one task, and a *commit* records the task's output. Every
+//! task is in exactly one place. It waits in `free`, `retries` or `suspects`, is in `grants`, or
+//! has come to rest in `commits` or `set_aside`. A task may have several grants, but a commit ends
+//! them all. Only a grant becomes a commit, apart from those that a new board inherits, and nothing
+//! leaves `commits`. That is why a task counts once. The board knows nothing of leases: `scan`
+//! checks who is asking.
 //!
-//! A claim or a commit costs in proportion to the tasks that it touches, and to the logarithm of the
-//! plan's size. A claim that the ledger has to fill also looks through a bit for each part.
+//! A claim or a commit costs in proportion to the tasks that it touches, and to the logarithm of
+//! the plan's size. A claim that the ledger has to fill also looks through a bit for each part.
 
 mod by_task;
 mod claim;

@@ -1,7 +1,12 @@
-//! Chooses a backup: one more grant of a task that another replica has not committed.
+//! Chooses a task for a *rival*: a further grant of a task that another replica already has.
 //!
-//! The ledger cannot tell slow from frozen or dead, and need not. Replicas read their grants oldest
-//! first, so the newest of the longest backlog is the one that would be committed last.
+//! Near the end of a scan, one slow replica would keep all others waiting. So an idle replica may
+//! ask to race it, which the protocol calls a `Backup`. The first commit or pin wins, and ends the
+//! other grants.
+//!
+//! The ledger cannot tell slow from frozen or dead, and need not. A replica works through its
+//! *backlog* of grants oldest first, so the newest of the longest backlog is likely to be committed
+//! last, and is the one chosen.
 
 use std::cmp::Reverse;
 

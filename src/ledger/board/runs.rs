@@ -1,4 +1,4 @@
-//! A set of tasks, kept as runs, so that a whole plan goes in at no cost.
+//! A set of tasks, kept as runs of consecutive numbers, so that all tasks of a plan take one entry.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

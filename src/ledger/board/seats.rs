@@ -1,7 +1,9 @@
-//! Each replica's side of the board: whether it is there, and whether it seems broken.
+//! A *seat* is what the board keeps for one replica: its parts, its grants, and whether it seems
+//! broken.
 //!
-//! A replica that keeps failing what others then commit is *benched*: for a while it gets only what
-//! nobody else holds. One that has left is *awaited* for a while, since it may be restarting.
+//! A replica that keeps failing tasks which others then commit is *benched*: for a while it gets
+//! only tasks of parts that no sound replica has. One that has left is *awaited* for a while, since
+//! it may be restarting, and until then it still counts among those who could try a failed task.
 
 use std::collections::{BTreeSet, VecDeque};
 

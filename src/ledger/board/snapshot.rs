@@ -1,4 +1,8 @@
-//! A board in a snapshot. Only facts are saved; replaying them rebuilds the indexes.
+//! Saves a board in a snapshot, and rebuilds it from a record that has passed `consistency`.
+//!
+//! Only facts are saved, such as grants, commits and failures. Restoring cuts the plan again and
+//! replays them on a new board, which rebuilds the indexes with the same code that normally keeps
+//! them.
 
 use allot_proto::internal::{
     BoardRecord, FailureRecord, GrantRecord, LossesRecord, SetAsideRecord, StandingRecord,

@@ -1,10 +1,14 @@
-//! Tasks that have failed, or under which a replica has died: who may try them next, and when they
-//! are given up.
+//! Decides who may retry a task that is in *trouble*, and when the task is given up, or *set
+//! aside*.
 //!
-//! Neither proves that the task is at fault. A failure may come from a broken replica, so it is held
-//! against the task only if that replica also commits, or every holder has failed too. A death may
-//! come from a neighbour or from outside, so the task gets fewer neighbours each time, and deaths are
-//! held against it only once it has been alone in some.
+//! A task is in trouble if a replica has reported that it failed, or has died while running it.
+//! Neither proves that the task is at fault. A failure may come from a broken replica, so it is
+//! held against the task only if that replica also commits, or if every replica with the part has
+//! failed it too. From its second failure, a task *rests* for a while before the next try.
+//!
+//! A death makes the task a *suspect*, but may come from another task of that replica, or from
+//! outside. So with each further death the task shares its replica with fewer others, and deaths
+//! are held against it only once it has been alone in some.
 
 use allot_proto::internal::DeathsRecord;
 

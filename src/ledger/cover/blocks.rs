@@ -1,8 +1,12 @@
-//! Chooses among MergeTree parts, which may hold the same blocks.
+//! Chooses the cover among MergeTree parts.
 //!
-//! This is weighted interval scheduling: per partition, the parts that do not overlap and have the
-//! most blocks. Block numbers have gaps, so `1_1` and `3_3` may or may not be all of `1_3`. Counting
-//! by names lets the merged part win, which is right in both cases.
+//! Each insert into a MergeTree table is a numbered *block*, and a part's name gives the range of
+//! blocks that were merged into it: `all_1_3_1` has blocks 1 to 3 of partition `all`. In each
+//! partition we want parts that do not overlap and have the most blocks, which is weighted interval
+//! scheduling.
+//!
+//! Block numbers have gaps, so `1_1` and `3_3` may or may not be all of `1_3`. Counting the blocks
+//! by the names lets the merged part win, which is right in both cases.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;

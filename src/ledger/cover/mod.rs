@@ -1,7 +1,10 @@
-//! The cover: the parts that a scan reads, chosen from all that replicas announced.
+//! Chooses the *cover*: the parts that a scan reads, out of all that its replicas announced.
 //!
-//! No two parts of a cover share data, and together they hold all that was announced. Where no such
-//! choice exists, there is no cover and the scan fails.
+//! Replicas may have the same rows in different parts, as when one has merged two parts and another
+//! has not. Reading every part would count those rows twice. No two parts of a cover share data,
+//! and together they hold all that was announced and not dropped. Where no such choice exists, the
+//! scan fails. The cover is chosen once, so data that only a later replica has is reported and not
+//! read.
 
 mod blocks;
 mod ranges;

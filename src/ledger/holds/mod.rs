@@ -1,7 +1,12 @@
-//! Refs and moves with their owners, deadlines and tokens. The `scheduler` decides who is granted.
+//! Refs and moves, together called *holds*, with their owners, deadlines and tokens.
 //!
-//! A hold ends with its owner, a lease or the last of its scans, except for a move that has begun:
-//! its data may be half moved, so it stays as *abandoned* and keeps everyone out.
+//! A *ref* keeps the data of some storages in place while it is read. A *move* is the right to
+//! change where that data is. A storage may have many holders of one kind, but never both kinds at
+//! once. Which waiter is granted next is left to `scheduler`.
+//!
+//! A hold ends with its owner, which is a lease or a set of scans. The exception is a move that has
+//! begun, since its data may be half moved. It stays as *abandoned*, and lets nobody new in until
+//! another client adopts and finishes it, or an admin releases it.
 
 mod report;
 mod snapshot;

@@ -1,4 +1,7 @@
-//! What storages tell people: who holds, who waits, for how long and why.
+//! Describes storages and holds for people: who holds, who waits, for how long and why.
+//!
+//! The reason for a wait also goes into the errors of timeouts and stalled scans. Those are part of
+//! the replicated state, so its wording belongs to the rules.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;

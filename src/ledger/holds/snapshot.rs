@@ -1,4 +1,4 @@
-//! Holds and storages in a snapshot.
+//! Saves holds and storages in a snapshot, and rebuilds the scheduler's queues from one.
 
 use allot_proto::internal::{HoldRecord, LedgerState, StorageRecord};
 use allot_proto::v1::{HoldKind, HoldState};

@@ -1,6 +1,9 @@
-//! Storages' quotas, and forgetting the storages that nobody uses.
+//! Sets the quotas of storages, and forgets the storages that nobody uses.
 //!
-//! An idle storage is kept for a while, because its strikes must outlast the gaps between holds.
+//! A storage is only a name, and exists from its first use. Its *quota* for refs or moves is how
+//! many of that kind it grants in a row before the other kind is owed a turn. A storage with no
+//! holds and no quota of its own is *idle*. It is kept for a while, because its count of grants in
+//! a row must outlast the gaps between holds.
 
 use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode};

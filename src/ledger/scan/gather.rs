@@ -1,4 +1,12 @@
 //! Replicas joining and leaving a scan, and the end of gathering.
+//!
+//! A replica joins by announcing its parts, perhaps in several pages. Until the last page the list
+//! is a *draft*, and the replica has not joined. Gathering ends when all expected replicas have
+//! joined, or a grace time after the least number has, and the plan is made from their lists. A
+//! *latecomer*, which joins after that, can take tasks but adds none.
+//!
+//! A replica is known by its name, and one lease has that name at a time. A process with a newer
+//! lease takes the name over, which is how a restarted replica comes back.
 
 use std::mem::{replace, take};
 

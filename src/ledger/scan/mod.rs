@@ -1,8 +1,12 @@
-//! One scan, from start to end: `queued` for its ref, `gathering`, `running`, then `done`, `failed`
-//! or `cancelled`.
+//! One scan, from its start to its end.
 //!
-//! A scan always has a deadline, so none waits for ever for a replica: it fails when it stalls, and is
-//! forgotten when its retention runs out.
+//! A scan that needs a ref is *queued* until that is granted. It is then *gathering*, while
+//! replicas announce their parts. Once enough have, it is planned and *running*, and replicas claim
+//! and commit its tasks. It ends as *done*, when every task is committed, or as *failed* or
+//! *cancelled*. An ended scan never runs again, though a new one may resume it.
+//!
+//! A scan fails if nothing happens for its stall time, so none waits for ever for a replica. After
+//! its end it keeps its commits until it is closed, or its retention time runs out.
 
 mod gather;
 mod map;

@@ -1,4 +1,9 @@
-//! The reads that replicas and initiators depend on: the plan, work, lost races and commits.
+//! The reads by which clients follow a scan.
+//!
+//! A replica reads the plan for its own parts, whether there is work for it, and which of its
+//! grants have lost to another replica. The client that wants the result reads the commits. Long
+//! lists come in pages, and the client keeps the cursor, so the ledger need not remember what
+//! anyone has read.
 
 use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode, ScanState, Verdict};

@@ -1,4 +1,7 @@
-//! What a scan tells people: who holds what, and what it is waiting for.
+//! Describes a scan for people: who holds what, and what it is waiting for.
+//!
+//! Some of these sentences become the error of a failed scan. That is part of the replicated state,
+//! so their wording belongs to the rules.
 
 use std::cmp::Reverse;
 use std::ops::Bound;

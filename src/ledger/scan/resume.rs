@@ -1,4 +1,11 @@
-//! Whether a request to resume makes a new scan, and what that is given by the one before.
+//! Decides what a request to resume a scan does.
+//!
+//! Resuming replaces a scan by an *heir*, a new scan of the same id that keeps the commits of
+//! unchanged parts, except those that the request says to *redo*. Many workers may ask at once, so
+//! an heir is made only if the scan asked for has ended, has work that no live replica can do, or
+//! is deserted and differs from what is asked. Otherwise the caller is pointed to the present scan,
+//! or is refused if it wants a different one. Which commits carry over is decided in
+//! `board::heritage`.
 
 use std::collections::BTreeSet;
 

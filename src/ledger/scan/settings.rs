@@ -1,4 +1,4 @@
-//! Checks what a scan is started with.
+//! Checks the settings and options that a scan is started or resumed with.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! A scan in a snapshot.
+//! Saves a scan in a snapshot, and rebuilds it from a record that has passed `consistency`.
 
 use allot_proto::internal::{DraftRecord, Limits, ReplicaRecord, ScanRecord};
 

@@ -1,4 +1,12 @@
-//! What a replica does in a running scan: claim, pin, commit, give back and fail.
+//! What a replica does with tasks in a running scan.
+//!
+//! It *claims* tasks, and gets a *grant* of each, named by a token. It ends a grant by *committing*
+//! the task's output, by giving the task back, or by reporting that it failed. Before it sends rows
+//! that cannot be taken back, it *pins* the grant. Nobody else can then have the task, and the scan
+//! fails if that grant ends without a commit.
+//!
+//! This module checks that the caller holds the grant, and applies the scan's limits. The
+//! bookkeeping of tasks is in `board`.
 
 use allot_proto::v1::{self, ErrorCode, ScanState};
 use bytes::Bytes;

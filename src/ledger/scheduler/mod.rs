@@ -1,17 +1,20 @@
 //! Decides which refs and moves hold which storages. It knows nothing of leases, time or tokens.
 //!
-//! Each storage counts each kind's grants in a row, its *strike*. After every event this repeats:
+//! Refs and moves are the two *kinds* of request. They keep each other out of a storage, and a request
+//! gets all its storages at once or none. So that neither kind starves the other, a storage counts
+//! each kind's grants in a row, its *strike*, against a *quota*. A waiter that is owed its place gets
+//! a *turn*, a number from one counter that all storages share. After every event this repeats:
 //!
 //! 1. Where a kind's strike has reached its quota, the oldest waiter of the other kind there gets
-//!    the next *turn*, unless it has one or its own kind's quota there is 0.
+//!    the next turn, unless it has one or its own kind's quota there is 0.
 //! 2. The oldest waiter is granted that shares no storage with a holder of the other kind, nor with
 //!    a waiter of the other kind whose turn comes before its own. Any turn comes before none.
 //! 3. On each of its storages its kind's strike rises, and the other kind's is zeroed, unless an
 //!    older waiter of its own kind is still queued there.
 //!
-//! On one storage this is vshard's rule. Turns put all storages in one order, without which two
-//! waiters could each be owed one storage and deadlock. The exception in step 3 keeps small
-//! requests from wiping out the claim of a large one. The tests show both failures.
+//! On one storage this is the rule of Tarantool's vshard. Turns put all storages in one order, without
+//! which two waiters could each be owed one storage and deadlock. The exception in step 3 keeps
+//! requests for few storages from starving one for many. The tests show both failures.
 //!
 //! Each waiter is *parked* at one storage that keeps it out, and is looked at again only when that
 //! storage would let it in. So an event costs nothing for the waiters that it does not free.

@@ -1,4 +1,6 @@
-//! One storage's side of the scheduler's rules.
+//! What the scheduler keeps for one storage, and whom that storage would let in.
+//!
+//! It has a *side* for refs and one for moves, each with its holders, its waiters and its quota.
 
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
