@@ -10,6 +10,7 @@ use allot_client::Part;
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 const FORM: &str = r#". Each line must be JSON, like {"name": "a", "marks": 1, "bytes": 100}. For plain files, use --files"#;
 
@@ -62,7 +63,7 @@ pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>>
         let part = match line.checksum {
             Value::Null => part,
             Value::String(checksum) => part.checksum(checksum),
-            other => part.checksum(other.to_string()),
+            other => part.checksum(checksum_digits(text).unwrap_or_else(|| other.to_string())),
         };
         parts.push(match line.ranges {
             Some(ranges) => part.ranges(ranges.into_iter().map(|(begin, end)| begin.0..end.0)),
@@ -70,6 +71,18 @@ pub fn parse(bytes: &[u8], rename: impl Fn(&str) -> String) -> Result<Vec<Part>>
         });
     }
     Ok(parts)
+}
+
+/// The line's checksum as it is written, if that is a whole number. A `Value` rounds one of more than
+/// 64 bits, and two parts that differ would then pass for the same.
+fn checksum_digits(line: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Written<'a> {
+        #[serde(borrow)]
+        checksum: &'a RawValue,
+    }
+    let text = serde_json::from_str::<Written>(line).ok()?.checksum.get();
+    text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-').then(|| text.into())
 }
 
 #[cfg(test)]
@@ -96,6 +109,13 @@ mod tests {
         ] {
             assert_eq!(parsed(&bytes), expected);
         }
+    }
+
+    #[test]
+    fn a_checksum_of_128_bits_keeps_its_digits_without_quotes() {
+        let line = format!(r#"{{"name": "a", "marks": 1, "bytes": 1, "checksum": {}}}"#, u128::MAX);
+        let expected = [Part::new("a", 1, 1).checksum(u128::MAX.to_string())];
+        assert_eq!(parsed(line.as_bytes()), format!("{expected:?}"));
     }
 
     #[test]
