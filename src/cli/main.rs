@@ -3,6 +3,9 @@
 mod admin;
 mod demo;
 mod dev;
+#[cfg(test)]
+#[path = "../data/fuzzing.rs"]
+mod fuzzing;
 mod hold;
 mod lease;
 mod local_cluster;

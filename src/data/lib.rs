@@ -5,6 +5,8 @@
 //! and once. [`jobs`] joins them into a run that resumes. All work on folders and on object stores, and
 //! use only the public client crate.
 
+#[cfg(test)]
+mod fuzzing;
 pub mod inputs;
 pub mod jobs;
 mod location;

@@ -4,6 +4,9 @@
 //! Other tools export these lists, so a number may be quoted, and unknown fields are ignored. An
 //! error in a line names that line. Whether the marks and ranges make sense is left to the ledger.
 
+#[cfg(test)]
+mod generated;
+
 use std::collections::HashMap;
 
 use allot_client::Part;

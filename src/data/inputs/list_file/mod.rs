@@ -4,6 +4,9 @@
 //! line, or else its whole path or key. A line that begins with `# snapshot ` says which version of
 //! a table the list was made from.
 
+#[cfg(test)]
+mod generated;
+
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::io::{self, Read};
