@@ -162,3 +162,25 @@ fn a_few_bytes_that_describe_a_huge_plan_are_refused() {
         assert_eq!(fault_of(state), fault);
     }
 }
+
+/// Random changes seldom lead from these to a failure, so they are spelled out.
+#[test]
+fn a_repeated_part_an_ownerless_hold_and_a_forgettable_storage_in_use_are_refused() {
+    let mut state = half_done_scan();
+    let scan = &mut state.scans[0];
+    scan.catalog.push(scan.catalog[0].clone());
+    scan.replicas[0].announced.push(1);
+    assert_eq!(fault_of(state), "in scan number 1, the catalog has a part twice");
+
+    let mut driver = Driver::default();
+    let lease = driver.open(None).unwrap();
+    let (kind, storages) = (v1::HoldKind::Ref.into(), vec!["s".into()]);
+    driver
+        .operate(lease, Op::RequestHold(v1::RequestHold { kind, storages, ..Default::default() }))
+        .unwrap();
+    let mut state = driver.ledger.save();
+    let ownerless = LedgerState { leases: vec![], ..state.clone() };
+    assert_eq!(fault_of(ownerless), "in hold 1, the kind, state and owner do not go together");
+    state.storages[0].forget_ms = Some(1);
+    assert_eq!(fault_of(state), "in hold 1, a storage in use is taken for idle");
+}
