@@ -38,7 +38,7 @@ fn forgotten_votes(history: &History) -> Vec<Violation> {
     for note in &history.notes {
         match note.event {
             Event::Voted { member, term } => _ = last_votes.insert(member, (note, term)),
-            Event::Started { member, term } => {
+            Event::Started { member, term, .. } => {
                 let forgotten = last_votes.get(&member).filter(|&&(_, voted_in)| voted_in > term);
                 let claim = "a node has forgotten its vote";
                 violations
@@ -96,7 +96,10 @@ fn tells_good_histories_from_bad() {
 
     let restarted = |member, term| {
         let vote = note(1, "1", Event::Voted { member: 1, term: 3 });
-        History { notes: vec![vote, note(2, "1", Event::Started { member, term })], ..of([]) }
+        History {
+            notes: vec![vote, note(2, "1", Event::Started { member, term, is_repairing: false })],
+            ..of([])
+        }
     };
     accepts(check, restarted(1, 3));
     accepts(check, restarted(4, 0));

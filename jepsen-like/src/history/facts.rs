@@ -22,6 +22,8 @@ pub struct Facts {
     pub damaged_at: HashMap<String, Micros>,
     /// The nodes that have said so, and not yet that they are repaired.
     pub unrepaired: HashSet<String>,
+    /// When a fault last began or ended.
+    pub last_fault_at: Micros,
     /// Whether something has crashed or hung.
     pub is_broken: bool,
     last_calls: HashMap<String, (Micros, Call)>,
@@ -34,7 +36,11 @@ impl Facts {
             &Event::Leading { term } if term >= self.term => {
                 (self.term, self.leader) = (term, process.clone());
             }
-            Event::Started { .. } => _ = self.started_at.insert(process.clone(), *at),
+            Event::Started { is_repairing, .. } => {
+                self.started_at.insert(process.clone(), *at);
+                self.unrepaired.retain(|node| node != process || *is_repairing);
+            }
+            Event::FaultBegan { .. } | Event::FaultEnded { .. } => self.last_fault_at = *at,
             Event::Voted { .. } => _ = self.voted_at.insert(process.clone(), *at),
             Event::FoundDamage => {
                 self.damaged_at.insert(process.clone(), *at);

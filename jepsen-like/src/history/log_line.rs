@@ -10,7 +10,8 @@ pub fn read_log_line(line: &str) -> Option<Event> {
         _ if line.contains(" its data is damaged") => Event::FoundDamage,
         _ if line.contains(" repaired") => Event::Repaired,
         _ if line.contains(" started id=") => {
-            Event::Started { member: field("id=")?, term: field("term=")? }
+            let is_repairing = line.contains(" is_repairing=true");
+            Event::Started { member: field("id=")?, term: field("term=")?, is_repairing }
         }
         _ if line.contains(" voted id=") => {
             Event::Voted { member: field("id=")?, term: field("term=")? }

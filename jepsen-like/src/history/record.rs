@@ -45,6 +45,9 @@ pub enum Event {
     Started {
         member: u64,
         term: u64,
+        /// A node that is killed at the end of its repair never says that it is repaired.
+        #[serde(default)]
+        is_repairing: bool,
     },
     /// The node has given a candidate its vote.
     Voted {

@@ -15,6 +15,7 @@ use bytesize::ByteSize;
 use openraft::errors::{InitializeError, RaftError};
 
 use super::Node;
+use super::failure::{advised, failure_of};
 use super::machine::Machine;
 use super::wiring::Handles;
 use crate::config::Config;
@@ -50,9 +51,11 @@ impl Node {
         let (handles, address) = (node.handles.clone(), node.bound);
         let led = tokio::select! {
             led = handles.lead_alone(limits) => led,
-            ended = node.parts.join_next() => Err(io::Error::other(format!("{ended:?}"))),
+            ended = node.parts.join_next() => Err(failure_of(ended)),
         };
-        led.map_err(|error| Error::DataDir(data_dir, error))?;
+        led.map_err(|error| {
+            Error::DataDir(data_dir, advised(handles.fatal_error().unwrap_or(error)))
+        })?;
         Ok((node, address))
     }
 }

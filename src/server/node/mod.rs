@@ -1,6 +1,7 @@
 //! A running coordinator: starts its parts, and stops them all when one fails.
 
 mod alone;
+mod failure;
 pub(crate) mod machine;
 mod wiring;
 
@@ -9,13 +10,13 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures::FutureExt;
-use openraft::async_runtime::WatchReceiver;
 use tokio::task::JoinSet;
 
 use crate::config::Config;
 use crate::consensus;
 use crate::edge::Ports;
-use crate::error::{Error, REPLACE_IT};
+use crate::error::Error;
+use failure::{advised, failure_of};
 use machine::Machine;
 use wiring::{Handles, Wired};
 
@@ -52,9 +53,18 @@ impl Node {
         for part in serving.map_err(|error| Error::Listen(config.listen.clone(), error))? {
             parts.spawn(part.map(Ok));
         }
-        let term = handles.leadership.disk.vote().map_or(0, |vote| vote.leader_id.term);
+        let disk = &handles.leadership.disk;
+        let (term, is_repairing) =
+            (disk.vote().map_or(0, |vote| vote.leader_id.term), disk.loss().is_some());
         let node = Self { handles, bound, is_alone: config.is_alone, page, parts };
-        tracing::info!(id = config.id, address = node.address(), tls, term, "started");
+        tracing::info!(
+            id = config.id,
+            address = node.address(),
+            tls,
+            term,
+            is_repairing,
+            "started"
+        );
         Ok(node)
     }
 
@@ -91,7 +101,7 @@ impl Node {
             tracing::warn!(why = status.message(), "stopping without a handover");
         }
         parts.shutdown().await;
-        let raft_state = handles.leadership.raft.metrics().borrow_watched().running_state.clone();
+        let failure = handles.fatal_error().or(stopped_part.map(|ended| failure_of(Some(ended))));
         let closing = async move {
             _ = handles.leadership.raft.shutdown().await;
             let disk_closed = handles.leadership.disk.closed.clone();
@@ -99,27 +109,6 @@ impl Node {
             disk_closed.cancelled().await;
         };
         _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
-        let failure = match (raft_state, stopped_part) {
-            (Ok(()), None) => return Ok(()),
-            (Err(fatal), _) => io::Error::other(fatal),
-            (_, Some(Err(panic))) => panic.into(),
-            (_, Some(Ok(ended))) => {
-                ended.err().unwrap_or(io::Error::other("one of its tasks ended"))
-            }
-        };
-        Err(Error::Stopped(advised(failure).to_string()))
-    }
-}
-
-/// openraft passes a disk's error on as text alone.
-fn advised(error: io::Error) -> io::Error {
-    let text = error.to_string();
-    let says = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    if says(&["No space left", "quota exceeded"]) {
-        io::Error::other(format!("{text}. Free some space, and start it again"))
-    } else if says(&["Corruption", "is damaged"]) && !says(&[REPLACE_IT]) {
-        io::Error::other(format!("{text}. Start it again, and the other members will repair it"))
-    } else {
-        error
+        failure.map_or(Ok(()), |failure| Err(Error::Stopped(advised(failure).to_string())))
     }
 }
