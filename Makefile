@@ -28,7 +28,7 @@ INSTALL_WHEEL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --
 
 BENCHES := $(addprefix bench-,jobs objects scale soak failover saturation overload footprint stragglers executor starvation)
 
-.PHONY: build build-allot build-tools wheel test-wheel demo sql-demo clickhouse test test-rust test-python upgrade-test chaos mutants lint check-install
+.PHONY: build build-allot build-tools wheel test-wheel demo sql-demo clickhouse test test-rust test-python upgrade-test chaos mutants sim sim-mutants lint check-install
 .PHONY: bench bench-python bench-sql soak $(BENCHES)
 .PHONY: setup setup-chaos setup-etcd setup-minio setup-overload setup-parallel setup-python setup-wheel
 
@@ -79,6 +79,13 @@ chaos: build-tools setup-chaos
 
 mutants: build-tools setup-chaos
 	scripts/mutants.sh "$(RELEASE)/allot-chaos" $(ARGS)
+
+sim: setup
+	cargo build --release $(CRATES) $(WITHOUT_SQL) --bin allot-sim --locked
+	"$(RELEASE)/allot-sim" $(ARGS)
+
+sim-mutants: setup
+	scripts/mutants.sh --simulation $(ARGS)
 
 bench: build-tools setup-etcd
 	"$(RELEASE)/allot-bench" versus $(ARGS)

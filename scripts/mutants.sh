@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
-# Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness on it.
+# Plants each bug of jepsen-like/mutants/ in a copy of the source, and runs the harness or the
+# simulation on it.
 #
 #   mutants.sh ALLOT_CHAOS [--every-fault] [--seeds N] [--jobs N] [--time TIME] [NAME...]
+#   mutants.sh --simulation [--seeds N] [NAME...]
 #
 # By default it makes the faults that the patch names, seed after seed, until the checker that the
 # patch names objects. With --every-fault it runs all the seeds with all faults, and prints a table
-# of how many caught each bug. The first way fails if a bug is never caught.
+# of how many caught each bug. The simulation runs its seeds from 1 on, until any checker objects.
+# All but --every-fault fail if a bug is never caught.
 set -euo pipefail
 
 usage() {
@@ -14,9 +17,9 @@ usage() {
 }
 
 [ $# -gt 0 ] || usage
-chaos=$(realpath "$1")
-shift
 mode=hunt seeds='' time='' jobs=3 names=()
+if [ "$1" = --simulation ]; then mode=simulate; else chaos=$(realpath "$1"); fi
+shift
 while [ $# -gt 0 ]; do
     case $1 in
     --every-fault) mode=tally ;;
@@ -30,6 +33,7 @@ while [ $# -gt 0 ]; do
 done
 case $mode in
 hunt) : "${seeds:=10}" "${time:=20s}" ;;
+simulate) : "${seeds:=500}" ;;
 tally) : "${seeds:=6}" "${time:=1m}" ;;
 esac
 [[ $seeds =~ ^[1-9][0-9]*$ && $jobs =~ ^[1-9][0-9]*$ ]] || usage
@@ -37,7 +41,10 @@ esac
 cd "$(dirname "$0")/.."
 work=$(realpath -m "${CARGO_TARGET_DIR:-target}/mutants")
 mutants=$PWD/jepsen-like/mutants
-[ ${#names[@]} -gt 0 ] || mapfile -t names < <(basename -a -s .patch "$mutants"/*.patch)
+fitting() {
+    if [ $mode = simulate ]; then grep -L '^Simulation: no' "$@"; else grep -l '^Faults: ' "$@"; fi
+}
+[ ${#names[@]} -gt 0 ] || mapfile -t names < <(fitting "$mutants"/*.patch | sed 's|.*/||; s|\.patch$||')
 
 list_files() { git -C "$1" ls-files -z --cached --others --exclude-standard; }
 
@@ -59,8 +66,13 @@ refresh_copy() {
 build() {
     echo "$1: building" >&2
     git apply "$mutants/$1.patch"
-    # With assertions off, as in a release, it is the harness that must find the bug.
-    CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false cargo build --quiet --locked --target-dir "$work/target"
+    # With assertions off, as in a release, it is the checkers that must find the bug.
+    if [ $mode = simulate ]; then
+        CARGO_PROFILE_RELEASE_INCREMENTAL=true cargo build --quiet --locked --target-dir "$work/target" \
+            --release --workspace --exclude allot-python --exclude allot-sql --exclude allot-bench-sql --bin allot-sim
+    else
+        CARGO_PROFILE_DEV_DEBUG_ASSERTIONS=false cargo build --quiet --locked --target-dir "$work/target"
+    fi
     git apply --reverse "$mutants/$1.patch"
 }
 
@@ -92,6 +104,16 @@ hunt() {
     return 1
 }
 
+# Prints the first seed that shows a violation, and what the checkers say of it.
+simulate() {
+    "$work/target/release/allot-sim" --runs "$seeds" --out "$work/runs/$1" >"$work/output" || true
+    if ! grep -q "To replay it: make sim" "$work/output"; then
+        echo "$1: NOT CAUGHT by $seeds seeds"
+        return 1
+    fi
+    sed -n "s/^seed \([0-9]*\): violated.*/$1: caught by seed \1/p; /^  [a-z]* at /p" "$work/output"
+}
+
 # Prints one row of the table.
 tally() {
     local name=$1 checker caught judged
@@ -110,7 +132,7 @@ missed=0
 for name in "${names[@]}"; do
     build "$name"
     case $mode in
-    hunt) hunt "$name" || missed=1 ;;
+    hunt | simulate) $mode "$name" || missed=1 ;;
     tally) tally "$name" ;;
     esac
 done
