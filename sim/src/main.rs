@@ -32,12 +32,14 @@ use tally::Tally;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
+/// In real time. A run takes seconds.
+const LONGEST_RUN: Duration = Duration::from_secs(1200);
 /// With fewer runs, a rare path may be missed by chance.
 const CAMPAIGN_RUNS: u64 = 200;
 
 const HELP: &str = "\
 Exit status: 0 every checker passed, 1 a violation, 2 an error, 3 a campaign of 200 runs or more
-never reached some rare path, or never hit with some kind of fault.
+missed a rare path or a kind of fault, or had too few successes.
 
 Examples:
   allot-sim --seed 7
@@ -100,7 +102,12 @@ async fn campaign(args: &Args) -> Result<u8> {
     let seeds = stream::iter((0..args.runs.get()).map(|run| args.seed.wrapping_add(run)));
     let play = |seed| async move {
         let _turn = turns.acquire().await;
-        (seed, play_apart(args, seed).await.with_context(|| format!("seed {seed}")))
+        (
+            seed,
+            play_apart(args, seed)
+                .await
+                .with_context(|| format!("seed {seed} gave no verdict. {}", replay(seed))),
+        )
     };
     // Later seeds may run on while an earlier one takes long.
     let mut outcomes = seeds.map(play).buffered(16 * jobs);
@@ -113,7 +120,7 @@ async fn campaign(args: &Args) -> Result<u8> {
             let dir = args.out.join(seed.to_string());
             writeln!(out, "seed {seed}: violated. See {}", dir.display())?;
             violations.iter().try_for_each(|violation| writeln!(out, "  {violation}"))?;
-            writeln!(out, "  To replay it: make sim ARGS='--seed {seed}'")?;
+            writeln!(out, "  {}", replay(seed))?;
             has_failed = true;
             if !args.keep_going {
                 return Ok(1);
@@ -125,18 +132,19 @@ async fn campaign(args: &Args) -> Result<u8> {
         }
     }
     writeln!(out, "{tally}")?;
-    let gaps = if args.runs.get() >= CAMPAIGN_RUNS { tally.gaps() } else { Vec::new() };
-    gaps.iter().try_for_each(|gap| writeln!(out, "never reached: {gap}"))?;
-    if !has_failed {
-        writeln!(out, "No promise was broken.")?;
+    if has_failed {
+        return Ok(1);
     }
-    Ok(if has_failed {
-        1
-    } else if gaps.is_empty() {
-        0
-    } else {
-        3
-    })
+    writeln!(out, "No promise was broken.")?;
+    let mut doubts = Vec::from_iter(tally.gaps().iter().map(|gap| format!("never reached: {gap}")));
+    doubts.extend(tally.is_thin().then(|| "too little succeeded in most runs".into()));
+    doubts.retain(|_| args.runs.get() >= CAMPAIGN_RUNS);
+    doubts.iter().try_for_each(|doubt| writeln!(out, "inconclusive: {doubt}"))?;
+    Ok(if doubts.is_empty() { 0 } else { 3 })
+}
+
+fn replay(seed: u64) -> String {
+    format!("To replay it: make sim ARGS='--seed {seed}'")
 }
 
 async fn play_apart(args: &Args, seed: u64) -> Result<Outcome> {
@@ -144,7 +152,8 @@ async fn play_apart(args: &Args, seed: u64) -> Result<Outcome> {
     let run = serde_json::to_string(&Run { seed, dir, keeps_files, logs_raft: args.log_raft })?;
     let mut command = tokio::process::Command::new(std::env::current_exe()?);
     command.arg("--inside").arg(run).stdout(Stdio::piped()).kill_on_drop(true);
-    let output = command.spawn()?.wait_with_output().await?;
+    let ending = tokio::time::timeout(LONGEST_RUN, command.spawn()?.wait_with_output());
+    let output = ending.await.context("its thread is stuck")??;
     ensure!(output.status.success(), "its process ended with {}", output.status);
     Ok(serde_json::from_slice(&output.stdout)?)
 }

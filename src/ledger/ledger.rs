@@ -134,9 +134,16 @@ impl Ledger {
 
     /// The ledger that was [saved](Self::save). Only a checksum, which is the caller's business,
     /// can tell whether a state that hangs together is the one that was saved.
-    pub fn restore(mut state: LedgerState) -> std::result::Result<Self, RestoreError> {
+    pub fn restore(state: LedgerState) -> std::result::Result<Self, RestoreError> {
         check_known(state.rules)?;
         consistency::check(&state).map_err(RestoreError::Inconsistent)?;
+        Self::restore_own(state)
+    }
+
+    /// For a snapshot of the cluster's own, which is taken as it is. All nodes have the same, so a check
+    /// that was too strict would keep every one of them from starting.
+    pub fn restore_own(mut state: LedgerState) -> std::result::Result<Self, RestoreError> {
+        check_known(state.rules)?;
         let mut ledger = Self {
             scans: Scans::restore(&mut state),
             holds: Holds::restore(&mut state),

@@ -21,6 +21,10 @@ mod consensus;
 mod disk;
 mod edge;
 mod error;
+#[cfg(test)]
+mod fuzz_tests;
+#[cfg(test)]
+mod layer_tests;
 mod metrics;
 mod node;
 mod requests;

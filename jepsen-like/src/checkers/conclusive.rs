@@ -35,7 +35,7 @@ pub fn is_exercised(checker: &str, history: &History) -> bool {
 }
 
 /// Only what came after the first fault's start counts.
-fn too_few_successes(history: &History) -> Vec<String> {
+pub fn too_few_successes(history: &History) -> Vec<String> {
     let from = history.faults.first().map_or(NEVER, |fault| fault.start);
     let counts_as_success = |op: &Op| op.succeeded() && op.start >= from;
     let count = |fits: &dyn Fn(&Call) -> bool| {

@@ -22,7 +22,7 @@ mod story;
 mod tokens;
 mod totals;
 
-pub use conclusive::is_exercised;
+pub use conclusive::{is_exercised, too_few_successes};
 
 use crate::history::{History, Micros, NEVER, Op, Record};
 

@@ -9,7 +9,7 @@ use super::scene::{Bite, Scene, counted, names, seize, wait_until_up};
 use crate::journal::facts;
 use crate::machine::clock::now;
 use crate::machine::disk::{Aim, Mode, NO_SPACE};
-use crate::world::{Node, holds_within, wait_for};
+use crate::world::{Node, hang, holds_within, is_broken, wait_for};
 
 impl Scene<'_> {
     /// The node may stop, if it says why. Either way it is restarted once there is room.
@@ -58,6 +58,9 @@ impl Scene<'_> {
         wait_until_up(node).await;
         drop(turn);
         let has_noticed = wait_for_repair(node, began).await;
+        if aim == Aim::Tables && harm.is_some() && !has_noticed && !is_broken() {
+            hang(&format!("{} to notice its damage", node.name()));
+        }
         // A node does without its receipt, and need not say so.
         harm.filter(|_| has_noticed || aim == Aim::Receipt)
     }

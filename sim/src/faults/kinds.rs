@@ -16,6 +16,7 @@ pub(super) enum Act {
     Delay,
     Reorder,
     Reset,
+    BlackHole,
     Strike(Blow, Victims),
     DiskFull,
     DiskStall,
@@ -64,7 +65,7 @@ pub(super) enum Victims {
     Client,
 }
 
-pub const KINDS: [Kind; 39] = {
+pub const KINDS: [Kind; 41] = {
     use {Act::*, Blow::*, Shape::*, Victims::*};
     const fn kind(name: &'static str, act: Act) -> Kind {
         Kind { name, act }
@@ -82,6 +83,7 @@ pub const KINDS: [Kind; 39] = {
         kind("delay-peers", Delay),
         kind("reorder", Reorder),
         kind("reset", Reset),
+        kind("black-hole", BlackHole),
         kind("kill-one", Strike(Kill, One)),
         kind("kill-several", Strike(Kill, Several)),
         kind("kill-syncing", Strike(Kill, Syncing)),
@@ -100,6 +102,7 @@ pub const KINDS: [Kind; 39] = {
         kind("disk-slow", DiskSlow),
         kind("damage-log", Damage(Aim::Log)),
         kind("damage-table", Damage(Aim::Tables)),
+        kind("damage-snapshot", Damage(Aim::Snapshot)),
         kind("damage-receipt", Damage(Aim::Receipt)),
         kind("damage-quorum", DamageQuorum),
         kind("clock-drift", Drift),
@@ -120,7 +123,7 @@ impl Kind {
             Partition(Leader | Follower | Bridge | Halves | OneWay)
             | Delay
             | Strike(_, Several | Voter)
-            | Damage(Aim::Log | Aim::Tables)
+            | Damage(Aim::Log | Aim::Tables | Aim::Snapshot)
             | DamageQuorum
             | Handover
             | Replace

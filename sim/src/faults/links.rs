@@ -70,10 +70,12 @@ impl Scene<'_> {
         .await
     }
 
-    pub(super) fn reset(&mut self) -> Bite {
+    /// Some connections of a node are reset, or fall silent for good as behind a router that has forgotten them.
+    pub(super) fn break_connections(&mut self, is_silent: bool) -> Bite {
         let node = self.often_leader_first()[0];
         self.begin(node.name());
-        counted(self.world.network.reset(node.host(), self.dice.f64()), "connections reset")
+        let broken = self.world.network.break_connections(node.host(), self.dice.f64(), is_silent);
+        counted(broken, "connections broken")
     }
 
     async fn harm_links(&self, target: String, ways: &[(Hosts, Hosts)], harm: Harm) -> Bite {

@@ -21,7 +21,7 @@ use std::time::Duration;
 use allot_chaos::history::Event;
 use fastrand::Rng;
 use futures::future::join_all;
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, RwLockWriteGuard};
 use tokio::time::sleep;
 
 use crate::journal;
@@ -32,12 +32,14 @@ use scene::Scene;
 
 /// One burst in so many is a *trial*: a single long fault, alone, during which the checkers ask more.
 const BURSTS_PER_TRIAL: u32 = 200;
+/// In a calm every node must catch up. Otherwise its next restart would hide a node that is stuck.
+const CALMS_PER_TRIAL: u32 = 6;
 
 struct Mischief<'a> {
     world: &'a World,
     kinds: Vec<&'static Kind>,
     made: Cell<u64>,
-    /// Each burst shares it, and a trial has it alone.
+    /// Each burst shares it, and a calm or a trial has it alone.
     stage: RwLock<()>,
 }
 
@@ -56,6 +58,7 @@ pub async fn play(world: &World, dice: &mut Rng) {
             while mischief.made.get() < setting.faults && !is_broken() {
                 match dice.u32(..BURSTS_PER_TRIAL) {
                     0 => mischief.trial(&mut dice).await,
+                    1..=CALMS_PER_TRIAL => drop(mischief.calm().await),
                     _ => mischief.burst(&mut dice).await,
                 }
             }
@@ -75,11 +78,16 @@ impl Mischief<'_> {
         self.world.recover().await;
     }
 
+    async fn calm(&self) -> RwLockWriteGuard<'_, ()> {
+        let stage = self.stage.write().await;
+        self.world.catch_up().await;
+        stage
+    }
+
     async fn trial(&self, dice: &mut Rng) {
         let kinds = Vec::from_iter(self.kinds.iter().filter(|kind| kind.can_be_a_trial()));
         let Some(kind) = dice.choice(kinds) else { return };
-        let (_stage, calm) = (self.stage.write().await, 8 * self.world.setting.election_timeout);
-        self.world.catch_up().await;
+        let (_stage, calm) = (self.calm().await, 8 * self.world.setting.election_timeout);
         inflict(Scene { is_trial: true, ..self.scene(kind, dice) }, calm).await;
         sleep(calm).await;
         self.world.recover().await;
@@ -95,7 +103,7 @@ impl Mischief<'_> {
     fn scene(&self, kind: &'static Kind, dice: &mut Rng) -> Scene<'_> {
         self.made.update(|made| made + 1);
         // Most end before an election could, or in the middle of one.
-        let timeouts = dice.f64() * [0.5, 2.0, 2.0, 5.0][dice.usize(..4)];
+        let timeouts = 0.05 + dice.f64() * [0.5, 2.0, 2.0, 5.0][dice.usize(..4)];
         let (world, number) = (self.world, self.made.get());
         let length = world.setting.election_timeout.mul_f64(timeouts);
         Scene { world, number, kind, is_trial: false, length, dice: dice.fork() }
@@ -116,7 +124,8 @@ impl Scene<'_> {
             Loss => self.lose_segments().await,
             Delay => self.delay_peers().await,
             Reorder => self.reorder().await,
-            Reset => self.reset(),
+            Reset => self.break_connections(false),
+            BlackHole => self.break_connections(true),
             Strike(blow, victims) => self.strike(blow, victims).await,
             DiskFull => self.fill_disk().await,
             DiskStall => self.stall_disk().await,

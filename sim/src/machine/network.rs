@@ -74,6 +74,8 @@ pub(super) struct Pipe {
     /// Each with the time before which it cannot arrive.
     on_the_way: VecDeque<(Micros, Segment)>,
     resend_after: Micros,
+    /// Nothing arrives any more.
+    is_lost: bool,
     pub arrived: VecDeque<u8>,
     /// Written and not yet read.
     pub bytes: usize,
@@ -144,12 +146,17 @@ impl Network {
         *off = if is_on { off.without(own) } else { Hosts(off.0 | own.0) };
     }
 
-    /// Resets each of the host's connections with this chance, and returns how many that was.
-    pub fn reset(&self, host: Host, chance: f64) -> u64 {
+    /// Breaks each of the host's connections with this chance, and returns how many that was.
+    pub fn break_connections(&self, host: Host, chance: f64, is_silent: bool) -> u64 {
         let wires = &mut *self.wires();
         let open = wires.pipes.iter().filter(|(_, pipe)| pipe.to == host && !pipe.is_unread);
         let hit = Vec::from_iter(open.map(|(&id, _)| id).filter(|_| wires.dice.f64() < chance));
-        hit.iter().flat_map(|id| [*id, id ^ 1]).for_each(|id| wires.arrive(id, Segment::Reset));
+        for id in hit.iter().flat_map(|id| [*id, id ^ 1]) {
+            match is_silent {
+                true => wires.pipe(id).is_lost = true,
+                false => wires.arrive(id, Segment::Reset),
+            }
+        }
         hit.len() as u64
     }
 
@@ -230,7 +237,7 @@ impl Wires {
     }
 
     fn deliver(&mut self, id: u64) -> Option<()> {
-        let pipe = self.pipes.get(&id)?;
+        let pipe = self.pipes.get(&id).filter(|pipe| !pipe.is_lost)?;
         let (from, to, &(due, _)) = (pipe.from, pipe.to, pipe.on_the_way.front()?);
         if due <= now() && self.is_cut(from, to) {
             let pause = &mut self.pipe(id).resend_after;

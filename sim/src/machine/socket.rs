@@ -14,8 +14,8 @@ use tokio::time::sleep;
 
 use super::network::{Backlog, Host, Network, Segment};
 
-/// What a program gets that asks for any port.
-const DEFAULT_PORT: u16 = 7400;
+/// What a program gets that asks for any port. No real coordinator is likely to have it.
+const DEFAULT_PORT: u16 = 4;
 const HANDSHAKE_RESEND: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]

@@ -1,7 +1,7 @@
 //! The seam for time and chance: this program's own `clock_gettime`, `getrandom` and `epoll_wait`.
 //!
 //! The linker prefers these to the C library's. So every `Instant`, `HashMap`, uuid, jitter and
-//! `select!`, in Allot or in a library, draws on the simulation, and no later change can leak a real one.
+//! `select!`, in Allot or in a library, draws on the simulation. Only a raw system call would get past.
 //! A runtime that would sleep in `epoll_wait` tells the scheduler for how long, and returns at once.
 //! Threads other than the simulation's get the kernel's answers.
 
@@ -33,6 +33,8 @@ thread_local! {
     static READING: Cell<Reading> = const { Cell::new(Reading { monotonic: 0, wall_lead: 0 }) };
     /// The timeout with which the running runtime has gone to sleep.
     static ASLEEP: Cell<Option<c_int>> = const { Cell::new(None) };
+    /// How far the clocks are turned back, in nanoseconds.
+    static BEHIND: Cell<u64> = const { Cell::new(0) };
     static YIELDS: Cell<u32> = const { Cell::new(0) };
     static ON_SLEEP: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
@@ -40,6 +42,13 @@ thread_local! {
 /// Simulates this thread from now on. It must not have drawn on chance yet, as by making a `HashMap`.
 pub fn take_over(seed: u64) {
     CHANCE.set(Some(seed));
+    // It would seed itself from the clock, which each line of a log moves.
+    fastrand::seed(seed);
+}
+
+/// For a job that runs in one piece at its end, and would have read the clock at its start.
+pub fn turn_clocks_back(by: Duration) {
+    BEHIND.set(by.as_nanos() as u64);
 }
 
 /// Each look at a clock moves it on by a nanosecond, so that no two looks agree.
@@ -73,7 +82,8 @@ unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::time
     }
     READING.set(Reading { monotonic: READING.get().monotonic + 1, ..READING.get() });
     let Reading { monotonic, wall_lead } = READING.get();
-    let nanos = monotonic + if clock == libc::CLOCK_REALTIME { wall_lead } else { 0 };
+    let nanos =
+        monotonic - BEHIND.get() + if clock == libc::CLOCK_REALTIME { wall_lead } else { 0 };
     let (tv_sec, tv_nsec) = ((nanos / NANOS_PER_SECOND) as _, (nanos % NANOS_PER_SECOND) as _);
     // SAFETY: The caller has room for a `timespec` there.
     unsafe { time.write(libc::timespec { tv_sec, tv_nsec }) };

@@ -4,22 +4,20 @@
 //! still fall inside a job, since the disk can fail at any one of its syncs.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allot_server::seams::{Threads, Worker};
 use tokio::sync::mpsc;
 
 use super::disk::Disk;
+use super::system_calls::turn_clocks_back;
 
 pub struct Tasks(pub Disk);
 
 impl Threads for Tasks {
     fn run(&self, job: Box<dyn FnOnce() + Send>) {
         let disk = self.0.clone();
-        tokio::spawn(async move {
-            disk.take_time().await;
-            job();
-        });
+        tokio::spawn(async move { perform(&disk, job).await });
     }
 
     fn dedicate(
@@ -34,12 +32,20 @@ impl Threads for Tasks {
             while is_wanted {
                 let wake = tokio::time::timeout(interval.unwrap_or(Duration::MAX), woken.recv());
                 is_wanted = wake.await != Ok(None);
-                disk.take_time().await;
-                step();
+                perform(&disk, &mut step).await;
             }
         });
         Ok(Box::new(Bell(wakes)))
     }
+}
+
+/// To the job it seems that its first sync has taken all the time.
+async fn perform(disk: &Disk, job: impl FnOnce()) {
+    let began = Instant::now();
+    disk.take_time().await;
+    turn_clocks_back(began.elapsed());
+    job();
+    turn_clocks_back(Duration::ZERO);
 }
 
 struct Bell(mpsc::Sender<()>);

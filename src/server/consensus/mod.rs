@@ -1,7 +1,7 @@
 //! Agreement among the coordinators: one log, and one leader who may add to it.
 //!
 //! openraft does the counting. An entry is committed once a majority has synced it, and a node votes
-//! only for a candidate whose log is as long as its own, so every leader has every committed entry.
+//! only for a candidate whose last entry is no older than its own. So every leader has all that is committed.
 //! This layer gives openraft its links and its timers, and says to the layers above who leads.
 //!
 //! | Question | Modules |

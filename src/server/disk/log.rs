@@ -178,7 +178,6 @@ impl Reader {
         if on_disk.is_empty() {
             return Ok(in_tail);
         }
-        tracing::trace!(first = on_disk.start, "reading entries from the disk");
         self.disk
             .blocking(move |disk| {
                 let stored = disk

@@ -5,7 +5,7 @@
 //! `admin`. For a client's request, `intake` then reserves memory from the `budget` and hands it to
 //! routing. Beside those, `web` shows probes and people what `health` finds.
 //!
-//! Whatever a caller sends, it holds only a bounded share of the node's memory and connections. The edge
+//! Whatever a client sends, it holds only a bounded share of the node's memory and connections. The edge
 //! keeps nothing that outlasts a connection, and leaves the meaning of a request to the ledger.
 
 mod admin;

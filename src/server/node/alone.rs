@@ -53,9 +53,8 @@ impl Node {
             led = handles.lead_alone(limits) => led,
             ended = node.parts.join_next() => Err(failure_of(ended)),
         };
-        led.map_err(|error| {
-            Error::DataDir(data_dir, advised(handles.fatal_error().unwrap_or(error)))
-        })?;
+        let cause = |error| handles.fatal_error().map_or(error, advised);
+        led.map_err(|error| Error::DataDir(data_dir, cause(error)))?;
         Ok((node, address))
     }
 }

@@ -1,4 +1,4 @@
-//! All that a node takes from the machine that it runs on, apart from time and chance.
+//! The network, the disk and the threads that a node runs on.
 
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! What a node logs only for tests, since finding it out is slow.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use allot_ledger::Ledger;
 use allot_proto::internal::{Batch, LedgerState, command};
@@ -14,8 +14,8 @@ const ENTRIES_PER_DIGEST: u64 = 32;
 
 #[derive(Default)]
 pub(super) struct Audit {
-    /// The lease and the number of each write whose reply came with the last snapshot.
-    restored_replies: BTreeSet<(u64, u64)>,
+    /// By lease, the number of its last write, if the reply to that came with a snapshot.
+    restored_replies: BTreeMap<u64, u64>,
 }
 
 impl Audit {
@@ -24,12 +24,14 @@ impl Audit {
         Self { restored_replies: answered.map(|lease| (lease.id, lease.sequence)).collect() }
     }
 
-    pub fn before_batch(&self, batch: &Batch) {
+    /// `is_awaited` says whether a client waits at this node for the replies.
+    pub fn before_batch(&mut self, batch: &Batch, is_awaited: bool) {
         for command in &batch.commands {
-            if let Some(command::Kind::Write(write)) = &command.kind
-                && !write.operations.is_empty()
-                && self.restored_replies.contains(&(write.lease, write.sequence))
-            {
+            let Some(command::Kind::Write(write)) = &command.kind else { continue };
+            let Some(&restored) = self.restored_replies.get(&write.lease) else { continue };
+            if write.sequence > restored {
+                self.restored_replies.remove(&write.lease);
+            } else if write.sequence == restored && is_awaited && !write.operations.is_empty() {
                 tracing::debug!(target: TARGET, lease = write.lease, "a retry meets a snapshot");
             }
         }

@@ -75,9 +75,6 @@ impl StateMachine {
     }
 
     async fn apply_batch(&self, id: LogId, batch: EncodedBatch) -> io::Result<Vec<Reply>> {
-        if let Some(audit) = &self.audit {
-            audit.before_batch(&Batch::decode(batch.0.clone())?);
-        }
         let mut ledger = self.applied.ledger.clone().write_owned().await;
         let (is_large, applied) =
             (ledger.scan_memory_bytes() > self.large_ledger_bytes, self.applied.clone());
@@ -103,6 +100,9 @@ impl RaftStateMachine<Types> for StateMachine {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.applied.add_to_backlog(entry_bytes(&entry));
             self.last_log_id = Some(entry.log_id);
+            if let (Some(audit), EntryPayload::Normal(batch)) = (&mut self.audit, &entry.payload) {
+                audit.before_batch(&Batch::decode(batch.0.clone())?, responder.is_some());
+            }
             let replies = match entry.payload {
                 EntryPayload::Blank => Vec::new(),
                 EntryPayload::Normal(batch) => self.apply_batch(entry.log_id, batch).await?,
@@ -145,7 +145,8 @@ impl RaftStateMachine<Types> for StateMachine {
             // Decoding a slice copies, so that no output keeps the whole snapshot in memory.
             let state = LedgerState::decode(&data[..])?;
             let audit = is_audited.then(|| Audit::of_snapshot(&state));
-            let ledger = Ledger::restore(state).map_err(io::Error::other)?;
+            let restore = if is_audited { Ledger::restore } else { Ledger::restore_own };
+            let ledger = restore(state).map_err(io::Error::other)?;
             snapshots.save(&stored_meta, &data)?;
             Ok((ledger, audit))
         });

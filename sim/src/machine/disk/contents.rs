@@ -13,6 +13,7 @@ pub type SharedDb = Arc<Mutex<Db>>;
 #[derive(Default)]
 pub struct Contents {
     pub repair_mark: Versions<bool>,
+    pub has_receipt: Versions<bool>,
     /// By offset.
     pub receipt: BTreeMap<usize, Versions<Vec<u8>>>,
     /// The names of the live database and of the damaged one.
@@ -57,9 +58,16 @@ pub enum Flaw {
 pub type Record = Option<Vec<Edit>>;
 
 impl Contents {
+    pub fn sync_names(&mut self) {
+        self.has_receipt.sync();
+        self.dbs.sync();
+    }
+
     pub fn lose_power(&mut self, dice: &mut Rng) -> bool {
         self.repair_mark.lose_power(dice);
         self.dbs.lose_power(dice);
+        self.has_receipt.lose_power(dice);
+        self.receipt.retain(|_, _| self.has_receipt.now);
         for slot in self.receipt.values_mut().filter(|slot| slot.now != slot.synced) {
             if dice.u8(..4) == 0 {
                 slot.now.iter_mut().skip(dice.usize(..32)).for_each(|byte| *byte = 0);

@@ -8,7 +8,10 @@ use super::contents::{Contents, Flaw};
 pub enum Aim {
     /// The write-ahead log, which the database then takes to end early.
     Log,
+    /// The database as a whole, which no node may fail to notice.
     Tables,
+    /// A chunk, which may be of a snapshot that is no longer used.
+    Snapshot,
     Receipt,
 }
 
@@ -38,14 +41,14 @@ pub(super) fn inflict(
             (contents.dbs.now[0], contents.dbs.synced[0]) = (None, None);
             "the database is deleted".into()
         }
-        (Aim::Tables, 1) => {
+        (Aim::Snapshot, _) => {
             let chunks = db.tables[allot_server::seams::Family::Snapshot as usize].values_mut();
             let chunk = chunks.last()?;
             *chunk = chunk[1..].into();
             "a chunk of a snapshot is changed".into()
         }
         (Aim::Tables, harm) => {
-            db.flaw = Some(if harm == 2 { Flaw::Block } else { Flaw::Manifest });
+            db.flaw = Some(if harm < 2 { Flaw::Block } else { Flaw::Manifest });
             "a table or the manifest is garbled".into()
         }
         (Aim::Receipt, 0) => {

@@ -45,14 +45,14 @@ impl Drive for Disk {
 
 impl Directory for Disk {
     fn sync(&self) -> io::Result<()> {
-        self.make_durable(|contents| contents.dbs.sync())
+        self.make_durable(Contents::sync_names)
     }
 
     fn sync_leftovers(&self) -> io::Result<()> {
         SlotFile::sync(self)?;
         self.make_durable(|contents| {
             contents.repair_mark.sync();
-            contents.dbs.sync();
+            contents.sync_names();
             for mut db in contents.dbs.now.iter().flatten().map(|db| db.lock()) {
                 db.synced_records = db.wal.len();
             }
@@ -81,6 +81,7 @@ impl Directory for Disk {
     }
 
     fn open_receipt(&self) -> io::Result<Box<dyn SlotFile>> {
+        self.write(|contents| contents.has_receipt.now = true)?;
         Ok(Box::new(self.clone()))
     }
 

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
+use super::system_calls::turn_clocks_back;
 use contents::Contents;
 pub use damage::Aim;
 
@@ -118,6 +119,7 @@ impl State {
     }
 
     fn before_sync(&mut self) -> io::Result<()> {
+        turn_clocks_back(Duration::ZERO);
         match &mut self.mode {
             Mode::Failed | Mode::Trapped(0) => {
                 self.mode = Mode::Failed;
