@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn a_seed_fixes_a_schedule_that_has_every_kind_alone_and_overlapping() {
         let kinds = KINDS.map(|(_, kind)| kind);
-        let rounds = |seed| Schedule::new(seed, &kinds).take(400).collect::<Vec<_>>();
+        let rounds = |seed| Schedule::new(seed, &kinds).take(1000).collect::<Vec<_>>();
         assert_eq!(rounds(1), rounds(1));
         assert_ne!(rounds(1), rounds(2));
         let faults: Vec<_> = rounds(1).into_iter().flat_map(|round| round.faults).collect();

@@ -32,6 +32,8 @@ const FORMAT: &str = "1";
 const TOKENS_PER_MICROSECOND: u64 = 8;
 /// The start of 2025.
 const TOKEN_EPOCH: Duration = Duration::from_secs(1_735_689_600);
+/// No later time can be printed.
+const END_OF_DATES: Duration = Duration::from_secs(253_402_300_800);
 const TOLERATED_SKEW: Duration = Duration::from_secs(5);
 
 /// The file, of the ledger as it is now.
@@ -114,7 +116,11 @@ fn decode(file: &[u8]) -> io::Result<BackupRecord> {
     }
     let body = backup_file::unseal(file).and_then(|rest| rest.get(line.len() + 1..));
     let damaged = || io::Error::other("the backup is damaged or cut short: its checksum is wrong");
-    Ok(BackupRecord::decode(body.ok_or_else(damaged)?)?)
+    let backup = BackupRecord::decode(body.ok_or_else(damaged)?)?;
+    match Duration::from_millis(backup.saved_ms) < END_OF_DATES {
+        true => Ok(backup),
+        false => Err(io::Error::other("the backup says that it was saved after the year 9999")),
+    }
 }
 
 /// Makes a backup file of a stopped node's data directory.
