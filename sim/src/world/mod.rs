@@ -1,58 +1,35 @@
 //! The cluster and its clients in one run, and the ways to tell whether they work.
 
-use std::cell::Cell;
-use std::rc::Rc;
+mod node;
+mod waits;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_chaos::actors::{self, Data, Orders, Role};
-use allot_chaos::history::{Event, Facts, Micros};
+use allot_chaos::history::{Event, Micros};
 use allot_client::{Client, ClientOptions, ScanOptions, cluster};
-use allot_server::seams::Machine;
 use anyhow::{Context, Result};
 use fastrand::Rng;
 use futures::FutureExt;
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::sleep;
 
 use crate::journal::{self, Scribe, facts};
 use crate::machine::Interface;
 use crate::machine::clock::now;
-use crate::machine::disk::Disk;
 use crate::machine::network::{Host, Network};
 use crate::machine::process::Process;
 use crate::machine::scheduler::Scheduler;
-use crate::machine::threads::Tasks;
 use crate::setting::Setting;
+pub use node::{Node, Target};
+pub use waits::{HARNESS, PATIENCE, hang, holds_within, is_broken, patiently, wait_for};
 
-pub const HARNESS: &str = "harness";
 pub const HARNESS_HOST: Host = 0;
-/// What takes longer than this, with no fault in its way, has hung.
-pub const PATIENCE: Duration = Duration::from_secs(30);
-const POLL_INTERVAL: Duration = Duration::from_millis(4);
 const STATUS_INTERVAL: Duration = Duration::from_millis(100);
 /// Together they are two chunks of a snapshot and a little more.
 const BALLAST_SCANS: usize = 36;
 const BALLAST_BYTES: usize = 60_000;
-
-/// A fault takes the turn of a process that it strikes, so that two on one process do not mix.
-pub struct Target {
-    pub process: Rc<Process>,
-    pub turn: Mutex<()>,
-}
-
-pub struct Node {
-    pub target: Target,
-    pub disk: Disk,
-    /// What it starts with next.
-    pub settings: Rc<NodeSettings>,
-}
-
-pub struct NodeSettings {
-    pub id: Cell<u64>,
-    pub holds_rules: Cell<bool>,
-}
 
 pub struct World {
     pub setting: Setting,
@@ -180,106 +157,10 @@ impl World {
     }
 }
 
-impl Target {
-    fn new(process: Rc<Process>) -> Self {
-        Self { process, turn: Mutex::default() }
-    }
-}
-
-impl Node {
-    fn start(scheduler: &Scheduler, setting: &Setting, host: Host, dice: &mut Rng) -> Self {
-        let disk = Disk::new(setting.sync_time, setting.wal_records, dice.fork());
-        let machine = Machine {
-            network: Arc::new(Interface { network: scheduler.network.clone(), host }),
-            drive: Arc::new(disk.clone()),
-            threads: Arc::new(Tasks(disk.clone())),
-        };
-        let (id, holds_rules) = (Cell::new(host.into()), setting.holds_rules.into());
-        let settings = Rc::new(NodeSettings { id, holds_rules });
-        let (own, setting) = (settings.clone(), setting.clone());
-        let process = Process::new(format!("node{host}"), host, move |_, stop| {
-            let address = Interface::address_of(host).to_string();
-            let mut config = allot_server::Config::new(own.id.get(), "data".into(), address);
-            config.election_timeout = setting.election_timeout;
-            (config.snapshot_entries, config.thresholds) =
-                (setting.snapshot_entries, setting.thresholds);
-            (config.hold_rules, config.log_digests) = (own.holds_rules.get().then_some(1), true);
-            serve(machine.clone(), config, setting.nodes == 1, stop).boxed_local()
-        });
-        Self { target: Target::new(scheduler.start(process)), disk, settings }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.target.process.name
-    }
-
-    pub fn host(&self) -> Host {
-        self.target.process.host
-    }
-}
-
-async fn serve(
-    machine: Machine,
-    config: allot_server::Config,
-    is_alone: bool,
-    stop: CancellationToken,
-) -> Result<()> {
-    let node = match is_alone {
-        true => allot_server::Node::start_alone_on(machine, config, &[]).await?.0,
-        false => allot_server::Node::start_on(machine, config).await?,
-    };
-    Ok(node.run(stop.cancelled()).await?)
-}
-
 fn endpoints(setting: &Setting) -> Vec<String> {
     (1..=setting.nodes).map(|host| Interface::address_of(host).to_string()).collect()
 }
 
 fn options(network: &Network, host: Host) -> ClientOptions {
     ClientOptions::default().network(Arc::new(Interface { network: network.clone(), host }))
-}
-
-pub fn is_broken() -> bool {
-    facts(|facts: &Facts| facts.is_broken)
-}
-
-pub fn hang(waiting_for: &str) {
-    journal::note(HARNESS, Event::Hung { waiting_for: waiting_for.into() });
-}
-
-/// Returns whether it came to hold within the limit.
-pub async fn holds_within(limit: Duration, mut holds: impl FnMut() -> bool) -> bool {
-    let deadline = now() + limit.as_micros() as Micros;
-    while !holds() {
-        if now() >= deadline || is_broken() {
-            return false;
-        }
-        sleep(POLL_INTERVAL).await;
-    }
-    true
-}
-
-/// None if the work has hung: it has outlasted the last fault by `PATIENCE`.
-pub async fn patiently<T>(work: impl Future<Output = T>) -> Option<T> {
-    let (mut work, began) = (std::pin::pin!(work), now());
-    loop {
-        let calm = Duration::from_micros(now() - facts(|facts| facts.last_fault_at).max(began));
-        if let Ok(done) =
-            timeout(PATIENCE.checked_sub(calm).filter(|it| !it.is_zero())?, &mut work).await
-        {
-            return Some(done);
-        }
-    }
-}
-
-/// For what must come to hold.
-pub async fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
-    let waiting = async {
-        while !holds() && !is_broken() {
-            sleep(POLL_INTERVAL).await;
-        }
-    };
-    if patiently(waiting).await.is_none() {
-        hang(what);
-    }
 }
