@@ -132,7 +132,8 @@ missed=0
 for name in "${names[@]}"; do
     build "$name"
     case $mode in
-    hunt | simulate) $mode "$name" || missed=1 ;;
+    hunt) hunt "$name" || missed=1 ;;
+    simulate) simulate "$name" || missed=1 ;;
     tally) tally "$name" ;;
     esac
 done
