@@ -15,9 +15,9 @@ fn patient() -> HoldOptions {
     HoldOptions::default()
 }
 
-/// All but how long each has lasted.
+/// All but how long each has lasted, and how long its lease has left.
 fn timeless(mut report: StorageReport) -> String {
-    report.holds.iter_mut().for_each(|hold| hold.for_ms = 0);
+    report.holds.iter_mut().for_each(|hold| (hold.for_ms, hold.lease_ends_in_ms) = (0, None));
     format!("{report:?}")
 }
 
