@@ -92,7 +92,10 @@ impl NetStreamAppend<Types> for Target {
                 let before =
                     this.network.followers.acknowledged(this.id, request.vote.leader_id.term);
                 _ = sent.send((before, Instant::now()));
-                if requests.send(append_request(request)).await.is_err() {
+                // openraft lets a stream run on after it has started over with a follower that lost entries.
+                // Once the stream's next entry is purged, it would go on empty for ever in the new one's way.
+                let is_stuck = !has_entries && request.prev_log_id < request.leader_commit;
+                if requests.send(append_request(request)).await.is_err() || is_stuck {
                     break;
                 }
             }
