@@ -1,7 +1,7 @@
 //! The longest wait that a client sees when the leader goes, in Allot and in etcd.
 //!
-//! Both run at Allot's default election timeout and at etcd's. A follower of Allot stands after 1.5
-//! to 2 timeouts of silence, and one of etcd after 1 to 2, so an equal setting favours etcd.
+//! Both run at Allot's default election timeout and at etcd's. The first follower of Allot stands
+//! after 1.25 timeouts of silence, and each of etcd's at random after 1 to 2.
 
 use std::time::{Duration, Instant};
 

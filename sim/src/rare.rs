@@ -5,7 +5,7 @@ use allot_chaos::history::{Call, History, NEVER, Op, Outcome};
 use crate::setting::Setting;
 
 /// Each with the words by which a log shows it.
-const IN_LOGS: [(&str, &str); 13] = [
+const IN_LOGS: [(&str, &str); 14] = [
     ("a retry is answered from a snapshot", " a retry meets a snapshot"),
     ("a follower is sent a snapshot", " received a snapshot "),
     ("a follower's log is cut back", " cutting the log"),
@@ -15,6 +15,7 @@ const IN_LOGS: [(&str, &str); 13] = [
     ("a write that no member has is given up", " so it goes on without"),
     ("a node is repaired", " its data is repaired"),
     ("a leader loses its quorum", " lost the quorum"),
+    ("a follower takes its leader for gone", " the leader refuses connections"),
     ("a leader begins a handover", " handing over "),
     ("a leader stops with no heir", " stopping without a handover"),
     ("the members change", " changed the members"),

@@ -43,6 +43,12 @@ impl Setting {
         let snapshot_entries = pick(dice, [1, 5, 5, 20, 20, 100, 100, 400]);
         // Each entry then waits for the disk, so a long log would take too long to replay.
         let applies_apart = snapshot_entries <= 20 && !has_ballast && dice.bool();
+        let sync_time = Duration::from_micros(pick(dice, [0, 20, 60]) * timeout_ms);
+        let tail_bytes = pick(dice, [0, 1000, real.tail_bytes]);
+        // A read of the disk takes as long as a sync here. With one entry to each read, a follower could
+        // catch up more slowly than the clients write.
+        let least_append_bytes =
+            if sync_time.is_zero() || tail_bytes == real.tail_bytes { 1 } else { 500 };
         Self {
             seed,
             faults: if has_ballast { 40 } else { 300 },
@@ -54,8 +60,8 @@ impl Setting {
             election_timeout: Duration::from_millis(timeout_ms),
             snapshot_entries,
             thresholds: Thresholds {
-                tail_bytes: pick(dice, [0, 1000, real.tail_bytes]),
-                append_bytes: pick(dice, [1, 500, real.append_bytes]),
+                tail_bytes,
+                append_bytes: pick(dice, [least_append_bytes, 500, real.append_bytes]),
                 large_ledger_bytes: if applies_apart { 0 } else { real.large_ledger_bytes },
             },
             holds_rules: nodes > 1 && dice.u8(..4) == 0,
@@ -66,7 +72,7 @@ impl Setting {
             } else {
                 pick(dice, [1 << 10, 1 << 16, 1 << 20])
             },
-            sync_time: Duration::from_micros(pick(dice, [0, 20, 60]) * timeout_ms),
+            sync_time,
             wal_records: pick(dice, [10, 100, 1000]),
         }
     }

@@ -79,3 +79,9 @@ pub fn describe(status: &tonic::Status) -> String {
     let cause = std::error::Error::source(status).map(root_cause);
     cause.map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
+
+/// Whether the call failed because the host answered that nothing listens on its port.
+pub fn is_refused(status: &tonic::Status) -> bool {
+    let cause = root_cause(status).downcast_ref::<io::Error>();
+    cause.is_some_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+}

@@ -16,7 +16,7 @@ mod network;
 pub use address::{host, is_loopback, uri};
 pub use credentials::Credentials;
 pub use dial::Security;
-pub use explain::{SUPPORTED_KEYS, certificate_fault, describe, root_cause};
+pub use explain::{SUPPORTED_KEYS, certificate_fault, describe, is_refused, root_cause};
 pub use network::{Io, Network, Port, Tcp};
 
 /// The files of a TLS folder.

@@ -34,6 +34,17 @@ async fn at_a_round_trip_of_200_ms_one_leader_serves_and_another_follows_it() {
 }
 
 #[tokio::test]
+async fn a_killed_leader_is_replaced_before_its_silence_could_show() {
+    let mut cluster = Cluster::with_config("election_timeout = '5s'").await;
+    cluster.healthy().await;
+    let (client, leader) = (cluster.client().await, cluster.leader().await);
+    cluster.nodes[leader].kill();
+    let silence = Duration::from_secs(5);
+    let started = tokio::time::timeout(silence, client.start_scan("q", ScanOptions::new(1))).await;
+    started.expect("the followers waited for the timeout").unwrap();
+}
+
+#[tokio::test]
 async fn a_link_that_is_too_long_is_reported_with_the_setting_that_mends_it() {
     let mut cluster = far_apart(0, "").await;
     set_round_trip(&cluster, 420);

@@ -1,14 +1,14 @@
-//! Slow links or slow disks that come alone cause no election, while they last or when they end,
-//! and the leader does not give up serving for a while.
+//! Slow links, slow disks, or one follower's refused link cause no election if they come alone, while
+//! they last or when they end. Nor does the leader give up serving for a while.
 
 use super::Violation;
 use super::leaders::{has_stalled_around, needless_election};
 use crate::history::{Event, Fault, History};
 
-const SLOWNESS: [&str; 2] = ["delay-peers", "disk-slow"];
+const BEARABLE: [&str; 3] = ["delay-peers", "disk-slow", "partition-refusal"];
 
 pub fn judged(history: &History) -> impl Iterator<Item = &Fault> {
-    history.faults.iter().filter(|fault| fault.alone && SLOWNESS.contains(&&*fault.kind))
+    history.faults.iter().filter(|fault| fault.alone && BEARABLE.contains(&&*fault.kind))
 }
 
 pub fn check(history: &History) -> Vec<Violation> {
@@ -36,7 +36,7 @@ fn tells_good_histories_from_bad() {
         let faults = vec![slowness, fault(20..30, "kill-one")];
         History { notes: vec![leads(1, 2), leads(at, 3)], faults, ..of([]) }
     };
-    for kind in SLOWNESS {
+    for kind in BEARABLE {
         accepts(check, elected_at(4, fault(5..10, kind)));
         accepts(check, elected_at(21, fault(5..10, kind)));
         accepts(check, elected_at(7, Fault { alone: false, ..fault(5..10, kind) }));

@@ -1,15 +1,22 @@
 //! Disks that fill up, stall, slow down or are damaged.
 
+use std::time::Duration;
+
 use allot_chaos::actors::Role;
 use allot_chaos::history::Micros;
 use tokio::time::sleep;
 
 use super::kinds::Blow;
+use super::links::hosts;
 use super::scene::{Bite, Scene, counted, names, seize, wait_until_up};
 use crate::journal::facts;
 use crate::machine::clock::now;
 use crate::machine::disk::{Aim, Mode, NO_SPACE};
+use crate::machine::network::{Harm, Hosts};
 use crate::world::{Node, hang, holds_within, is_broken, wait_for};
+
+/// A leader that takes snapshots as often as it can has purged what a stopped follower had after this long.
+const TIME_TO_PURGE: Duration = Duration::from_millis(400);
 
 impl Scene<'_> {
     /// The node may stop, if it says why. Either way it is restarted once there is room.
@@ -63,6 +70,25 @@ impl Scene<'_> {
         }
         // A node does without its receipt, and need not say so.
         harm.filter(|_| has_noticed || aim == Aim::Receipt)
+    }
+
+    /// A damaged follower comes back out of reach, while the leader takes snapshots. The leader's connections
+    /// to it then open in any order.
+    pub(super) async fn damage_and_cut_off(&mut self) -> Bite {
+        let (_alone, node) = (self.world.changing.lock().await, self.by_role()[1]);
+        let turn = seize(&[node]).await;
+        wait_until_up(node).await;
+        self.begin(node.name());
+        let (began, harm) = (now(), self.stop_and_damage(&[node], Aim::Snapshot));
+        sleep(self.timeouts(0.3)).await;
+        self.world.network.harm(self.number, Hosts::ALL, hosts(&[node]), Harm::Cut);
+        self.restart(&[node]).await;
+        sleep(self.length + TIME_TO_PURGE).await;
+        self.world.network.heal(self.number);
+        wait_until_up(node).await;
+        drop(turn);
+        let has_noticed = wait_for_repair(node, began).await;
+        harm.filter(|_| has_noticed)
     }
 
     /// A bare majority acknowledges writes that the rest lack. One of that majority is damaged, and comes back

@@ -23,6 +23,7 @@ pub(super) enum Act {
     DiskSlow,
     Damage(Aim),
     DamageQuorum,
+    DamageCutOff,
     Drift,
     Jump,
     Handover,
@@ -37,6 +38,8 @@ pub(super) enum Shape {
     Leader,
     Follower,
     Bridge,
+    /// A bridge whose broken link refuses connections, so that the follower takes the leader for dead.
+    Refusal,
     Halves,
     OneWay,
     Clients,
@@ -65,7 +68,7 @@ pub(super) enum Victims {
     Client,
 }
 
-pub const KINDS: [Kind; 41] = {
+pub const KINDS: [Kind; 43] = {
     use {Act::*, Blow::*, Shape::*, Victims::*};
     const fn kind(name: &'static str, act: Act) -> Kind {
         Kind { name, act }
@@ -74,6 +77,7 @@ pub const KINDS: [Kind; 41] = {
         kind("partition-leader", Partition(Leader)),
         kind("partition-follower", Partition(Follower)),
         kind("partition-bridge", Partition(Bridge)),
+        kind("partition-refusal", Partition(Refusal)),
         kind("partition-halves", Partition(Halves)),
         kind("partition-one-way", Partition(OneWay)),
         kind("partition-clients", Partition(Clients)),
@@ -105,6 +109,7 @@ pub const KINDS: [Kind; 41] = {
         kind("damage-snapshot", Damage(Aim::Snapshot)),
         kind("damage-receipt", Damage(Aim::Receipt)),
         kind("damage-quorum", DamageQuorum),
+        kind("damage-cut-off", DamageCutOff),
         kind("clock-drift", Drift),
         kind("clock-jump", Jump),
         kind("handover-asked", Handover),
@@ -120,11 +125,12 @@ impl Kind {
         use {Act::*, Shape::*, Victims::*};
         match self.act {
             RaiseRules => setting.holds_rules,
-            Partition(Leader | Follower | Bridge | Halves | OneWay)
+            Partition(Leader | Follower | Bridge | Refusal | Halves | OneWay)
             | Delay
             | Strike(_, Several | Voter)
             | Damage(Aim::Log | Aim::Tables | Aim::Snapshot)
             | DamageQuorum
+            | DamageCutOff
             | Handover
             | Replace
             | Rejoin => setting.nodes > 1,
@@ -139,12 +145,18 @@ impl Kind {
 
     /// Only one of these may be under way.
     pub(super) fn takes_a_copy_away(&self) -> bool {
-        matches!(self.act, Act::Damage(_) | Act::DamageQuorum | Act::Replace | Act::Rejoin)
+        matches!(
+            self.act,
+            Act::Damage(_) | Act::DamageQuorum | Act::DamageCutOff | Act::Replace | Act::Rejoin
+        )
     }
 
     /// Whether it leaves a majority that must go on serving, with no needless election.
     pub(super) fn can_be_a_trial(&self) -> bool {
         use Shape::*;
-        matches!(self.act, Act::Partition(Leader | Follower | Bridge) | Act::Delay | Act::DiskSlow)
+        matches!(
+            self.act,
+            Act::Partition(Leader | Follower | Bridge | Refusal) | Act::Delay | Act::DiskSlow
+        )
     }
 }

@@ -18,7 +18,7 @@ impl Scene<'_> {
         let (some, others) = match shape {
             Shape::Leader => (&nodes[..1], peers),
             Shape::Follower => (&nodes[1..2], peers),
-            Shape::Bridge => (&nodes[..1], hosts(&nodes[1..2])),
+            Shape::Bridge | Shape::Refusal => (&nodes[..1], hosts(&nodes[1..2])),
             Shape::Halves | Shape::OneWay => {
                 let first = self.dice.usize(..2);
                 (&nodes[first..self.dice.usize(first + 1..nodes.len())], peers)
@@ -37,7 +37,8 @@ impl Scene<'_> {
             Shape::OneWay | Shape::Replies => vec![(own, others)],
             _ => vec![(own, others), (others, own)],
         };
-        self.harm_links(names(some), &ways, Harm::Cut).await
+        let harm = if shape == Shape::Refusal { Harm::Refusal } else { Harm::Cut };
+        self.harm_links(names(some), &ways, harm).await
     }
 
     pub(super) async fn lose_segments(&mut self) -> Bite {

@@ -132,6 +132,7 @@ impl Scene<'_> {
             DiskSlow => self.slow_disks().await,
             Damage(aim) => self.damage_one(aim).await,
             DamageQuorum => self.damage_a_quorum().await,
+            DamageCutOff => self.damage_and_cut_off().await,
             Drift => self.drift(),
             Jump => self.jump(),
             Handover => self.hand_over().await,

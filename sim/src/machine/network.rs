@@ -47,6 +47,8 @@ impl Hosts {
 #[derive(Clone)]
 pub enum Harm {
     Cut,
+    /// As by a firewall that answers: a connection is reset, and a new one refused.
+    Refusal,
     Delay(Range<Micros>),
     /// So many in a hundred have to be sent again.
     Loss(u8),
@@ -230,10 +232,21 @@ impl Wires {
         time
     }
 
+    /// Before a handshake that has met a cut is tried again.
+    pub fn handshake_pause(&mut self) -> Micros {
+        self.dice.u64(SECOND / 10..3 * SECOND / 10)
+    }
+
     pub fn is_cut(&mut self, from: Host, to: Host) -> bool {
         let fitting = self.rules.iter_mut().filter(|rule| rule.from.has(from) && rule.to.has(to));
         let cuts = fitting.filter(|rule| matches!(rule.harm, Harm::Cut)).map(|rule| rule.hits += 1);
         cuts.count() > 0 || self.without_power.has(from) || self.without_power.has(to)
+    }
+
+    pub fn refuses(&mut self, from: Host, to: Host) -> bool {
+        let fitting = self.rules.iter_mut().filter(|rule| rule.from.has(from) && rule.to.has(to));
+        let refusals = fitting.filter(|rule| matches!(rule.harm, Harm::Refusal));
+        refusals.map(|rule| rule.hits += 1).count() > 0
     }
 
     fn deliver(&mut self, id: u64) -> Option<()> {
@@ -245,6 +258,10 @@ impl Wires {
             let again = now() + *pause;
             self.arrivals.push(Reverse((again, id)));
             return None;
+        }
+        if due <= now() && self.refuses(from, to) {
+            self.pipe(id).on_the_way.clear();
+            [id, id ^ 1].into_iter().for_each(|end| self.arrive(end, Segment::Reset));
         }
         self.pipe(id).resend_after = 0;
         while let Some((_, segment)) = self.pipe(id).on_the_way.pop_front_if(|it| it.0 <= now()) {

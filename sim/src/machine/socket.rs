@@ -16,7 +16,6 @@ use super::network::{Backlog, Host, Network, Segment};
 
 /// What a program gets that asks for any port. No real coordinator is likely to have it.
 const DEFAULT_PORT: u16 = 4;
-const HANDSHAKE_RESEND: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct Interface {
@@ -44,10 +43,13 @@ impl Interface {
         let is_cut = |from, to| self.network.wires().is_cut(from, to);
         sleep(travel(from, host) + travel(host, from)).await;
         while is_cut(from, host) || is_cut(host, from) {
-            sleep(HANDSHAKE_RESEND).await;
+            let pause = self.network.wires().handshake_pause();
+            sleep(Duration::from_micros(pause)).await;
         }
         let wires = &mut *self.network.wires();
-        wires.listeners.get(&to).ok_or(ErrorKind::ConnectionRefused)?;
+        if wires.refuses(from, host) || !wires.listeners.contains_key(&to) {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
         let pipe = wires.open(from, host);
         let backlog = wires.listeners.entry(to).or_default();
         backlog.pipes.push_back(pipe ^ 1);

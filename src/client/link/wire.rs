@@ -20,7 +20,9 @@ use crate::dialer::{CONNECT_TIMEOUT, Dialer, failure, no_answer};
 use crate::{Error, ErrorKind, Result};
 
 const RESPONSE_BYTES: usize = 16 << 20;
-const LEAST_PATIENCE: Duration = Duration::from_millis(400);
+/// Other nodes are asked after twice this. By default they elect a new leader after 500 ms of silence,
+/// and the question is then waiting there.
+const LEAST_PATIENCE: Duration = Duration::from_millis(225);
 const MOST_PATIENCE: Duration = Duration::from_secs(4);
 
 pub(crate) struct Wire {

@@ -6,6 +6,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::types::Vote;
@@ -16,11 +17,17 @@ pub(crate) const ELECTIONS_REMEMBERED: Duration = Duration::from_secs(600);
 
 pub(crate) struct Elections {
     pub timeout: Duration,
+    /// Fires when a leader's stream of pulses has ended, for whatever reason.
+    pub(super) pulses_ended: Notify,
+    /// Fires when the time to stand has come closer.
+    pub(super) hastened: Notify,
     state: Mutex<State>,
 }
 
 struct State {
     last_news: (News, Instant),
+    /// The last leader that was found gone, unless it has sent a pulse since.
+    gone: Option<Vote>,
     is_retired: bool,
     /// The term that this node leads without hearing from a quorum.
     cut_off_term: Option<u64>,
@@ -35,7 +42,9 @@ struct State {
 /// What a node last learned, from which it counts the time until it stands.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum News {
-    Leader,
+    Leader(Vote),
+    /// That leader's pulses have ended, and its address refuses connections.
+    Gone(Vote),
     /// Its own candidacy or another's, or its start.
     Election,
 }
@@ -52,6 +61,7 @@ impl Elections {
     pub fn new(timeout: Duration) -> Self {
         let state = Mutex::new(State {
             last_news: (News::Election, Instant::now()),
+            gone: None,
             is_retired: false,
             cut_off_term: None,
             handed_over_term: None,
@@ -59,7 +69,7 @@ impl Elections {
             has_known_a_leader: false,
             elected_at: VecDeque::new(),
         });
-        Self { timeout, state }
+        Self { timeout, pulses_ended: Notify::new(), hastened: Notify::new(), state }
     }
 
     /// It will not stand again.
@@ -147,11 +157,54 @@ impl Elections {
         [state.cut_off_term, state.handed_over_term].contains(&Some(term))
     }
 
+    /// Only a pulse shows that a leader is not gone after all. Its entries may have waited here since it died.
+    pub(super) fn note_message(&self, from: Vote, is_pulse: bool) {
+        let mut state = self.state.lock();
+        state.gone.take_if(|_| is_pulse);
+        if state.gone != Some(from) {
+            state.last_news = (News::Leader(from), Instant::now());
+        }
+    }
+
+    /// Returns false if there is later news than of that leader.
+    pub(super) fn note_gone(&self, leader: Vote) -> bool {
+        let mut state = self.state.lock();
+        let is_news = state.last_news.0 == News::Leader(leader);
+        if is_news {
+            (state.gone, state.last_news) = (Some(leader), (News::Gone(leader), Instant::now()));
+            self.hastened.notify_one();
+        }
+        is_news
+    }
+
     pub(super) fn learn(&self, news: News) {
         self.state.lock().last_news = (news, Instant::now());
     }
 
     pub(super) fn last_news(&self) -> (News, Instant) {
         self.state.lock().last_news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_pulse_or_another_leader_undoes_the_news_that_a_leader_is_gone() {
+        let [old, new] = [Vote::new_committed(1, 1), Vote::new_committed(2, 2)];
+        for (from, is_pulse, expected) in [
+            (old, false, News::Election),
+            (old, true, News::Leader(old)),
+            (new, false, News::Leader(new)),
+        ] {
+            let elections = Elections::new(Duration::from_secs(1));
+            elections.note_message(old, true);
+            assert!(!elections.note_gone(new) && elections.note_gone(old));
+            // It has had its turn, and lost.
+            elections.learn(News::Election);
+            elections.note_message(from, is_pulse);
+            assert!(elections.last_news().0 == expected);
+        }
     }
 }

@@ -12,6 +12,7 @@ use openraft::raft::{
 };
 use tonic::{Status, Streaming};
 
+use super::elections::Elections;
 use super::leadership::Leadership;
 use super::line::{STALL_TIMEOUT, unavailable};
 use crate::disk::digest;
@@ -23,6 +24,15 @@ pub(crate) struct Inbound {
     pub threads: Arc<dyn Threads>,
 }
 
+/// Lives as long as a stream of pulses does.
+struct Pulses(Arc<Elections>);
+
+impl Drop for Pulses {
+    fn drop(&mut self) {
+        self.0.pulses_ended.notify_one();
+    }
+}
+
 impl Inbound {
     /// Pulses are answered at once, without Raft and so without the disk.
     pub fn append(
@@ -31,9 +41,10 @@ impl Inbound {
         are_pulses: bool,
     ) -> BoxStream<'static, Result<internal::AppendResponse, Status>> {
         let leadership = self.leadership.clone();
+        let pulses = are_pulses.then(|| Pulses(leadership.elections.clone()));
         let requests = tokio_stream::StreamExt::map_while(requests, move |request| {
             let request = append_request(request.ok()?);
-            Some((leadership.hear_leader(request.vote), request))
+            Some((leadership.hear_leader(request.vote, pulses.is_some()), request))
         });
         let results = match are_pulses {
             true => requests

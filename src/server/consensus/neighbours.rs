@@ -19,6 +19,9 @@ use crate::types::Location;
 const SAMPLES: usize = 3;
 /// What a call is given on top, if it must first connect.
 const HANDSHAKE_TIME: Duration = Duration::from_secs(2);
+/// How many calls it may take to be refused by a process that has died. The first may use a connection
+/// that has just broken, and the second may reach its port just before that closes.
+const PROBES: usize = 3;
 
 pub(crate) struct Neighbours {
     dialer: Dialer,
@@ -98,6 +101,18 @@ impl Neighbours {
         let is_member = node == Some(member);
         let status = status.map_err(|status| allot_transport::describe(&status))?;
         if is_member { Ok(status) } else { Err("another node answers there".into()) }
+    }
+
+    /// Whether nothing listens at its address.
+    pub(super) async fn refuses(&self, member: &Member) -> bool {
+        for _ in 0..PROBES {
+            match self.call(member, async |peer| peer.status().await).await {
+                Ok(_) => return false,
+                Err(why) if allot_transport::is_refused(&why) => return true,
+                Err(_) => {}
+            }
+        }
+        false
     }
 
     /// Zero until it has answered.

@@ -156,6 +156,7 @@ pub(super) async fn wire(
             .boxed(),
         leadership.clone().send_pulses().map(Ok).boxed(),
         leadership.clone().stand_for_election().map(Ok).boxed(),
+        leadership.clone().probe_lost_leaders().map(Ok).boxed(),
         statuses.clone().watch_neighbours().map(Ok).boxed(),
         repair.run().boxed(),
         membership.clone().finish_changes().map(Ok).boxed(),

@@ -1,7 +1,8 @@
 //! Standing for election, and answering those that stand.
 //!
 //! A node first asks for *pre-votes*, which bind nobody, and stands only if a majority would vote for it.
-//! A node that still hears a leader refuses both kinds.
+//! A node that still hears a leader refuses both kinds. So one follower that has lost the leader, or
+//! wrongly takes it for gone, deposes nobody.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,12 +13,15 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::errors::RaftError;
 use openraft::raft::{VoteRequest, VoteResponse};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, timeout_at};
 
 use super::Leadership;
 use crate::consensus::elections::News;
 use crate::consensus::peer::Peer;
 use crate::types::{Types, Vote, is_quorum, members};
+
+/// A moment is how far apart two nodes may learn the same news.
+const MOMENTS_PER_TIMEOUT: u32 = 16;
 
 type Result<T> = std::result::Result<T, RaftError<Types>>;
 
@@ -36,7 +40,7 @@ impl Leadership {
             (*now.vote_ref(), is_voter && now.server_state != ServerState::Leader)
         };
         let (news, vote, may_stand) = loop {
-            sleep_until(due(elections.last_news())).await;
+            _ = timeout_at(due(elections.last_news()), elections.hastened.notified()).await;
             // This waits for a vote that is being synced, whose time then lengthens the wait.
             let (vote, may_stand) = self.raft.with_raft_state(look).await?;
             let news = elections.last_news();
@@ -56,11 +60,11 @@ impl Leadership {
     }
 
     /// For each message of a leader's. The error is the later vote that deposes it.
-    pub fn hear_leader(&self, vote: Vote) -> std::result::Result<(), Vote> {
+    pub fn hear_leader(&self, vote: Vote, is_pulse: bool) -> std::result::Result<(), Vote> {
         match self.disk.vote() {
             Some(own) if own > vote => Err(own),
             _ => {
-                self.elections.learn(News::Leader);
+                self.elections.note_message(vote, is_pulse);
                 Ok(())
             }
         }
@@ -73,7 +77,7 @@ impl Leadership {
         let (news, at) = self.elections.last_news();
         let has_leader = match role {
             ServerState::Leader => !self.elections.is_silent(vote.leader_id.term),
-            _ => news == News::Leader && at.elapsed() < self.election_timeout(),
+            _ => matches!(news, News::Leader(_)) && at.elapsed() < self.election_timeout(),
         };
         let last_log = self.disk.last_log().max(self.disk.loss().map(|loss| loss.up_to));
         let would = (ask.leadership_transfer || !has_leader) && ask.last_log_id >= last_log;
@@ -98,15 +102,25 @@ impl Leadership {
         Ok(response)
     }
 
-    /// `chance` is from 0 to 1. It spreads the followers out over more than a vote takes, so that two
-    /// seldom stand at once.
+    /// Two that stand at once would split the votes. Those that lose a leader all do so at the same
+    /// time, so they take turns. Otherwise `chance`, from 0 to 1, spreads them out.
     fn wait_after(&self, news: News, chance: f64) -> Duration {
-        let (half, delay) = (self.election_timeout() / 2, self.vote_delay());
-        let least = match news {
-            News::Leader => 3 * half,
-            News::Election => half + 3 * delay,
-        };
-        least + (half + 2 * delay).mul_f64(chance)
+        let (timeout, delay) = (self.election_timeout(), self.vote_delay());
+        let moment = timeout / MOMENTS_PER_TIMEOUT;
+        let turn = moment + delay;
+        match news {
+            News::Leader(leader) => timeout * 5 / 4 + turn * self.place_after(leader),
+            // The others need a moment to find that out too, and refuse until they have.
+            News::Gone(leader) => moment + turn * self.place_after(leader),
+            News::Election => timeout / 2 + 3 * delay + (timeout / 2 + 2 * delay).mul_f64(chance),
+        }
+    }
+
+    /// How many of that leader's voters have their turn before this one.
+    fn place_after(&self, leader: Vote) -> u32 {
+        let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        let is_before = |&id: &u64| id < self.own_id && id != leader.leader_id.voted_for;
+        membership.voter_ids().filter(is_before).count() as u32
     }
 
     /// Asking first keeps a node that was only cut off from raising the term, and so deposing the leader.
@@ -129,7 +143,7 @@ impl Leadership {
         let mut supporters = BTreeSet::from([own_id]);
         let deadline = Instant::now() + self.wait_after(News::Election, 0.0);
         while !is_quorum(membership.get_joint_config(), |id| supporters.contains(&id))
-            && let Ok(Some(answer)) = tokio::time::timeout_at(deadline, answers.join_next()).await
+            && let Ok(Some(answer)) = timeout_at(deadline, answers.join_next()).await
         {
             supporters.extend(answer.ok().flatten());
         }

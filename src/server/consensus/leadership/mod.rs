@@ -3,8 +3,9 @@
 //! The leader sends each follower a *pulse* eight times in an election timeout, without waiting for
 //! the answer to the last (`pulses`). A follower that hears none for long enough asks whether a
 //! majority would vote for it, and only then stands (`candidacy`). So a silence means the same on a
-//! link of any length, and neither side's disk has a part in it. A leader that is about to stop names
-//! an heir, who stands at once (`handover`).
+//! link of any length, and neither side's disk has a part in it. Two cases need no such wait. A
+//! leader whose process has died refuses connections (`probe`), and one that is about to stop names an
+//! heir (`handover`).
 //!
 //! All of this only decides *when*. No read or write trusts these timers. The one rule here that
 //! safety needs is that a node that has lost entries to damage never stands, and votes as if
@@ -12,6 +13,7 @@
 
 mod candidacy;
 mod handover;
+mod probe;
 mod pulses;
 
 use std::sync::Arc;
