@@ -22,7 +22,9 @@ pub use allot::internal::v1 as internal;
 pub use allot::v1;
 
 pub mod backup_file;
+pub mod known_parts;
 mod merge_tree;
+mod pieces;
 
 pub use merge_tree::MergeTreeName;
 
@@ -80,7 +82,8 @@ impl v1::operation::Kind {
     pub fn least_rules(&self) -> u32 {
         use v1::operation::Kind::*;
         match self {
-            StartScanWith(_) | AnnounceOnTerms(_) | EndLease(_) | ResumeScan(_) | Excuse(_) => 2,
+            StartScanWith(_) | AnnounceOnTerms(_) | EndLease(_) | ResumeScan(_) | Excuse(_)
+            | AnnounceKnown(_) => 2,
             _ => 1,
         }
     }

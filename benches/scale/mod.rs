@@ -14,15 +14,14 @@ use tokio::time::{interval, sleep};
 
 use crate::allot::Allot;
 use crate::hosts::Hosts;
-use crate::measure::{Latencies, print_header};
+use crate::measure::{Latencies, Spread, print_header};
 use crate::short_scans::ShortScans;
-use replicas::{Replicas, Shape, TASKS_PER_PART};
+use replicas::{Replicas, Shape};
 
-const SHAPES: [Shape; 4] = [
-    Shape { parts: 100, replicas: 10 },
-    Shape { parts: 10_000, replicas: 10 },
-    Shape { parts: 10_000, replicas: 100 },
-    Shape { parts: 100_000, replicas: 10 },
+const SHAPES: [Shape; 3] = [
+    Shape { parts: 10_000, tasks_per_part: 10, replicas: 100 },
+    Shape { parts: 100_000, tasks_per_part: 10, replicas: 10 },
+    Shape { parts: 10_000, tasks_per_part: 100, replicas: 1000 },
 ];
 const SHORT_SCAN_INTERVAL: Duration = Duration::from_millis(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -34,38 +33,98 @@ pub struct Args {
     /// Leaves out the runs on a real cluster
     #[arg(long)]
     ledger_only: bool,
+
+    /// Runs only the large scan of this row, counting from 1
+    #[arg(long, value_name = "N", conflicts_with = "ledger_only")]
+    row: Option<usize>,
+
+    /// Plans each large scan again until so many short ones have run beside that
+    #[arg(long, value_name = "N", default_value = "1000")]
+    samples: u64,
 }
 
-pub async fn run(Args { ledger_only }: Args) -> Result<()> {
-    ledger::run();
-    if ledger_only {
-        return Ok(());
+pub async fn run(Args { ledger_only, row, samples }: Args) -> Result<()> {
+    if row.is_none() {
+        ledger::run();
+        if ledger_only {
+            return Ok(());
+        }
+        waiters::run().await?;
     }
-    waiters::run().await?;
     print_header(&[
         "Parts",
         "Tasks",
         "Replicas",
-        "Announce and plan",
-        "Until all have a task",
+        "Announce and plan, s",
+        "Until all have a task, s",
         "Claim; commit, ms",
         "Idle; peak, MiB",
-        "Short scans until all have a task: p50; longest, ms",
-        "In a snapshot",
+        "Short scans until all have a task: p50; p99; longest, ms",
+        "In a snapshot: p50; longest, ms",
         "Elections",
     ]);
-    for shape in SHAPES {
-        measure(shape).await?;
+    for (_, shape) in (1..).zip(SHAPES).filter(|&(at, _)| row.is_none_or(|row| row == at)) {
+        measure(shape, samples).await?;
     }
     Ok(())
 }
 
-async fn measure(shape: Shape) -> Result<()> {
+async fn measure(shape: Shape, samples: u64) -> Result<()> {
     let allot = Allot::start(Hosts::Loopback).await?;
     let (client, first_term) = (allot.connect().await?, allot.term().await?);
     let (scans, idle_mib) = (ShortScans::start(&allot).await?, allot.servers.memory_mib()?);
-    let mut replicas = Replicas::start(&allot, shape).await?;
+    let mut rounds = Vec::new();
+    let (replicas, while_planning) = loop {
+        let mut replicas = Replicas::start(&allot, shape).await?;
+        rounds.push(plan(&client, &scans, &mut replicas, shape).await?);
+        let while_planning = Latencies::pooled(rounds.iter().map(|round| &round.short_scans));
+        if while_planning.count() >= samples {
+            break (replicas, while_planning);
+        }
+        let scan = client.scan(replicas::SCAN).await?;
+        scan.cancel().await?;
+        scan.close().await?;
+        replicas.dismiss().await?;
+    };
+    let (claim_ms, commit_ms) = replicas.finish().await?;
+    let (_, while_saving) = beside(&scans, fill_log(&allot, &client)).await?;
 
+    let spread = |time: fn(&Round) -> Duration| {
+        Spread::from_iter(rounds.iter().map(|it| time(it).as_secs_f64()))
+    };
+    let longest = |times: &Latencies| format!("{:.0} of {}", times.longest_ms(), times.count());
+    println!(
+        "| {} | {} | {} | {:.2} | {:.2} | {claim_ms:.2}; {commit_ms:.2} | {idle_mib:.0}; {:.0} | \
+         {:.0}; {:.0}; {} | {:.0}; {} | {} |",
+        shape.parts,
+        shape.tasks(),
+        shape.replicas,
+        spread(|round| round.planned),
+        spread(|round| round.all_have_a_task),
+        allot.servers.peak_memory_mib()?,
+        while_planning.ms_at(50.0),
+        while_planning.ms_at(99.0),
+        longest(&while_planning),
+        while_saving.ms_at(50.0),
+        longest(&while_saving),
+        allot.term().await? - first_term,
+    );
+    Ok(())
+}
+
+/// Its times are from before the scan's start.
+struct Round {
+    planned: Duration,
+    all_have_a_task: Duration,
+    short_scans: Latencies,
+}
+
+async fn plan(
+    client: &Client,
+    scans: &ShortScans,
+    replicas: &mut Replicas,
+    shape: Shape,
+) -> Result<Round> {
     let (began, options) = (Instant::now(), ScanOptions::new(shape.replicas).task_marks(1));
     let mut planned = Duration::ZERO;
     let planning = async {
@@ -76,24 +135,8 @@ async fn measure(shape: Shape) -> Result<()> {
         planned = began.elapsed();
         replicas.all_have_a_task().await.map(|at| began..at)
     };
-    let (window, while_planning) = beside(&scans, planning).await?;
-    let (claim_ms, commit_ms) = replicas.finish().await?;
-    let (_, while_saving) = beside(&scans, fill_log(&allot, &client)).await?;
-
-    let Shape { parts, replicas } = shape;
-    let [while_planning, while_saving] = [while_planning, while_saving].map(|times| {
-        format!("{:.0}; {:.0} of {}", times.ms_at(50.0), times.longest_ms(), times.count())
-    });
-    println!(
-        "| {parts} | {} | {replicas} | {:.2} s | {:.2} s | {claim_ms:.2}; {commit_ms:.2} | \
-         {idle_mib:.0}; {:.0} | {while_planning} | {while_saving} | {} |",
-        parts * TASKS_PER_PART,
-        planned.as_secs_f64(),
-        (window.end - window.start).as_secs_f64(),
-        allot.servers.peak_memory_mib()?,
-        allot.term().await? - first_term,
-    );
-    Ok(())
+    let (window, short_scans) = beside(scans, planning).await?;
+    Ok(Round { planned, all_have_a_task: window.end - window.start, short_scans })
 }
 
 fn is_planned(scan: &allot_client::ScanSummary) -> bool {

@@ -13,7 +13,6 @@ use crate::allot::{Allot, connect};
 use crate::measure::Latencies;
 
 pub const SCAN: &str = "large";
-pub const TASKS_PER_PART: u64 = 10;
 const TASK_BYTES: u64 = 32 << 20;
 /// Each replica lacks one part in this many.
 const LACKED: u64 = 50;
@@ -23,7 +22,14 @@ const COMMITS_AT_ONCE: usize = 256;
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub parts: u64,
+    pub tasks_per_part: u64,
     pub replicas: u32,
+}
+
+impl Shape {
+    pub fn tasks(self) -> u64 {
+        self.parts * self.tasks_per_part
+    }
 }
 
 pub struct Replicas {
@@ -47,12 +53,14 @@ impl Replicas {
             let (replicas, tasks): (Vec<_>, Vec<_>) =
                 try_join_all(joined).await?.into_iter().unzip();
             _ = got_tasks.send(Instant::now());
-            go_on.await?;
+            if go_on.await.is_err() {
+                return Ok(Default::default());
+            }
             try_join_all(tasks.into_iter().map(|task| task.commit("42"))).await?;
             let times = time_lone_claims(&replicas[0]).await?;
             try_join_all(replicas.iter().map(drain)).await?;
             let committed: u64 = replicas.iter().map(|it| it.stats().committed_tasks).sum();
-            ensure!(committed == shape.parts * TASKS_PER_PART, "{committed} tasks were committed");
+            ensure!(committed == shape.tasks(), "{committed} tasks were committed");
             Ok(times)
         };
         let run = || {
@@ -75,6 +83,11 @@ impl Replicas {
         }
     }
 
+    pub async fn dismiss(self) -> Result<()> {
+        drop(self.may_go_on);
+        self.thread.await?.map(drop)
+    }
+
     /// Commits every task. Returns the median times of a lone claim and of a lone commit, in ms.
     pub async fn finish(self) -> Result<(f64, f64)> {
         _ = self.may_go_on.send(());
@@ -84,7 +97,8 @@ impl Replicas {
 
 fn parts(shape: Shape, replica: u32) -> Vec<Part> {
     let held = (0..shape.parts).filter(|part| part % LACKED != u64::from(replica) % LACKED);
-    let part = |n| Part::new(format!("all_{n}_{n}_0"), TASKS_PER_PART, TASKS_PER_PART * TASK_BYTES);
+    let marks = shape.tasks_per_part;
+    let part = |n| Part::new(format!("all_{n}_{n}_0"), marks, marks * TASK_BYTES);
     held.map(part).collect()
 }
 

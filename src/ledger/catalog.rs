@@ -3,18 +3,24 @@
 //! Replicas mostly have the same parts, so each part is kept once, and a replica's list holds only
 //! positions in the catalog. A part stays as long as some list mentions it. Parts are sorted as
 //! their pages arrive, which leaves little work for the one entry in which the scan is planned.
+//!
+//! A replica may also name parts by their positions, which spares the log all but one copy of each.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
-use allot_proto::v1::{Names, Part};
+use allot_proto::known_parts::{digest, fingerprint};
+use allot_proto::v1::{ErrorCode, KnownPartPage, Names, Part};
 
-use crate::announcement::{Listed, memory_bytes};
+use crate::Result;
+use crate::announcement::{Listed, check_distinct, memory_bytes};
 use crate::cover::{Cover, Placement, Sighting};
 use crate::ids::{ListedId, PartId};
 
 /// A number in a replica's list.
 const MENTION_BYTES: u64 = 8;
+const HINTS_PER_PAGE: usize = 16_384;
 
 /// Parts that one replica announced.
 pub(crate) struct Announcement<'a> {
@@ -32,18 +38,66 @@ struct Entry {
     placement: Placement,
 }
 
+/// What a whole list is checked by. They lie side by side, since a visit to each part would take far longer.
+#[derive(Clone, Copy, Default)]
+struct Hashes {
+    fingerprint: u128,
+    /// It only spares a comparison of the names themselves, so nodes need not agree on it.
+    name: u64,
+    names: Names,
+}
+
 #[derive(Default)]
 pub(crate) struct Catalog {
     pub memory_bytes: u64,
     entries: Vec<Option<Entry>>,
+    /// One for each entry, and the default for a vacant one.
+    hashes: Vec<Hashes>,
     ids: BTreeMap<Arc<Listed>, ListedId>,
     vacant: BTreeSet<ListedId>,
 }
 
 impl Catalog {
     /// The most that adding these can take.
-    pub fn most_bytes(parts: &[Listed]) -> u64 {
-        parts.iter().map(|listed| memory_bytes(&listed.part) + MENTION_BYTES).sum()
+    pub fn most_bytes(known: &[ListedId], parts: &[Listed]) -> u64 {
+        let mentions = (known.len() + parts.len()) as u64 * MENTION_BYTES;
+        mentions + parts.iter().map(|listed| memory_bytes(&listed.part)).sum::<u64>()
+    }
+
+    pub fn hints(&self, cursor: u32) -> KnownPartPage {
+        let rest = self.hashes.get(cursor as usize..).unwrap_or_default();
+        let hints = rest.iter().take(HINTS_PER_PAGE).map(|it| it.fingerprint as u64).collect();
+        KnownPartPage { hints, more: rest.len() > HINTS_PER_PAGE }
+    }
+
+    /// Refuses numbers that do not stand for the very parts that a replica means.
+    pub fn check_meant(&self, ids: &[ListedId], meant: &[u8], names: Names) -> Result<()> {
+        let is_there = |id: &ListedId| {
+            let hashes = self.hashes.get(id.index());
+            hashes.is_some_and(|hashes| hashes.names == names)
+        };
+        let fingerprints = ids.iter().map(|id| self.hashes[id.index()].fingerprint);
+        if ids.iter().all(is_there) && digest(fingerprints) == meant {
+            return Ok(());
+        }
+        Err(ErrorCode::WrongState
+            .because("the numbers do not stand for the parts of the digest. Send those in full"))
+    }
+
+    /// Refuses a list that has a name twice. It is made of parts of the catalog, and then of others.
+    pub fn check_distinct(
+        &self,
+        ids: impl Iterator<Item = ListedId> + Clone,
+        others: &[Listed],
+    ) -> Result<()> {
+        let others = others.iter().map(|listed| &*listed.part.name);
+        let own = ids.clone().map(|id| self.hashes[id.index()].name);
+        let mut hashes = Vec::from_iter(own.chain(others.clone().map(hash_name)));
+        hashes.sort_unstable();
+        match hashes.is_sorted_by(|one, next| one < next) {
+            true => Ok(()),
+            false => check_distinct(ids.map(|id| &*self.entry(id).listed.part.name).chain(others)),
+        }
     }
 
     pub fn add(&mut self, listed: Listed, cover: Option<&Cover>) -> ListedId {
@@ -77,6 +131,7 @@ impl Catalog {
         for (id, listed) in freed {
             self.memory_bytes -= memory_bytes(&listed.part);
             self.ids.remove(&listed);
+            self.hashes[id.index()] = Hashes::default();
             self.vacant.insert(id);
         }
     }
@@ -95,10 +150,6 @@ impl Catalog {
         self.ids.iter().filter_map(move |(listed, id)| {
             seen[id.index()].map(|(seen_on, holders)| Sighting { listed, seen_on, holders })
         })
-    }
-
-    pub fn name(&self, id: ListedId) -> &str {
-        &self.entry(id).listed.part.name
     }
 
     pub fn placement(&self, id: ListedId) -> Placement {
@@ -123,7 +174,7 @@ impl Catalog {
     /// The lists that have each part must then [mention](Self::mention) it.
     pub fn restore(parts: Vec<Part>, names: impl Fn(ListedId) -> Names) -> Self {
         let mut catalog = Self::default();
-        catalog.entries.resize_with(parts.len(), || None);
+        catalog.make_room(parts.len());
         for (id, part) in (0..).map(ListedId).zip(parts) {
             match part.name.is_empty() {
                 true => _ = catalog.vacant.insert(id),
@@ -137,8 +188,18 @@ impl Catalog {
         self.memory_bytes += memory_bytes(&listed.part);
         let listed = Arc::new(listed);
         self.ids.insert(listed.clone(), id);
-        self.entries.resize_with(self.entries.len().max(id.index() + 1), || None);
+        self.make_room(id.index() + 1);
+        self.hashes[id.index()] = Hashes {
+            fingerprint: fingerprint(&listed.part),
+            name: hash_name(&listed.part.name),
+            names: if listed.blocks.is_some() { Names::MergeTree } else { Names::Files },
+        };
         self.entries[id.index()] = Some(Entry { listed, mentions: 0, placement });
+    }
+
+    fn make_room(&mut self, entries: usize) {
+        self.entries.resize_with(self.entries.len().max(entries), || None);
+        self.hashes.resize(self.entries.len(), Hashes::default());
     }
 
     fn entry(&self, id: ListedId) -> &Entry {
@@ -148,6 +209,12 @@ impl Catalog {
     fn entry_mut(&mut self, id: ListedId) -> &mut Entry {
         self.entries[id.index()].as_mut().expect(IN_USE)
     }
+}
+
+fn hash_name(name: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(name.as_bytes());
+    hasher.finish()
 }
 
 const IN_USE: &str = "a part stays while a list has it";

@@ -64,6 +64,8 @@ pub struct Ledger {
     pub(crate) scans: Scans,
     pub(crate) holds: Holds,
     pub(crate) tokens: Tokens,
+    /// How many more parts the present write may name by number. This bounds the time that it takes.
+    pub(crate) naming_allowance: usize,
     pub(crate) clock: Clock,
     pub(crate) retired_nodes: BTreeSet<u64>,
 }
@@ -220,6 +222,7 @@ impl Ledger {
         }
         let lease = LeaseId(write.lease);
         self.tokens.allowance = self.limits.grants_per_write;
+        self.naming_allowance = allot_proto::known_parts::MOST_NAMED;
         let mut text_left = self.limits.error_bytes * WORDY_ERRORS_PER_WRITE;
         let outcomes = write.operations.into_iter().map(|operation| {
             let frees_room = operation.kind.as_ref().is_some_and(operation::Kind::frees_room);

@@ -5,12 +5,13 @@
 //! undo the others. The write's lease and sequence number have been checked before it gets here.
 
 use allot_proto::internal::Caller;
+use allot_proto::known_parts::{MOST_NAMED, from_runs};
 use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
 use crate::holds::Owner;
-use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
+use crate::ids::{HoldId, LeaseId, ListedId, ScanNumber, Token};
 use crate::rules::unknown_kind;
-use crate::scan::{Context, Exit, Scan};
+use crate::scan::{Context, Exit, Extra, Scan};
 use crate::scans::not_open;
 use crate::{Ledger, Result};
 
@@ -64,11 +65,14 @@ impl Ledger {
                 self.scans.close(ScanNumber(close.scan), &self.limits)?;
             }
             operation::Kind::Announce(page) => {
-                return self.announce(lease, page, None).map(outcome::Kind::Announced);
+                return self.announce(lease, page, Extra::None).map(outcome::Kind::Announced);
             }
             operation::Kind::AnnounceOnTerms(v1::AnnounceOnTerms { page, terms }) => {
-                let announced = self.announce(lease, page.unwrap_or_default(), Some(terms));
+                let announced = self.announce(lease, page.unwrap_or_default(), Extra::Terms(terms));
                 return announced.map(outcome::Kind::Announced);
+            }
+            operation::Kind::AnnounceKnown(known) => {
+                return self.announce_known(lease, known).map(outcome::Kind::Announced);
             }
             operation::Kind::Leave(leave) => {
                 self.in_scan(ScanNumber(leave.scan), |scan, context| {
@@ -132,11 +136,11 @@ impl Ledger {
         &mut self,
         lease: LeaseId,
         page: v1::Announce,
-        terms: Option<String>,
+        extra: Extra,
     ) -> Result<v1::Announced> {
         let number = ScanNumber(page.scan);
         let Some(announced) =
-            self.in_scan(number, |scan, context| scan.announce(lease, page, terms, context))
+            self.in_scan(number, |scan, context| scan.announce(lease, page, extra, context))
         else {
             return self.scans.check_was_done(number).map(|()| v1::Announced::default());
         };
@@ -146,6 +150,22 @@ impl Ledger {
             self.scans.link(lease, number);
         }
         announced
+    }
+
+    fn announce_known(
+        &mut self,
+        lease: LeaseId,
+        known: v1::AnnounceKnown,
+    ) -> Result<v1::Announced> {
+        let v1::AnnounceKnown { page, runs, digest } = known;
+        let numbers = from_runs(&runs, self.naming_allowance).ok_or_else(|| {
+            ErrorCode::WrongState.because(format!(
+                "runs must be pairs, and those of a write may name {MOST_NAMED} parts. Send these in full"
+            ))
+        })?;
+        self.naming_allowance -= numbers.len();
+        let ids = numbers.into_iter().map(ListedId).collect();
+        self.announce(lease, page.unwrap_or_default(), Extra::Known { ids, digest })
     }
 
     fn claim(&mut self, lease: LeaseId, claim: &v1::Claim) -> Result<v1::Claimed> {

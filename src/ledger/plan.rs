@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use allot_proto::internal::Limits;
 use allot_proto::v1::start_scan::TaskSize;
-use allot_proto::v1::{MarkRange, Part};
+use allot_proto::v1::{MarkRange, Part, TaskSpan};
 
-use crate::cover::{Cover, share_of_bytes};
+use crate::cover::Cover;
 use crate::ids::{PartId, TaskId};
 use crate::limits::limit;
 
@@ -93,6 +93,14 @@ impl Plan {
         Task { part: span.part, marks: span.cut((task.0 - span.first_task.0).into()) }
     }
 
+    /// The task and those after it in the same range of marks. Its `part` and `holders` are left 0.
+    pub fn rest_of_span(&self, task: TaskId) -> TaskSpan {
+        let &Span { first_task, marks, stride, .. } = self.span(task);
+        let (MarkRange { begin, end, bytes }, first_piece) = (marks, task.0 - first_task.0);
+        let (first_task, tasks) = (task.0, tasks_in(&marks, stride) as u32 - first_piece);
+        TaskSpan { begin, end, bytes, stride, first_task, first_piece, tasks, part: 0, holders: 0 }
+    }
+
     pub fn part_of(&self, task: TaskId) -> PartId {
         self.span(task).part
     }
@@ -128,10 +136,7 @@ impl Plan {
 
 impl Span {
     fn cut(&self, nth: u64) -> MarkRange {
-        let piece = self.marks.begin / self.stride + nth;
-        let begin = self.marks.begin.max(piece * self.stride);
-        let end = self.marks.end.min((piece + 1) * self.stride);
-        MarkRange { begin, end, bytes: share_of_bytes(&self.marks, begin, end) }
+        self.marks.piece(self.stride, nth)
     }
 }
 

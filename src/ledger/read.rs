@@ -17,6 +17,8 @@ use crate::{Ledger, Result};
 
 const HOLDS_PER_PAGE: usize = 1000;
 const HOLDINGS_NAMED: usize = 5;
+/// A scan with this much memory has some hundreds of parts, and its pages are bulk reads.
+const LARGE_SCAN_BYTES: u64 = 256 << 10;
 
 /// A read's present answer.
 #[derive(Debug, PartialEq)]
@@ -33,6 +35,16 @@ impl Ledger {
         let reply = read.kind.as_ref().ok_or_else(unknown_kind).and_then(|kind| self.answer(kind));
         let waits_on = read.kind.as_ref().and_then(|kind| waits_on(kind, &reply));
         Answer { reply, waits_on }
+    }
+
+    /// Whether the read is one that all replicas of a large scan make at once, and that takes long.
+    pub fn is_bulk(&self, read: &v1::Read) -> bool {
+        let scan = match &read.kind {
+            Some(read::Kind::GetPlan(get)) => get.scan,
+            Some(read::Kind::ListKnownParts(list)) => list.scan,
+            _ => return false,
+        };
+        self.scans.get(ScanNumber(scan)).is_ok_and(|scan| scan.memory_bytes() > LARGE_SCAN_BYTES)
     }
 
     fn answer(&self, read: &read::Kind) -> Result<read_reply::Kind> {
@@ -59,6 +71,11 @@ impl Ledger {
                     Some(scan) => scan.plan_page(get)?,
                     None => v1::PlanPage { state: ScanState::Done.into(), ..Default::default() },
                 })
+            }
+            read::Kind::ListKnownParts(list) => {
+                let scan = self.scans.get(ScanNumber(list.scan))?;
+                let page = (self.rules() >= 2).then(|| scan.known_parts(list.cursor));
+                read_reply::Kind::KnownParts(page.unwrap_or_default())
             }
             read::Kind::AwaitWork(wait) => {
                 read_reply::Kind::Work(match self.scan_for_replica(wait.scan, wait.lease)? {

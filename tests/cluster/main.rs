@@ -15,6 +15,7 @@ mod holds;
 mod limits;
 mod links;
 mod logs;
+mod long_lists;
 mod members;
 mod monitoring;
 mod object_inputs;

@@ -1,6 +1,6 @@
 //! The background task that talks to the ledger for one replica.
 //!
-//! It first *announces* the replica's parts, and fetches the *plan*, which lists the tasks cut from
+//! Once the replica's parts are announced, it fetches the *plan*, which lists the tasks cut from
 //! them. Then it *claims* tasks whenever the queue runs low, and listens for tasks that another
 //! replica has committed first, so that their readers can stop.
 //!
@@ -12,27 +12,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allot_proto::v1::{self, ScanState, operation, outcome, read, read_reply};
-use prost::Message;
 use tokio_util::sync::CancellationToken;
 
+use super::announcer::{Announced, announce, lost_lease};
 use super::patience::Patience;
 use super::policy::{Plan, Policy};
 use super::state::{Granted, State};
 use super::{Shared, pace};
 use crate::error::extract;
-use crate::link::{READ_WAIT, check_size};
-use crate::session::{Done, LeaseId};
-use crate::{Error, ErrorKind, Result};
+use crate::link::READ_WAIT;
+use crate::session::LeaseId;
+use crate::{Error, Result};
 
-/// Small, since others' requests wait while the ledger takes in a page.
-const PAGE_BYTES: usize = 12 << 10;
-/// How much of a part's name an error shows.
-const SHOWN_CHARS: usize = 200;
-
-pub(super) async fn run(shared: Arc<Shared>, mut lease: LeaseId) {
+pub(super) async fn run(shared: Arc<Shared>, mut announced: Announced) {
     let end = loop {
         let revoked = shared.left.child_token();
-        let ended = Claimer { shared: &shared, lease, revoked: revoked.clone() }.serve().await;
+        let Announced { lease, order } = announced;
+        let ended = Claimer { shared: &shared, lease, revoked: revoked.clone() }.serve(order).await;
         shared.state.change(|state| state.forget_grants(ended.is_ok()));
         revoked.cancel();
         if !ended.as_ref().is_err_and(lost_lease) {
@@ -40,94 +36,11 @@ pub(super) async fn run(shared: Arc<Shared>, mut lease: LeaseId) {
         }
         tracing::warn!(scan = shared.scan.id(), "the lease ran out; joining the scan again");
         match announce(&shared, true).await {
-            Ok(renewed) => lease = renewed,
+            Ok(again) => announced = again,
             Err(error) => break Err(error),
         }
     };
     shared.state.change(|state| state.end = Some(end));
-}
-
-/// Returns the lease under which the whole announcement was accepted.
-pub(super) async fn announce(shared: &Shared, rejoin: bool) -> Result<LeaseId> {
-    loop {
-        match announce_pages(shared, rejoin).await {
-            Err(error) if lost_lease(&error) => {}
-            announced => return announced,
-        }
-    }
-}
-
-async fn announce_pages(shared: &Shared, rejoin: bool) -> Result<LeaseId> {
-    let (mut lease, mut offset) = (None, 0);
-    loop {
-        let mut bytes = 0;
-        let fits = |part: &&v1::Part| {
-            let first = bytes == 0;
-            bytes += part.encoded_len() + 1;
-            first || bytes <= PAGE_BYTES
-        };
-        let parts: Vec<_> = shared.parts[offset..].iter().take_while(fits).cloned().collect();
-        let end = offset + parts.len();
-        let page = v1::Announce {
-            scan: shared.scan.number(),
-            replica: shared.options.name.clone(),
-            names: shared.options.names.to_request().into(),
-            offset: offset as u32,
-            parts,
-            rejoin,
-            more: end < shared.parts.len(),
-        };
-        let done = send_page(shared, lease, page).await;
-        let done = done.inspect_err(|error| {
-            // There is nothing to leave, and the name may be another `Replica`'s in this client.
-            if offset == 0 && !lost_lease(error) {
-                shared.left.cancel();
-            }
-        })?;
-        let extra_parts = extract!(outcome::Kind::Announced, done.outcome)?.extra_parts;
-        if extra_parts > 0 {
-            let scan = shared.scan.id();
-            tracing::warn!(
-                scan,
-                extra_parts,
-                "joined after the plan was made, with data that it omits"
-            );
-        }
-        if end == shared.parts.len() {
-            return Ok(done.lease);
-        }
-        (lease, offset) = (Some(done.lease), end);
-    }
-}
-
-async fn send_page(shared: &Shared, lease: Option<LeaseId>, page: v1::Announce) -> Result<Done> {
-    let client = &shared.scan.client;
-    // A page has a part at least, so only a part alone can make it too large.
-    if let ([part], Err(error)) = (&page.parts[..], check_size(&page)) {
-        let (name, ranges) =
-            (String::from_iter(part.name.chars().take(SHOWN_CHARS)), part.ranges.len());
-        let why = format!(
-            "part {name:?} is too large to announce, with {ranges} ranges: {error}. Join ranges that lie close together"
-        );
-        return Err(Error::new(error.kind(), why));
-    }
-    if let Some(terms) = shared.options.terms.clone().filter(|_| !page.more) {
-        let kind = operation::Kind::AnnounceOnTerms(v1::AnnounceOnTerms {
-            page: Some(page.clone()),
-            terms,
-        });
-        let send = || client.session.submit(lease, kind.clone());
-        match client.with_rules(2, "checking that a scan's replicas agree", send).await {
-            Err(error) if error.kind() == ErrorKind::NeedsUpgrade => tracing::warn!("{error}"),
-            sent => return sent,
-        }
-    }
-    client.session.submit(lease, operation::Kind::Announce(page)).await
-}
-
-/// Whatever an unanswered request did was undone when its lease ended.
-fn lost_lease(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::LeaseExpired | ErrorKind::OutcomeUnknown)
 }
 
 /// Claims under one lease. When that is lost, another claimer starts under the next.
@@ -139,8 +52,9 @@ struct Claimer<'a> {
 
 impl Claimer<'_> {
     /// Succeeds when the scan is done.
-    async fn serve(&self) -> Result<()> {
-        let Some(policy) = self.fetch_plan().await? else { return Ok(()) };
+    async fn serve(&self, order: Vec<u32>) -> Result<()> {
+        let Some(plan) = self.fetch_plan(order).await? else { return Ok(()) };
+        let policy = Policy::new(&self.shared.options, &self.shared.parts, &plan);
         tokio::select! {
             ended = self.claim_as_needed(policy) => ended,
             ended = self.follow_losses() => ended,
@@ -149,34 +63,33 @@ impl Claimer<'_> {
     }
 
     /// None if the scan is already done.
-    async fn fetch_plan(&self) -> Result<Option<Policy>> {
-        let Shared { scan, options, parts: announced, .. } = self.shared;
-        let (mut parts, mut cursor) = (Vec::new(), None);
+    async fn fetch_plan(&self, order: Vec<u32>) -> Result<Option<Plan>> {
+        let Shared { scan, options, .. } = self.shared;
+        let (mut plan, mut cursor) = (Plan::default(), None);
         loop {
             let get = v1::GetPlan {
                 scan: scan.number(),
                 replica: options.name.clone(),
                 lease: self.lease.0,
                 cursor,
+                as_spans: true,
             };
-            let mut page = extract!(
+            let page = extract!(
                 read_reply::Kind::Plan,
                 scan.client.link.wait(read::Kind::GetPlan(get)).await?
             )?;
-            parts.extend(page.parts.drain(..).filter(|part| !part.tasks.is_empty()));
+            let state = page.state();
             cursor = page.next;
-            match page.state() {
+            plan.add(page, &order)?;
+            match state {
                 ScanState::Done => return Ok(None),
-                ScanState::Running if cursor.is_none() => {
-                    let plan = Plan { parts, replicas: page.replicas, bytes: page.bytes };
-                    return Policy::new(options, announced, plan).map(Some);
-                }
+                ScanState::Running if cursor.is_none() => return Ok(Some(plan)),
                 _ => {}
             }
         }
     }
 
-    async fn claim_as_needed(&self, mut policy: Policy) -> Result<()> {
+    async fn claim_as_needed(&self, mut policy: Policy<'_>) -> Result<()> {
         let Shared { scan, options, state, .. } = self.shared;
         let mut patience = Patience::new(options, policy.is_short_scan);
         let mut prefetch = false;

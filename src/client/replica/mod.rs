@@ -1,12 +1,16 @@
 //! A replica's side of a scan: it says which parts it holds, and is given tasks to read.
 //!
+//! `announcer` sends the list of parts, as `listing` divides it into pages.
+//!
 //! The caller pulls tasks from a local queue. In the background, `claimer` fills that queue by
 //! asking the ledger for more. `policy` chooses which tasks it asks for, `pace` how many if it goes
 //! by their times, and `patience` when to ask for one that another replica already has.
 //!
 //! All of those choices affect only the speed. It is the ledger that makes each task count once.
 
+mod announcer;
 mod claimer;
+mod listing;
 mod options;
 mod pace;
 mod patience;
@@ -60,8 +64,8 @@ impl Replica {
         let shared = Arc::new(Shared { scan, options, parts, state, left });
         // The caller may drop this future with the announcement on its way.
         let leave = LeaveOnDrop(shared.clone());
-        let lease = claimer::announce(&shared, false).await?;
-        let claimer = AbortOnDropHandle::new(tokio::spawn(claimer::run(shared.clone(), lease)));
+        let announced = announcer::announce(&shared, false).await?;
+        let claimer = AbortOnDropHandle::new(tokio::spawn(claimer::run(shared.clone(), announced)));
         Ok(Self { shared, _claimer: claimer, _leave: leave })
     }
 

@@ -14,6 +14,7 @@ mod by_task;
 mod claim;
 mod commits;
 mod heritage;
+mod holders;
 mod rivals;
 mod runs;
 mod seats;
@@ -31,6 +32,7 @@ use crate::plan::Plan;
 use by_task::GrantsByTask;
 use commits::Commits;
 pub(crate) use heritage::{Heritage, Suspects};
+use holders::Holders;
 use runs::Runs;
 use seats::Seat;
 use trouble::Trouble;
@@ -91,6 +93,7 @@ pub(crate) struct Board {
     troubles: BTreeMap<TaskId, Trouble>,
     alarms: BTreeSet<(u64, Alarm)>,
     pub seats: Vec<Seat>,
+    pub holders: Holders,
     held_tasks: u32,
     /// Of the tasks that wait.
     free_bytes: u64,
@@ -123,6 +126,7 @@ impl Board {
             troubles: BTreeMap::new(),
             alarms: BTreeSet::new(),
             seats: Vec::new(),
+            holders: Holders::default(),
             held_tasks: 0,
             free_bytes: plan.bytes,
             committed_bytes: 0,
@@ -143,6 +147,7 @@ impl Board {
         self.troubles.clear();
         self.alarms.clear();
         self.seats.iter_mut().for_each(Seat::freeze);
+        self.holders = Holders::default();
     }
 
     pub fn pin(&mut self, grant: Grant) {

@@ -101,9 +101,9 @@ impl Board {
 
     /// Ends the replica's grants, none of which may be pinned, and takes it off the holders of its parts.
     pub fn unseat(&mut self, replica: ReplicaId) {
+        self.allow(replica, FixedBitSet::new());
         let seat = &mut self.seats[replica.index()];
         seat.is_live = false;
-        seat.parts.clear();
         seat.losses.clear();
         if seat.standing.awaited_until_ms.is_none() {
             seat.holding.clear();
@@ -112,12 +112,6 @@ impl Board {
             self.give_back(self.grants[&token]);
         }
         self.renew_offers(replica);
-    }
-
-    /// The live ones that may be granted its tasks, in ascending order.
-    pub fn holders(&self, part: PartId) -> impl Iterator<Item = ReplicaId> {
-        let seats = (0..).map(ReplicaId).zip(&self.seats);
-        seats.filter(move |(_, seat)| seat.parts.contains(part.index())).map(|(holder, _)| holder)
     }
 
     /// The parts that have an unclaimed task and no live holder.
@@ -202,12 +196,18 @@ impl Board {
             let mut parts = if seat.is_live { seat.holding.clone() } else { FixedBitSet::new() };
             let others = self.seats.iter().filter(|other| seat.is_benched() && !other.is_benched());
             others.for_each(|other| parts.difference_with(&other.holding));
-            self.seats[index].parts = parts;
+            self.allow(ReplicaId::at(index), parts);
             self.seats[index].offers.clear();
         }
         for task in self.retries.clone() {
             self.offer(task);
         }
+    }
+
+    fn allow(&mut self, replica: ReplicaId, parts: FixedBitSet) {
+        let seat = &mut self.seats[replica.index()];
+        self.holders.change(replica, &seat.parts, &parts);
+        seat.parts = parts;
     }
 
     fn seat_of(&mut self, replica: ReplicaId) -> &mut Seat {

@@ -196,7 +196,7 @@ impl Board {
     /// Says who may take a task of `retries`.
     pub(super) fn offer(&mut self, task: TaskId) {
         let (trouble, part) = (&self.troubles[&task], self.plan.part_of(task));
-        let holders = Vec::from_iter(self.holders(part));
+        let holders = Vec::from_iter(self.holders.of(part));
         // A broken replica is always idle, and would otherwise use up the attempts of a sound one.
         // For the same reason, the last attempt waits for a sound one that restarts.
         let is_spent = trouble.failures.len() >= self.attempts;
@@ -217,7 +217,7 @@ impl Board {
         // A replica that resumes the scan whenever it comes back would never hear of an end that
         // its own death had brought about. So that end waits for a live holder.
         let deaths = Some(trouble.deaths_of_its_making())
-            .filter(|&deaths| deaths > 0 && self.holders(part).next().is_some());
+            .filter(|&deaths| deaths > 0 && self.holders.of(part).next().is_some());
         let needed = self.attempts.saturating_sub(deaths.unwrap_or(0));
         let is_credible = |failure: &&Failure| {
             failure.follows_commit

@@ -17,7 +17,6 @@ use allot_proto::v1::{Names, Part, Verdict};
 use crate::announcement::{Listed, parse};
 use crate::ids::PartId;
 use blocks::DropRanges;
-pub(crate) use ranges::share_of_bytes;
 
 /// A part that at least one replica announced.
 pub(crate) struct Sighting<'a> {

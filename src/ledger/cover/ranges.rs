@@ -10,7 +10,7 @@ pub(super) fn union(mut ranges: Vec<MarkRange>) -> Vec<MarkRange> {
         match merged.last_mut() {
             Some(last) if range.end <= last.end => {}
             Some(last) if range.begin <= last.end => {
-                last.bytes = last.bytes.saturating_add(share_of_bytes(&range, last.end, range.end));
+                last.bytes = last.bytes.saturating_add(range.share_of_bytes(last.end..range.end));
                 last.end = range.end;
             }
             _ => merged.push(range),
@@ -23,13 +23,4 @@ pub(super) fn union(mut ranges: Vec<MarkRange>) -> Vec<MarkRange> {
 pub(super) fn include(merged: &[MarkRange], range: &MarkRange) -> bool {
     let index = merged.partition_point(|other| other.end < range.end);
     merged.get(index).is_some_and(|other| other.begin <= range.begin)
-}
-
-/// The bytes of `begin..end` within `range`: at least 1, so that a budget always limits a claim.
-pub(crate) fn share_of_bytes(range: &MarkRange, begin: u64, end: u64) -> u64 {
-    let bytes_before = |mark: u64| {
-        u128::from(range.bytes) * u128::from(mark - range.begin)
-            / u128::from(range.end - range.begin)
-    };
-    ((bytes_before(end) - bytes_before(begin)) as u64).max(1)
 }

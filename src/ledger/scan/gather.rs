@@ -11,12 +11,13 @@
 use std::mem::{replace, take};
 
 use allot_proto::v1::{self, ErrorCode, Names, ScanState, Verdict};
+use bytes::Bytes;
 use fixedbitset::FixedBitSet;
 
 use super::resume::inherits_nothing;
 use super::{Context, Draft, Exit, Replica, Scan};
 use crate::Result;
-use crate::announcement::{check_distinct, check_page, memory_bytes};
+use crate::announcement::{check_page, memory_bytes};
 use crate::board::Board;
 use crate::catalog::{Announcement, Catalog};
 use crate::cover::Cover;
@@ -27,12 +28,24 @@ use crate::plan::Plan;
 
 const EXCUSES_KEPT: usize = 5;
 
+/// What a page of an announcement may come with.
+pub(crate) enum Extra {
+    None,
+    /// What the replica's outputs mean.
+    Terms(String),
+    /// Parts of the catalog, which come before those of the page.
+    Known {
+        ids: Vec<ListedId>,
+        digest: Bytes,
+    },
+}
+
 impl Scan {
     pub fn announce(
         &mut self,
         lease: LeaseId,
         mut page: v1::Announce,
-        terms: Option<String>,
+        extra: Extra,
         context: &Context,
     ) -> Result<v1::Announced> {
         self.check_sound()?;
@@ -40,7 +53,17 @@ impl Scan {
         check_name("the replica's name", &page.replica, context.limits)?;
         let parts = check_page(take(&mut page.parts), names, context.limits)?;
         self.check_may_join(&page, lease, context)?;
-        terms.iter().try_for_each(|terms| self.check_terms(&page.replica, terms, context))?;
+        let (terms, known) = match extra {
+            Extra::None => (None, Vec::new()),
+            Extra::Terms(terms) => {
+                self.check_terms(&page.replica, &terms, context)?;
+                (Some(terms), Vec::new())
+            }
+            Extra::Known { ids, digest } => {
+                self.catalog.check_meant(&ids, &digest, names)?;
+                (None, ids)
+            }
+        };
 
         let key = (lease, page.replica);
         let earlier = match self.drafts.get(&key) {
@@ -56,10 +79,9 @@ impl Scan {
             }
         };
         if !page.more {
-            let earlier = earlier.iter().map(|&id| self.catalog.name(id));
-            check_distinct(earlier.chain(parts.iter().map(|listed| &*listed.part.name)))?;
+            self.catalog.check_distinct(earlier.iter().chain(&known).copied(), &parts)?;
         }
-        let bytes = self.replica_bytes(&key.1) + Catalog::most_bytes(&parts);
+        let bytes = self.replica_bytes(&key.1) + Catalog::most_bytes(&known, &parts);
         if let Err(why) = self.check_memory(bytes, context) {
             // Without a gathered replica the answer would be partial. Without a latecomer it is not.
             if self.state == ScanState::Gathering {
@@ -69,12 +91,15 @@ impl Scan {
             return Err(ErrorCode::LimitReached.because(format!("cannot join the scan: {why}")));
         }
 
+        // The draft that is dropped next may be the only list that has them.
+        known.iter().for_each(|&id| self.catalog.mention(id));
         if page.offset == 0 {
             self.drop_draft(&key);
             self.own_bytes += record_bytes(&key.1);
         }
         let cover = self.board.as_ref().map(|board| &board.plan.cover);
         let draft = self.drafts.entry(key.clone()).or_insert(Draft { names, parts: Vec::new() });
+        draft.parts.extend(known);
         draft.parts.extend(parts.into_iter().map(|listed| self.catalog.add(listed, cover)));
         if page.more {
             // A replica must not be left out because its list is long.

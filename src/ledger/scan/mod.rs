@@ -11,6 +11,7 @@
 mod gather;
 mod map;
 mod pages;
+mod plan_pages;
 mod report;
 mod resume;
 mod settings;
@@ -32,6 +33,7 @@ use crate::holds::Holds;
 use crate::ids::{HoldId, LeaseId, ListedId, PartId, ReplicaId, ScanNumber, Tokens};
 use crate::limits::limit;
 use crate::memory::names_bytes;
+pub(crate) use gather::Extra;
 pub use map::{Cell, ScanMap};
 pub(crate) use resume::Succession;
 use settings::Options;

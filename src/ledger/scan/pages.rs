@@ -1,79 +1,22 @@
 //! The reads by which clients follow a scan.
 //!
-//! A replica reads the plan for its own parts, whether there is work for it, and which of its
+//! A replica reads which parts the scan knows, whether there is work for it, and which of its
 //! grants have lost to another replica. The client that wants the result reads the commits. Long
 //! lists come in pages, and the client keeps the cursor, so the ledger need not remember what
 //! anyone has read.
 
 use allot_proto::internal::Limits;
-use allot_proto::v1::{self, ErrorCode, ScanState, Verdict};
-use prost::Message;
+use allot_proto::v1::{self, ErrorCode, ScanState};
 
-use super::{Replica, Scan};
+use super::Scan;
 use crate::Result;
 use crate::board::Board;
-use crate::ids::{LeaseId, ReplicaId, TaskId};
-use crate::limits::MOST_LIVE_REPLICAS;
-use crate::page::{PAGE_BYTES, fill_page};
-
-/// Small, since all replicas ask at once, and others' requests wait while a page is made.
-const PLAN_PAGE_BYTES: usize = 32 << 10;
-const TASKS_PER_ITEM: usize = 1024;
+use crate::ids::{LeaseId, ReplicaId};
+use crate::page::fill_page;
 
 impl Scan {
-    pub fn plan_page(&self, read: &v1::GetPlan) -> Result<v1::PlanPage> {
-        let mut page = v1::PlanPage { state: self.state.into(), ..v1::PlanPage::default() };
-        let Some((board, replica)) = self.running_for(&read.replica, LeaseId(read.lease))? else {
-            return Ok(page);
-        };
-        let names_all = self.replicas.len() <= MOST_LIVE_REPLICAS;
-        let name = |replica: &Replica| match names_all || replica.lease.is_some() {
-            true => replica.name.clone(),
-            false => String::new(),
-        };
-        page.replicas = self.replicas.iter().map(name).collect();
-        page.bytes = board.plan.bytes - board.inherited_bytes;
-
-        let announced = &self.replicas[replica.index()].announced;
-        let mut cursor = read.cursor.unwrap_or_default();
-        // Each page repeats the names, so it has at least as much of the plan.
-        let (mut bytes, most_bytes) = (0, page.encoded_len().clamp(PLAN_PAGE_BYTES, PAGE_BYTES));
-        while let Some(&id) = announced.get(cursor.part as usize) {
-            if bytes >= most_bytes {
-                page.next = Some(cursor);
-                break;
-            }
-            let placed = self.catalog.placement(id);
-            let mut item = v1::PartPlan {
-                part: cursor.part,
-                verdict: placed.verdict.into(),
-                ..Default::default()
-            };
-            let mut rest = 0..0;
-            match placed.part {
-                Some(part) if placed.verdict == Verdict::Read => {
-                    let tasks = board.plan.tasks_of(part);
-                    rest = tasks.start.0.max(cursor.task)..tasks.end.0;
-                    item.holders = board.holders(part).map(|holder| holder.0).collect();
-                    let task = |number| v1::Task {
-                        number,
-                        marks: Some(board.plan.task(TaskId(number)).marks),
-                    };
-                    let is_left = |&task: &u32| !board.inherited_tasks.contains(task as usize);
-                    item.tasks =
-                        rest.by_ref().take(TASKS_PER_ITEM).filter(is_left).map(task).collect();
-                }
-                Some(other) => item.other_part = board.plan.part_name(other).to_owned(),
-                None => {}
-            }
-            cursor = match rest.next() {
-                Some(task) => v1::PlanCursor { part: cursor.part, task },
-                None => v1::PlanCursor { part: cursor.part + 1, task: 0 },
-            };
-            bytes += item.encoded_len();
-            page.parts.push(item);
-        }
-        Ok(page)
+    pub fn known_parts(&self, cursor: u32) -> v1::KnownPartPage {
+        self.catalog.hints(cursor)
     }
 
     pub fn work(&self, read: &v1::AwaitWork, limits: &Limits) -> Result<v1::Work> {
@@ -123,7 +66,11 @@ impl Scan {
     }
 
     /// The board and the asker's place at it; None before the scan runs and once it is done.
-    fn running_for(&self, name: &str, lease: LeaseId) -> Result<Option<(&Board, ReplicaId)>> {
+    pub(super) fn running_for(
+        &self,
+        name: &str,
+        lease: LeaseId,
+    ) -> Result<Option<(&Board, ReplicaId)>> {
         self.check_sound()?;
         if self.state == ScanState::Done {
             return Ok(None);

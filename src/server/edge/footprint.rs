@@ -24,6 +24,9 @@ pub(super) fn overhead_bytes(request: &v1::Request) -> u64 {
     let lists = write.operations.iter().map(|operation| match &operation.kind {
         Some(operation::Kind::Announce(page)) => page_bytes(page),
         Some(operation::Kind::AnnounceOnTerms(offer)) => offer.page.as_ref().map_or(0, page_bytes),
+        Some(operation::Kind::AnnounceKnown(known)) => {
+            known.page.as_ref().map_or(0, page_bytes) + size_of_val(&*known.runs)
+        }
         Some(operation::Kind::RequestHold(hold)) => size_of_val(&*hold.storages),
         Some(operation::Kind::StartScan(start)) => start_bytes(start),
         Some(operation::Kind::StartScanWith(v1::StartScanWith { start, options })) => {

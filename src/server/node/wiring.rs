@@ -109,8 +109,9 @@ pub(super) async fn wire(
 
     // Writes, reads and routing.
     let (writes, proposing) = Writes::new(raft.clone(), applied.clone(), leader.clone());
-    let (writes, reads) =
-        (Arc::new(writes), Reads { quorum: quorum.clone(), applied: applied.clone() });
+    let writes = Arc::new(writes);
+    let reads =
+        Reads { quorum: quorum.clone(), applied: applied.clone(), bulk_turns: Default::default() };
     let router = Router { identity: identity.clone(), leader, writes: writes.clone(), reads };
     let members = Members {
         membership: membership.clone(),

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use allot_ledger::Reply;
 use allot_proto::internal::{Command, command};
-use allot_proto::v1::operation;
+use allot_proto::v1::{AnnounceOnTerms, Operation, operation};
 use prost::Message;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
@@ -78,11 +78,7 @@ impl Queue {
     /// None if its lane holds this many bytes already.
     pub fn push(&self, command: Command, most_bytes: u64) -> Option<oneshot::Receiver<Reply>> {
         let bytes = command.encoded_len() as u64 + OVERHEAD_BYTES;
-        let lane = match bytes {
-            ..SMALL_BYTES => Lane::Small,
-            _ if announces(&command) => Lane::Pages,
-            _ => Lane::Large,
-        };
+        let lane = lane_of(&command, bytes);
         let (of_lane, (reply, replied)) = (&self.lane_bytes[lane as usize], oneshot::channel());
         let (before, room) =
             (of_lane.fetch_add(bytes, Relaxed), Room { bytes, of_lane: of_lane.clone() });
@@ -141,10 +137,23 @@ fn take_next(lane: &mut VecDeque<Proposal>, now: Instant) -> Option<Proposal> {
     }
 }
 
-fn announces(command: &Command) -> bool {
-    use operation::Kind::{Announce, AnnounceOnTerms};
-    let Some(command::Kind::Write(write)) = &command.kind else { return false };
-    write.operations.iter().any(|it| matches!(it.kind, Some(Announce(_) | AnnounceOnTerms(_))))
+fn lane_of(command: &Command, bytes: u64) -> Lane {
+    let is_page = |operation: &Operation| match &operation.kind {
+        Some(operation::Kind::AnnounceKnown(_)) => true,
+        Some(
+            operation::Kind::Announce(page)
+            | operation::Kind::AnnounceOnTerms(AnnounceOnTerms { page: Some(page), .. }),
+        ) => {
+            // However small, the last page sets off work on all those before it.
+            bytes >= SMALL_BYTES || page.offset > 0
+        }
+        _ => false,
+    };
+    match &command.kind {
+        Some(command::Kind::Write(write)) if write.operations.iter().any(is_page) => Lane::Pages,
+        _ if bytes < SMALL_BYTES => Lane::Small,
+        _ => Lane::Large,
+    }
 }
 
 #[cfg(test)]
@@ -158,10 +167,7 @@ mod tests {
 
     fn write(lane: Lane) -> Command {
         let kind = match lane {
-            Pages => operation::Kind::Announce(v1::Announce {
-                replica: "r".repeat(SMALL_BYTES as usize),
-                ..Default::default()
-            }),
+            Pages => operation::Kind::Announce(v1::Announce { offset: 1, ..Default::default() }),
             Small => operation::Kind::Announce(v1::Announce::default()),
             Large => operation::Kind::Commit(v1::Commit {
                 output: vec![0; SHARE_BYTES as usize].into(),

@@ -2,11 +2,15 @@
 //!
 //! A read writes nothing to the log. It has a quorum confirm the leader, and then looks at the ledger. If
 //! it asks for something that is not so yet, it sleeps until the ledger reports a change, and never polls.
+//!
+//! When a large scan is planned, all its replicas ask for pages at once. Those reads take turns, and
+//! other requests are served between any two.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_proto::v1;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use crate::consensus::Quorum;
@@ -18,10 +22,10 @@ pub(crate) fn wait_of(read: &v1::Read) -> Duration {
     Duration::from_millis(read.wait_ms).min(LONGEST_WAIT)
 }
 
-#[derive(Clone)]
 pub(crate) struct Reads {
     pub quorum: Quorum,
     pub applied: Arc<Applied>,
+    pub bulk_turns: Mutex<()>,
 }
 
 impl Reads {
@@ -31,7 +35,14 @@ impl Reads {
         self.quorum.confirm().await?;
         loop {
             let (reply, changed) = {
-                let ledger = self.applied.ledger().await;
+                let (mut ledger, mut _turn) = (self.applied.ledger().await, None);
+                if ledger.is_bulk(read) {
+                    drop(ledger);
+                    _turn = Some(self.bulk_turns.lock().await);
+                    // The runtime reads its sockets before it comes back here.
+                    tokio::task::yield_now().await;
+                    ledger = self.applied.ledger().await;
+                }
                 let answer = ledger.read(read);
                 let topic = answer.waits_on.filter(|_| Instant::now() < deadline);
                 (answer.reply, topic.map(|topic| self.applied.watch(topic)))

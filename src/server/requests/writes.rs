@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use super::queue::{self, Queue, Waiting};
 use super::refusals::overload;
 use crate::consensus::{Leader, Raft};
-use crate::state::Applied;
+use crate::state::{Applied, Outlook};
 use crate::types::{EncodedBatch, Types};
 
 /// Requests that come while this many entries are on their way share the next one.
@@ -82,10 +82,8 @@ async fn run(
             Leader::Here { term } => Some(term),
             _ => None,
         };
-        let (first_limits, rules, tick_ms) = {
-            let ledger = applied.ledger().await;
-            ((!ledger.has_limits()).then(|| ledger.limits()), ledger.rules(), ledger.next_tick_ms())
-        };
+        let Outlook { limits, has_limits, next_tick_ms: tick_ms } = applied.outlook();
+        let (first_limits, rules) = ((!has_limits).then_some(limits), limits.rules());
         let tick_at =
             epoch + Duration::from_millis(stamp_ms + tick_ms.unwrap_or(0).max(LEAST_TICK_GAP_MS));
         let ticking = term.is_some() && tick_ms.is_some() && in_flight.is_empty();

@@ -26,11 +26,28 @@ pub(crate) struct Applied {
     log_index: AtomicU64,
     backlog: Mutex<Backlog>,
     pub(super) voters: parking_lot::RwLock<v1::Members>,
-    /// A copy, so that a request is admitted or refused without the ledger's lock.
-    limits: parking_lot::RwLock<Limits>,
+    outlook: parking_lot::RwLock<Outlook>,
     /// An entry goes when its topic next changes, which for a scan is at its end at the latest.
     watched: Mutex<HashMap<Topic, CancellationToken>>,
     pub(super) threads: Arc<dyn Threads>,
+}
+
+/// A copy of what it takes to admit and propose a write, which must not wait while an entry is applied.
+#[derive(Clone, Copy)]
+pub(crate) struct Outlook {
+    pub limits: Limits,
+    pub has_limits: bool,
+    pub next_tick_ms: Option<u64>,
+}
+
+impl Outlook {
+    fn of(ledger: &Ledger) -> Self {
+        Self {
+            limits: ledger.limits(),
+            has_limits: ledger.has_limits(),
+            next_tick_ms: ledger.next_tick_ms(),
+        }
+    }
 }
 
 /// The log that has been applied since the last snapshot.
@@ -44,8 +61,8 @@ impl Applied {
     pub(super) fn new(threads: Arc<dyn Threads>) -> Self {
         let ledger = Ledger::default();
         let (timers_started, log_index, backlog, voters, watched) = Default::default();
-        let (limits, ledger) = (ledger.limits().into(), Arc::new(ledger.into()));
-        Self { ledger, timers_started, log_index, backlog, voters, limits, watched, threads }
+        let (outlook, ledger) = (Outlook::of(&ledger).into(), Arc::new(ledger.into()));
+        Self { ledger, timers_started, log_index, backlog, voters, outlook, watched, threads }
     }
 
     /// No entry is applied while this is held.
@@ -69,7 +86,11 @@ impl Applied {
     }
 
     pub fn limits(&self) -> Limits {
-        *self.limits.read()
+        self.outlook.read().limits
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        *self.outlook.read()
     }
 
     pub fn log_index(&self) -> u64 {
@@ -96,11 +117,11 @@ impl Applied {
         id: LogId,
         batch: Batch,
     ) -> io::Result<Effects> {
-        let had_timers = ledger.next_tick_ms().is_some();
         let effects = ledger.apply(id.leader_id.term, batch).map_err(io::Error::other)?;
         self.log_index.store(id.index, Relaxed);
-        *self.limits.write() = ledger.limits();
-        if !had_timers && ledger.next_tick_ms().is_some() {
+        let now = Outlook::of(ledger);
+        let before = std::mem::replace(&mut *self.outlook.write(), now);
+        if before.next_tick_ms.is_none() && now.next_tick_ms.is_some() {
             self.timers_started.notify_one();
         }
         let mut watched = self.watched.lock();
@@ -111,7 +132,7 @@ impl Applied {
 
     /// Anything may have changed, so every waiter is woken.
     pub(super) async fn replace(&self, ledger: Ledger, log_index: u64) {
-        *self.limits.write() = ledger.limits();
+        *self.outlook.write() = Outlook::of(&ledger);
         let mut current = self.ledger.write().await;
         *current = ledger;
         self.log_index.store(log_index, Relaxed);

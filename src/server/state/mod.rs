@@ -12,5 +12,5 @@ mod audit;
 pub(crate) mod backup;
 mod machine;
 
-pub(crate) use applied::{Applied, Backlog};
+pub(crate) use applied::{Applied, Backlog, Outlook};
 pub(crate) use machine::StateMachine;

@@ -9,35 +9,58 @@ fn options(name: &str) -> ReplicaOptions {
 }
 
 /// Each part has tasks of these numbers and 100 bytes, and is held by so many of the replicas.
-fn policy(options: ReplicaOptions, replicas: &[&str], parts: &[(Range<u32>, u32)]) -> Policy {
-    let planned = |(part, (numbers, holders)): (u32, &(Range<u32>, u32))| {
-        let task = |number| {
-            let begin = u64::from(number - numbers.start);
-            v1::Task { number, marks: Some(v1::MarkRange { begin, end: begin + 1, bytes: 100 }) }
-        };
-        let (holders, tasks) = ((0..*holders).collect(), numbers.clone().map(task).collect());
-        v1::PartPlan { part, holders, tasks, ..Default::default() }
+fn policy(
+    options: ReplicaOptions,
+    replicas: &[&str],
+    parts: &[(Range<u32>, u32)],
+) -> Policy<'static> {
+    let span = |(part, (numbers, _)): (u32, &(Range<u32>, u32))| {
+        let (first_task, tasks) = (numbers.start, numbers.len() as u32);
+        let (end, bytes) = (tasks.into(), 100 * u64::from(tasks));
+        v1::TaskSpan {
+            part,
+            holders: part,
+            end,
+            bytes,
+            stride: 1,
+            first_task,
+            tasks,
+            ..Default::default()
+        }
     };
-    let plan = Plan {
-        parts: (0..).zip(parts).map(planned).collect(),
+    let page = v1::PlanPage {
+        spans: (0..).zip(parts).map(span).collect(),
+        holder_sets: parts.iter().map(|(_, holders)| vec![(1 << holders) - 1].into()).collect(),
         replicas: replicas.iter().map(|&name| name.into()).collect(),
         bytes: parts.iter().map(|(numbers, _)| 100 * numbers.len() as u64).sum(),
+        ..Default::default()
     };
+    policy_of(options, page, &Vec::from_iter(0..parts.len() as u32))
+}
+
+fn policy_of(options: ReplicaOptions, page: v1::PlanPage, order: &[u32]) -> Policy<'static> {
+    let plan: &mut Plan = Box::leak(Box::default());
+    plan.add(page, order).unwrap();
     let named = |part| v1::Part { name: format!("p{part}"), ..Default::default() };
-    Policy::new(&options, &(0..parts.len()).map(named).collect::<Vec<_>>(), plan).unwrap()
+    Policy::new(&options, Vec::from_iter((0..order.len()).map(named)).leak(), plan)
+}
+
+fn order(mut policy: Policy) -> Vec<u32> {
+    std::iter::from_fn(|| policy.next_wanted()).collect()
 }
 
 /// Twelve tasks that only replica a holds.
-fn alone(options: ReplicaOptions) -> Policy {
+fn alone(options: ReplicaOptions) -> Policy<'static> {
     policy(options, &["a", "b"], &[(0..12, 1)])
 }
 
 fn share(name: &str, replicas: &[&str]) -> BTreeSet<u32> {
     let holders = replicas.len() as u32;
-    policy(options(name), replicas, &[(0..600, holders), (600..1200, holders)])
-        .order
-        .into_iter()
-        .collect()
+    BTreeSet::from_iter(order(policy(
+        options(name),
+        replicas,
+        &[(0..600, holders), (600..1200, holders)],
+    )))
 }
 
 fn claimed(granted: &[u32], taken: &[(u32, u32)], free_bytes: u64) -> v1::Claimed {
@@ -49,7 +72,7 @@ fn claimed(granted: &[u32], taken: &[(u32, u32)], free_bytes: u64) -> v1::Claime
 #[test]
 fn all_rare_tasks_come_first_and_then_only_its_own_share() {
     let parts = [(0..90, 3), (90..120, 2), (120..122, 1)];
-    let order = Vec::from(policy(options("a"), &["a", "b", "c"], &parts).order);
+    let order = order(policy(options("a"), &["a", "b", "c"], &parts));
     assert_eq!(order[..2], [120, 121]);
     assert_eq!(BTreeSet::from_iter(order[2..32].to_vec()), (90..120).collect());
     assert!(order[32..].is_sorted() && (20..40).contains(&order[32..].len()), "{order:?}");
@@ -111,4 +134,15 @@ fn a_short_scan_is_asked_for_whole() {
     let options = options("a").byte_budget(100).short_scan_bytes(1200);
     let (budget, proposals) = policy(options, &["a", "b"], &[(0..12, 2)]).next_claim(None);
     assert_eq!((budget, proposals.len()), (1200, 12));
+}
+
+#[test]
+fn a_plan_of_single_tasks_finds_its_parts_through_the_order_of_the_announcement() {
+    let marks = v1::MarkRange { begin: 3, end: 7, bytes: 41 };
+    let tasks = vec![v1::Task { number: 9, marks: Some(marks) }];
+    let parts = vec![v1::PartPlan { part: 0, holders: vec![0], tasks, ..Default::default() }];
+    let page = v1::PlanPage { parts, replicas: vec!["a".into()], ..Default::default() };
+    let policy = policy_of(options("a"), page, &[2, 0, 1]);
+    assert_eq!(policy.task(9).map(|task| (task.part, task.marks)), Some((2, marks)));
+    assert_eq!(order(policy), [9]);
 }

@@ -170,11 +170,41 @@ impl Driver {
         extract!(outcome::Kind::Claimed, self.operate(lease, Op::Claim(claim)))
     }
 
+    /// Checks that the plan says the same as spans.
     pub fn plan_pages(&self, lease: u64, scan: u64, replica: &str) -> Result<Vec<v1::PlanPage>> {
+        let pages = self.plan_in_form(lease, scan, replica, false)?;
+        let in_spans = self.plan_in_form(lease, scan, replica, true)?;
+        let listed = pages.iter().flat_map(|page| &page.parts).flat_map(|part| {
+            part.tasks.iter().map(|task| (part.part, part.holders.clone(), task.number, task.marks))
+        });
+        let spans =
+            in_spans.iter().flat_map(|page| page.spans.iter().map(move |span| (page, span)));
+        let spanned = spans.flat_map(|(page, span)| {
+            let set = &page.holder_sets[span.holders as usize];
+            let holders = (0..8 * set.len() as u32)
+                .filter(|bit| set[*bit as usize / 8] >> (bit % 8) & 1 == 1);
+            span.numbers().map(move |number| {
+                (span.part, holders.clone().collect(), number, Some(span.task(number)))
+            })
+        });
+        assert!(listed.eq(spanned), "{pages:?}\n{in_spans:?}");
+        let [last, last_in_spans] =
+            [&pages, &in_spans].map(|pages| pages.last().map(|page| (&page.replicas, page.bytes)));
+        assert_eq!(last, last_in_spans);
+        Ok(pages)
+    }
+
+    pub fn plan_in_form(
+        &self,
+        lease: u64,
+        scan: u64,
+        replica: &str,
+        as_spans: bool,
+    ) -> Result<Vec<v1::PlanPage>> {
         let mut pages: Vec<v1::PlanPage> = Vec::new();
         while pages.last().is_none_or(|page| page.next.is_some()) {
             let cursor = pages.last().and_then(|page| page.next);
-            let get = v1::GetPlan { scan, replica: replica.into(), lease, cursor };
+            let get = v1::GetPlan { scan, replica: replica.into(), lease, cursor, as_spans };
             pages.push(extract!(read_reply::Kind::Plan, self.read(read::Kind::GetPlan(get)))?);
         }
         Ok(pages)

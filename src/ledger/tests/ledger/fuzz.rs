@@ -2,6 +2,7 @@
 
 use allot_ledger::{Ledger, RULES, Reply, UnknownRules, default_limits};
 use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command};
+use allot_proto::known_parts::{digest, fingerprint, from_runs};
 use allot_proto::v1::start_scan::{Ref, TaskSize};
 use allot_proto::v1::{self, ErrorCode, operation::Kind as Op, outcome, read};
 use proptest::collection::vec;
@@ -17,6 +18,8 @@ use crate::wakeups::Waiting;
 pub enum Step {
     Open(Option<u64>),
     Operate(u64, Op),
+    /// The digest is that of the parts which the runs name by then.
+    Recognize(u64, v1::Announce, Vec<u32>),
     Raw(Vec<Command>),
     Stamp(u64),
     Elect,
@@ -159,12 +162,31 @@ fn resume() -> impl Strategy<Value = v1::ResumeScan> {
     )
 }
 
+fn page() -> impl Strategy<Value = v1::Announce> {
+    let names = prop_oneof![12 => Just(2), 1 => 0..4];
+    let offset = prop_oneof![6 => Just(0), 1 => 0..4u32];
+    (scan(), replica(), names, offset, vec(part(), 0..4), proptest::bool::weighted(0.2)).prop_map(
+        |(scan, replica, names, offset, parts, more)| v1::Announce {
+            scan,
+            replica,
+            names,
+            offset,
+            parts,
+            more,
+            rejoin: offset == 1,
+        },
+    )
+}
+
+fn runs() -> impl Strategy<Value = Vec<u32>> {
+    let small = || number(0..3).prop_map(|count| count as u32);
+    prop_oneof![3 => Just(vec![0, 1]), 3 => vec(small(), 2), 1 => vec(small(), 0..5)]
+}
+
 fn operation() -> impl Strategy<Value = Op> {
     let token = || number(1..12);
-    let names = prop_oneof![12 => Just(2), 1 => 0..4];
     let backup = option::of((number(0..2), any::<bool>()))
         .prop_map(|wish| wish.map(|(spare, again)| v1::Backup { spare: spare as u32, again }));
-    let offset = prop_oneof![6 => Just(0), 1 => 0..4u32];
     let terms = option::weighted(0.3, text(&["sum x", "sum y"]));
     prop_oneof![
         1 => Just(Op::CloseLease(v1::CloseLease {})),
@@ -178,15 +200,10 @@ fn operation() -> impl Strategy<Value = Op> {
         50 => hold_operation(),
         1 => scan().prop_map(|scan| Op::CancelScan(v1::CancelScan { scan })),
         2 => scan().prop_map(|scan| Op::CloseScan(v1::CloseScan { scan })),
-        20 => (scan(), replica(), names, offset, vec(part(), 0..4), proptest::bool::weighted(0.2), terms).prop_map(
-            |(scan, replica, names, offset, parts, more, terms)| {
-                let page = v1::Announce { scan, replica, names, offset, parts, more, rejoin: offset == 1 };
-                match terms {
-                    Some(terms) => Op::AnnounceOnTerms(v1::AnnounceOnTerms { page: Some(page), terms }),
-                    None => Op::Announce(page),
-                }
-            }
-        ),
+        20 => (page(), terms).prop_map(|(page, terms)| match terms {
+            Some(terms) => Op::AnnounceOnTerms(v1::AnnounceOnTerms { page: Some(page), terms }),
+            None => Op::Announce(page),
+        }),
         2 => (scan(), replica()).prop_map(|(scan, replica)| Op::Leave(v1::Leave { scan, replica })),
         30 => (scan(), replica(), number(1..600), vec(number(0..4).prop_map(|task| task as u32), 0..3), backup, number(0..3), number(0..3)).prop_map(
             |(scan, replica, byte_budget, proposals, backup, most, slots)| Op::Claim(v1::Claim { scan, replica, byte_budget, proposals, backup, most_tasks: most as u32, slots: slots as u32 })
@@ -224,6 +241,7 @@ pub fn steps() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
         1 => option::of(number(500..3000)).prop_map(Step::Open),
         60 => (number(1..4), operation()).prop_map(|(lease, operation)| Step::Operate(lease, operation)),
+        6 => (number(1..4), page(), runs()).prop_map(|(lease, page, runs)| Step::Recognize(lease, page, runs)),
         1 => vec(raw_command(), 0..3).prop_map(Step::Raw),
         6 => number(0..700).prop_map(Step::Stamp),
         1 => Just(Step::Elect),
@@ -265,6 +283,17 @@ pub fn commands(driver: &mut Driver, step: Step) -> Vec<Command> {
         }
         Step::Operate(lease, operation) => {
             command::Kind::Write(driver.next_write(lease, vec![operation]))
+        }
+        Step::Recognize(lease, page, runs) => {
+            let scan = driver.ledger.save().scans.into_iter().find(|it| it.number == page.scan);
+            let catalog = scan.map(|scan| scan.catalog).unwrap_or_default();
+            let named = from_runs(&runs, 100)
+                .into_iter()
+                .flatten()
+                .filter_map(|at| catalog.get(at as usize));
+            let digest = digest(named.map(fingerprint)).to_vec().into();
+            let known = Op::AnnounceKnown(v1::AnnounceKnown { page: Some(page), runs, digest });
+            command::Kind::Write(driver.next_write(lease, vec![known]))
         }
         Step::Raw(commands) => return commands,
         Step::Stamp(ms) => {
@@ -308,6 +337,7 @@ pub fn all_reads() -> Vec<v1::Read> {
         kinds.push(read::Kind::AwaitScanRef(v1::AwaitScanRef { scan }));
         for cursor in [0, 1, u32::MAX] {
             kinds.push(read::Kind::Collect(v1::Collect { scan, cursor }));
+            kinds.push(read::Kind::ListKnownParts(v1::ListKnownParts { scan, cursor }));
         }
         for after_token in [0, u64::MAX] {
             kinds.push(read::Kind::DescribeScan(v1::DescribeScan { scan, after_token }));
@@ -323,12 +353,10 @@ pub fn all_reads() -> Vec<v1::Read> {
                 kinds.push(read::Kind::AwaitLosses(wait));
             }
             let cursor = (lease == 2).then_some(v1::PlanCursor { part: 0, task: u32::MAX });
-            kinds.push(read::Kind::GetPlan(v1::GetPlan {
-                scan,
-                replica: replica.into(),
-                lease,
-                cursor,
-            }));
+            for as_spans in [false, true] {
+                let get = v1::GetPlan { scan, replica: replica.into(), lease, cursor, as_spans };
+                kinds.push(read::Kind::GetPlan(get));
+            }
         }
     }
     kinds.into_iter().map(|kind| v1::Read { wait_ms: 0, kind: Some(kind) }).collect()

@@ -6,6 +6,7 @@ mod driver;
 mod fuzz;
 mod histories;
 mod jobs;
+mod known_parts;
 mod model;
 mod mutation;
 mod names;

@@ -33,6 +33,29 @@ fn a_plan_may_break_within_a_part() {
 }
 
 #[test]
+fn spans_may_break_within_a_part_and_name_each_holder_of_a_crowd() {
+    const REPLICAS: u32 = 70;
+    let mut driver = Driver::default();
+    let lease = driver.open(None).unwrap();
+    let scan = driver.start(lease, driver::scan(REPLICAS as usize, 2)).unwrap();
+    let ranges = (0..3000).map(|at| driver::range(7 * at, 7 * at + 5)).collect();
+    let frayed = v1::Part { ranges, ..driver::part("frayed", 21_000) };
+    for replica in 0..REPLICAS {
+        let held = (1..=REPLICAS).filter(|part| replica % part == 0);
+        let parts = held.map(|part| driver::part(&part.to_string(), 3));
+        let parts = (replica == 0).then(|| frayed.clone()).into_iter().chain(parts).collect();
+        driver.announce(lease, scan, &replica.to_string(), Names::Files, parts).unwrap();
+    }
+    driver.operate(lease, Op::Leave(v1::Leave { scan, replica: "66".into() })).unwrap();
+    assert!(driver.plan_in_form(lease, scan, "0", true).unwrap().len() > 1);
+    let pages = driver.plan_pages(lease, scan, "0").unwrap();
+    for part in pages.iter().flat_map(|page| &page.parts).filter(|part| part.part > 0) {
+        let holders = (0..REPLICAS).filter(|replica| replica % part.part == 0 && *replica != 66);
+        assert_eq!(part.holders, Vec::from_iter(holders));
+    }
+}
+
+#[test]
 fn only_the_last_page_of_commits_says_done() {
     let (mut driver, lease, scan) = running_scan(vec![driver::part("a", 80)]);
     for grant in driver.claim(lease, scan, "a", 1 << 30, vec![]).unwrap().grants {

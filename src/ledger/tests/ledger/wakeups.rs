@@ -53,6 +53,7 @@ pub fn reads_of_clients(ledger: &Ledger) -> Vec<v1::Read> {
                 replica: replica(),
                 lease,
                 cursor: None,
+                as_spans: true,
             }));
             for wish in [None, Some((1, false)), Some((0, true))] {
                 let backup = wish.map(|(spare, again)| v1::Backup { spare, again });
