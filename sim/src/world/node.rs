@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::machine::Interface;
 use crate::machine::disk::Disk;
-use crate::machine::network::Host;
+use crate::machine::network::{Harm, Host, Hosts, Network};
 use crate::machine::process::Process;
 use crate::machine::scheduler::Scheduler;
 use crate::machine::threads::Tasks;
@@ -58,7 +58,8 @@ impl Node {
         };
         let (id, holds_rules) = (Cell::new(host.into()), setting.holds_rules.into());
         let settings = Rc::new(NodeSettings { id, holds_rules });
-        let (own, setting) = (settings.clone(), setting.clone());
+        let (own, setting, network) =
+            (settings.clone(), setting.clone(), scheduler.network.clone());
         let process = Process::new(format!("node{host}"), host, move |_, stop| {
             let address = Interface::address_of(host).to_string();
             let mut config = allot_server::Config::new(own.id.get(), "data".into(), address);
@@ -66,7 +67,8 @@ impl Node {
             (config.snapshot_entries, config.thresholds) =
                 (setting.snapshot_entries, setting.thresholds);
             (config.hold_rules, config.log_digests) = (own.holds_rules.get().then_some(1), true);
-            serve(machine.clone(), config, setting.nodes == 1, stop).boxed_local()
+            let unlisted = (setting.nodes == 1).then(|| Unlisted::new(&network, host));
+            serve(machine.clone(), config, unlisted, stop).boxed_local()
         });
         Self { target: Target::new(scheduler.start(process)), disk, settings }
     }
@@ -80,15 +82,36 @@ impl Node {
     }
 }
 
+/// A node that is alone takes a new port, and names it only once it has ended the leases of earlier clients.
+/// Here its port is known and those clients live on, so they are refused until this is dropped.
+struct Unlisted(Network);
+
+impl Unlisted {
+    /// No fault has this number.
+    const RULE: u64 = u64::MAX;
+
+    fn new(network: &Network, host: Host) -> Self {
+        network.harm(Self::RULE, Hosts::ALL, Hosts::of([host]), Harm::Refusal);
+        Self(network.clone())
+    }
+}
+
+impl Drop for Unlisted {
+    fn drop(&mut self) {
+        self.0.heal(Self::RULE);
+    }
+}
+
+/// A node that is alone comes with `unlisted`.
 async fn serve(
     machine: Machine,
     config: allot_server::Config,
-    is_alone: bool,
+    unlisted: Option<Unlisted>,
     stop: CancellationToken,
 ) -> Result<()> {
-    let node = match is_alone {
-        true => allot_server::Node::start_alone_on(machine, config, &[]).await?.0,
-        false => allot_server::Node::start_on(machine, config).await?,
+    let node = match unlisted {
+        Some(_until_started) => allot_server::Node::start_alone_on(machine, config, &[]).await?.0,
+        None => allot_server::Node::start_on(machine, config).await?,
     };
     Ok(node.run(stop.cancelled()).await?)
 }
