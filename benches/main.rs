@@ -51,7 +51,7 @@ enum Benchmark {
     /// The memory and disk that a node needs for a large ledger
     Footprint(footprint::Args),
     /// Scans with a slow, frozen or dead replica
-    Stragglers,
+    Stragglers(stragglers::Args),
     /// The executor's two levels of threads
     Executor,
     /// Endless refs against a mover, and the reverse
@@ -76,7 +76,7 @@ fn main() -> Result<()> {
         Benchmark::Saturation(args) => runtime.block_on(saturation::run(args)),
         Benchmark::Overload(args) => runtime.block_on(overload::run(args)),
         Benchmark::Footprint(args) => runtime.block_on(footprint::run(args)),
-        Benchmark::Stragglers => runtime.block_on(stragglers::run()),
+        Benchmark::Stragglers(args) => runtime.block_on(stragglers::run(args)),
         Benchmark::Executor => executor::run(),
         Benchmark::Starvation => runtime.block_on(starvation::run()),
         Benchmark::Sleeper { orders } => runtime.block_on(stragglers::sleep(&orders)),

@@ -25,8 +25,6 @@ const SHAPES: [Shape; 3] = [
 ];
 const SHORT_SCAN_INTERVAL: Duration = Duration::from_millis(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A snapshot shows only once it is saved. It began less than this before.
-const SNAPSHOT_LEAD: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "N", conflicts_with = "ledger_only")]
     row: Option<usize>,
 
-    /// Plans each large scan again until so many short ones have run beside that
+    /// Plans each large scan again until so many short ones have run beside that, and runs as many beside snapshots
     #[arg(long, value_name = "N", default_value = "1000")]
     samples: u64,
 }
@@ -60,7 +58,8 @@ pub async fn run(Args { ledger_only, row, samples }: Args) -> Result<()> {
         "Claim; commit, ms",
         "Idle; peak, MiB",
         "Short scans until all have a task: p50; p99; longest, ms",
-        "In a snapshot: p50; longest, ms",
+        "Snapshots",
+        "Short scans beside those: p50; p99; longest, ms",
         "Elections",
     ]);
     for (_, shape) in (1..).zip(SHAPES).filter(|&(at, _)| row.is_none_or(|row| row == at)) {
@@ -87,7 +86,8 @@ async fn measure(shape: Shape, samples: u64) -> Result<()> {
         replicas.dismiss().await?;
     };
     let (claim_ms, commit_ms) = replicas.finish().await?;
-    let (_, while_saving) = beside(&scans, fill_log(&allot, &client)).await?;
+    let (mut snapshots, time) = (0, SHORT_SCAN_INTERVAL * samples.try_into()?);
+    let (_, while_saving) = beside(&scans, fill_log(&allot, &client, time, &mut snapshots)).await?;
 
     let spread = |time: fn(&Round) -> Duration| {
         Spread::from_iter(rounds.iter().map(|it| time(it).as_secs_f64()))
@@ -95,7 +95,7 @@ async fn measure(shape: Shape, samples: u64) -> Result<()> {
     let longest = |times: &Latencies| format!("{:.0} of {}", times.longest_ms(), times.count());
     println!(
         "| {} | {} | {} | {:.2} | {:.2} | {claim_ms:.2}; {commit_ms:.2} | {idle_mib:.0}; {:.0} | \
-         {:.0}; {:.0}; {} | {:.0}; {} | {} |",
+         {:.0}; {:.0}; {} | {snapshots} | {:.0}; {:.0}; {} | {} |",
         shape.parts,
         shape.tasks(),
         shape.replicas,
@@ -106,6 +106,7 @@ async fn measure(shape: Shape, samples: u64) -> Result<()> {
         while_planning.ms_at(99.0),
         longest(&while_planning),
         while_saving.ms_at(50.0),
+        while_saving.ms_at(99.0),
         longest(&while_saving),
         allot.term().await? - first_term,
     );
@@ -168,24 +169,26 @@ async fn beside(
     Ok((window, latencies))
 }
 
-/// Writes until every node has saved a snapshot, and returns when they did.
-async fn fill_log(allot: &Allot, client: &Client) -> Result<Range<Instant>> {
+/// Writes for this long, and counts the snapshots that the nodes save meanwhile.
+async fn fill_log(
+    allot: &Allot,
+    client: &Client,
+    time: Duration,
+    snapshots: &mut usize,
+) -> Result<Range<Instant>> {
     let saved = async || Vec::from_iter(allot.nodes().await.iter().map(|node| node.snapshot_index));
-    let (before, mut first) = (saved().await, None);
-    loop {
+    let (began, mut before) = (Instant::now(), saved().await);
+    while began.elapsed() < time {
         for _ in 0..4 {
             let filler =
                 client.start_scan("filler", ScanOptions::new(1).spec([0; 64 << 10])).await?;
             filler.cancel().await?;
             filler.close().await?;
         }
-        let new = saved().await.iter().zip(&before).filter(|(now, before)| now != before).count();
-        if new > 0 {
-            let first = *first.get_or_insert_with(Instant::now);
-            if new == before.len() {
-                return Ok(first - SNAPSHOT_LEAD..Instant::now());
-            }
-        }
+        let now = saved().await;
+        *snapshots += now.iter().zip(&before).filter(|(now, before)| now != before).count();
+        before = now;
         sleep(POLL_INTERVAL).await;
     }
+    Ok(began..Instant::now())
 }

@@ -24,10 +24,23 @@ const FAULTS: [(Fault, &str); 4] = [
     (Fault::Killed, "one killed halfway"),
 ];
 
-pub async fn run() -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Runs only this case, once, on three replicas
+    #[arg(long)]
+    only: Option<Fault>,
+}
+
+pub async fn run(Args { only }: Args) -> Result<()> {
     let cluster = Allot::start(Hosts::Loopback).await?;
     let client = cluster.connect().await?;
     let mut bench = Bench { client, endpoints: cluster.endpoints.clone(), trials: 0 };
+    if let Some(fault) = only {
+        let (replicas, parts) = SIZES[0];
+        let outcome = bench.sleepers(Method::Allot, replicas, parts, fault).await?;
+        println!("{} times the ideal of {:.1?}", outcome.ratio(), outcome.ideal);
+        return Ok(());
+    }
 
     print_header(&["Replicas", "GiB", "Claims", "Read twice", "Same replica when repeated"]);
     for (replicas, parts) in SIZES {

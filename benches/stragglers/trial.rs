@@ -15,7 +15,7 @@ use crate::allot;
 const SLOWDOWN: u32 = 10;
 const MOST_TIMES_IDEAL: u32 = 3;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Fault {
     None,
     Slow,

@@ -69,6 +69,8 @@ struct Submission {
     lease: Option<LeaseId>,
     /// Taken by whichever comes first: the session, to send it, or the caller, to withdraw it.
     taken: Arc<AtomicBool>,
+    /// Until then it may wait for others to share a write with.
+    may_wait_until: Option<Instant>,
     caller: oneshot::Sender<Result<Done>>,
 }
 
@@ -99,7 +101,17 @@ impl Session {
         lease: Option<LeaseId>,
         kind: operation::Kind,
     ) -> impl Future<Output = Result<Done>> + use<> {
-        self.enqueue(lease, kind, Arc::default())
+        self.submit_by(None, lease, kind)
+    }
+
+    /// The same, but unless another operation needs a write sooner, none is made for it before that time.
+    pub fn submit_by(
+        &self,
+        time: Option<Instant>,
+        lease: Option<LeaseId>,
+        kind: operation::Kind,
+    ) -> impl Future<Output = Result<Done>> + use<> {
+        self.enqueue(lease, kind, Arc::default(), time)
     }
 
     /// Gives up after a time, and then withdraws the operation if it has not been sent.
@@ -110,7 +122,7 @@ impl Session {
         kind: operation::Kind,
     ) -> Result<outcome::Kind> {
         let taken = Arc::<AtomicBool>::default();
-        match tokio::time::timeout(limit, self.enqueue(lease, kind, taken.clone())).await {
+        match tokio::time::timeout(limit, self.enqueue(lease, kind, taken.clone(), None)).await {
             Ok(done) => Ok(done?.outcome),
             Err(_) if taken.swap(true, Ordering::Relaxed) => {
                 Err(unknown(&self.link.describe_outage()))
@@ -140,6 +152,7 @@ impl Session {
         lease: Option<LeaseId>,
         kind: operation::Kind,
         taken: Arc<AtomicBool>,
+        may_wait_until: Option<Instant>,
     ) -> impl Future<Output = Result<Done>> + use<> {
         let (caller, done) = oneshot::channel();
         let operation = v1::Operation { kind: Some(kind) };
@@ -148,7 +161,15 @@ impl Session {
                 let why = "the runtime that the client was connected on has shut down";
                 _ = caller.send(Err(Error::new(ErrorKind::Unavailable, why)));
             }
-            Ok(()) => _ = self.submissions.send(Submission { operation, lease, taken, caller }),
+            Ok(()) => {
+                _ = self.submissions.send(Submission {
+                    operation,
+                    lease,
+                    taken,
+                    may_wait_until,
+                    caller,
+                })
+            }
             Err(error) => _ = caller.send(Err(error)),
         }
         async { done.await.unwrap_or_else(|_| Err(unknown("the client has stopped"))) }
@@ -219,6 +240,7 @@ impl Sender {
                     }
                 }
             }
+            self.await_company(&mut inbox).await;
             self.ensure_lease().await;
             self.queue.extend(std::iter::from_fn(|| inbox.try_recv().ok()));
             let batch = self.next_batch();
@@ -229,9 +251,20 @@ impl Sender {
         if self.lease.is_some() {
             let operation =
                 v1::Operation { kind: Some(operation::Kind::CloseLease(v1::CloseLease {})) };
-            let caller = oneshot::channel().0;
-            self.write(vec![Submission { operation, lease: None, taken: Arc::default(), caller }])
-                .await;
+            let (caller, (lease, taken, may_wait_until)) =
+                (oneshot::channel().0, Default::default());
+            self.write(vec![Submission { operation, lease, taken, may_wait_until, caller }]).await;
+        }
+    }
+
+    /// Returns once some operation can wait no longer, or the lease needs a write anyway.
+    async fn await_company(&mut self, inbox: &mut mpsc::UnboundedReceiver<Submission>) {
+        let sooner = |due: Instant, next: &Submission| Some(due.min(next.may_wait_until?));
+        while let Some(lease) = &self.lease
+            && let Some(due) = self.queue.iter().try_fold(lease.renew_at(), sooner)
+            && let Ok(Some(next)) = tokio::time::timeout_at(due, inbox.recv()).await
+        {
+            self.queue.push_back(next);
         }
     }
 

@@ -4,7 +4,7 @@
 //! positions in the catalog. A part stays as long as some list mentions it. Parts are sorted as
 //! their pages arrive, which leaves little work for the one entry in which the scan is planned.
 //!
-//! A replica may also name parts by their positions, which spares the log all but one copy of each.
+//! A replica may also name parts by their positions, so that few parts go through the log twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hasher};
@@ -74,7 +74,8 @@ impl Catalog {
     pub fn check_meant(&self, ids: &[ListedId], meant: &[u8], names: Names) -> Result<()> {
         let is_there = |id: &ListedId| {
             let hashes = self.hashes.get(id.index());
-            hashes.is_some_and(|hashes| hashes.names == names)
+            // A vacant entry has no kind of names.
+            hashes.is_some_and(|hashes| hashes.names == names && names != Names::Unspecified)
         };
         let fingerprints = ids.iter().map(|id| self.hashes[id.index()].fingerprint);
         if ids.iter().all(is_there) && digest(fingerprints) == meant {
@@ -165,10 +166,9 @@ impl Catalog {
         }
     }
 
-    /// A vacant number is saved as a part with no name.
-    pub fn save(&self) -> Vec<Part> {
-        let part = |entry: &Option<Entry>| entry.as_ref().map(|entry| entry.listed.part.clone());
-        self.entries.iter().map(|entry| part(entry).unwrap_or_default()).collect()
+    /// By number, with None for a vacant one.
+    pub fn parts(&self) -> Vec<Option<Arc<Listed>>> {
+        self.entries.iter().map(|entry| Some(entry.as_ref()?.listed.clone())).collect()
     }
 
     /// The lists that have each part must then [mention](Self::mention) it.

@@ -11,6 +11,7 @@ use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command
 use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
 use crate::Result;
+use crate::capture::Capture;
 use crate::clock::Clock;
 use crate::consistency;
 use crate::holds::Holds;
@@ -117,8 +118,13 @@ impl Ledger {
         Some(wait_ms.min(self.limits.clock_step_ms / 2))
     }
 
-    /// The state, for a snapshot.
+    /// The whole state.
     pub fn save(&self) -> LedgerState {
+        self.capture().into_state()
+    }
+
+    /// The quick half of [`Self::save`], after which the ledger may change.
+    pub fn capture(&self) -> Capture {
         let mut state = LedgerState {
             rules: self.rules(),
             limits: Some(self.limits),
@@ -131,7 +137,7 @@ impl Ledger {
         };
         self.scans.save(&mut state);
         self.holds.save(&mut state);
-        state
+        Capture { state, scans: self.scans.all().map(Scan::capture).collect() }
     }
 
     /// The ledger that was [saved](Self::save). Only a checksum, which is the caller's business,

@@ -18,6 +18,7 @@
 
 mod announcement;
 mod board;
+mod capture;
 mod catalog;
 mod clock;
 mod consistency;
@@ -41,6 +42,7 @@ mod scheduler;
 mod starting;
 mod wakeups;
 
+pub use capture::Capture;
 pub use ledger::{Effects, Ledger, Reply, RestoreError};
 pub use limits::{default_limits, way_to_raise};
 pub use operations::check_admin;

@@ -47,6 +47,15 @@ impl Ledger {
         self.scans.get(ScanNumber(scan)).is_ok_and(|scan| scan.memory_bytes() > LARGE_SCAN_BYTES)
     }
 
+    /// For a read that has found nothing: one with the same answer from now on, if that has less to look at.
+    pub fn rest_of(&self, read: &v1::Read) -> Option<v1::Read> {
+        let Some(read::Kind::ListScans(list)) = &read.kind else { return None };
+        // A scan that does not match never will, since its id is fixed and its end is final.
+        let after = list.after.max(self.scans.next_number().0 - 1);
+        let kind = Some(read::Kind::ListScans(v1::ListScans { after, ..list.clone() }));
+        Some(v1::Read { kind, ..*read })
+    }
+
     fn answer(&self, read: &read::Kind) -> Result<read_reply::Kind> {
         Ok(match read {
             read::Kind::FindScan(find) => read_reply::Kind::Scan(self.find_scan(&find.id)?),

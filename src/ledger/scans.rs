@@ -160,13 +160,13 @@ impl Scans {
         }
     }
 
+    /// All but the open scans themselves.
     pub fn save(&self, state: &mut LedgerState) {
         let closed = |number: &ScanNumber| ClosedScan {
             number: number.0,
             state: self.closed[number].into(),
         };
         state.last_scan = self.last_number;
-        state.scans = self.open.values().map(Scan::save).collect();
         state.closed_scans = self.closing_order.iter().map(closed).collect();
     }
 

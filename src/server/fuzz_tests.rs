@@ -38,7 +38,7 @@ fn a_backup_with_any_contents_is_restored_or_refused() {
         let saved_ms =
             if dice.u8(..4) == 0 { dice.u64(..) >> dice.u8(..64) } else { record.saved_ms };
         let body = BackupRecord { saved_ms, ..record.clone() }.encode_to_vec();
-        let file = seal(damaged([FIRST_LINE, &body].concat(), &mut dice));
+        let file = seal(vec![damaged([FIRST_LINE, &body].concat(), &mut dice).into()]).concat();
         let (checked, restored) = (check_backup(&file), refound(&file));
         assert!(checked.is_ok() || restored.is_err(), "the check refuses what a restore takes");
         verdicts[usize::from(restored.is_ok())] += 1;

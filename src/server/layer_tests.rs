@@ -4,10 +4,11 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the bottom up.
-const ORDER: [&str; 12] = [
+const ORDER: [&str; 13] = [
     "config",
     "error",
     "metrics",
+    "rope",
     "threads",
     "types",
     "disk",

@@ -28,6 +28,7 @@ mod layer_tests;
 mod metrics;
 mod node;
 mod requests;
+mod rope;
 mod routing;
 mod state;
 mod threads;

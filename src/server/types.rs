@@ -8,11 +8,14 @@ use allot_ledger::Reply;
 use allot_proto::internal;
 use allot_proto::v1::Member;
 use bytes::Bytes;
-use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use openraft::EntryPayload;
 use openraft::type_config::alias;
 use openraft::vote::RaftLeaderId;
 use openraft::vote::leader_id_std::LeaderId;
+
+use crate::rope::Rope;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -30,8 +33,24 @@ pub(crate) type Membership = openraft::Membership<u64, Location>;
 pub(crate) type StoredMembership = alias::StoredMembershipOf<Types>;
 pub(crate) type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 pub(crate) type Snapshot = alias::SnapshotOf<Types, SnapshotData>;
-/// An encoded `LedgerState`, read only when awaited: openraft fetches snapshots that it never sends.
-pub(crate) type SnapshotData = BoxFuture<'static, io::Result<Bytes>>;
+
+/// An encoded `LedgerState`. It is read only as it is polled: openraft fetches snapshots that it never sends.
+pub(crate) struct SnapshotData {
+    pub digest: internal::Digest,
+    /// Each fits a message. The last item is an error if they do not have the digest.
+    pub chunks: BoxStream<'static, io::Result<Bytes>>,
+}
+
+impl SnapshotData {
+    /// Blocks, to work out the digest.
+    pub fn in_memory(rope: Rope) -> Self {
+        Self { digest: rope.digest(), chunks: stream::iter(rope.chunks()).map(Ok).boxed() }
+    }
+
+    pub async fn load(self) -> io::Result<Rope> {
+        self.chunks.try_collect().await.map(Rope)
+    }
+}
 
 /// A `Batch`, encoded once by the leader and decoded only to apply it.
 #[derive(Clone, Debug)]

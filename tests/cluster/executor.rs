@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use allot_client::{
-    ErrorKind, Executor, ExecutorOptions, Job, Names, Replica, ReplicaOptions, Scan, ScanOptions,
-    Stop, TaskOutcome, TaskReport,
+    ClientOptions, ErrorKind, Executor, ExecutorOptions, Job, Names, Replica, ReplicaOptions, Scan,
+    ScanOptions, Stop, TaskOutcome, TaskReport,
 };
 
 use crate::support::*;
@@ -227,4 +228,26 @@ async fn a_cancel_stops_queued_and_running_work_on_every_replica() {
     stopped.reaches(12).await;
     assert_eq!(started.count(), 12);
     assert_eq!(scan.report().await.unwrap().summary.progress.committed_tasks, 0);
+}
+
+#[tokio::test]
+async fn the_commits_of_quick_tasks_arrive_although_the_next_task_never_ends() {
+    const QUICK_TASKS: u32 = 203;
+    let cluster = Cluster::start().await;
+    // No renewal of the lease comes in time to take the commits along.
+    let client = cluster.client_with(ClientOptions::default().lease(8 * PATIENCE)).await;
+    let scan = client.start_scan("q", ScanOptions::new(1).task_marks(1)).await.unwrap();
+    let options = ReplicaOptions::new("a", Names::Files).short_scan_bytes(0).prefetch(false);
+    let (replica, begun) = (join(&scan, options, 10_000).await, AtomicU32::new(0));
+    let read = async |_: Job| {
+        if begun.fetch_add(1, Relaxed) == QUICK_TASKS {
+            std::future::pending::<()>().await;
+        }
+        Ok::<_, Infallible>("")
+    };
+    let executor = executor(1, 1).0;
+    tokio::select! {
+        ended = executor.serve(&replica, read) => panic!("{ended:?}"),
+        _ = report_when(&scan, |it| it.summary.progress.committed_tasks == QUICK_TASKS) => {}
+    }
 }

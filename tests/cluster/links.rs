@@ -1,6 +1,6 @@
 //! Links that are long or narrow, or lead to the wrong node.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allot_client::ScanOptions;
 
@@ -42,6 +42,25 @@ async fn a_killed_leader_is_replaced_before_its_silence_could_show() {
     let silence = Duration::from_secs(5);
     let started = tokio::time::timeout(silence, client.start_scan("q", ScanOptions::new(1))).await;
     started.expect("the followers waited for the timeout").unwrap();
+}
+
+#[tokio::test]
+async fn a_leader_pauses_between_its_calls_to_a_dead_follower() {
+    const CALLS: u32 = 300;
+    /// By design there are fewer than 100, with the heartbeats. A slow machine makes fewer still.
+    const MOST_CALLS_A_SECOND: f64 = 200.0;
+    let mut cluster = Cluster::start().await;
+    cluster.healthy().await;
+    let follower = (cluster.leader().await + 1) % 3;
+    cluster.nodes[follower].kill();
+    let port = tokio::net::TcpListener::bind(cluster.listen_address(follower)).await.unwrap();
+    let began = Instant::now();
+    cluster.scan(1).await;
+    for _ in 0..CALLS {
+        soon("a call", port.accept()).await.unwrap();
+    }
+    let rate = f64::from(CALLS) / began.elapsed().as_secs_f64();
+    assert!(rate < MOST_CALLS_A_SECOND, "{rate}");
 }
 
 #[tokio::test]

@@ -190,7 +190,7 @@ impl Executor {
             Some(Ok(output)) => {
                 // The next task starts while this one's commit is on its way.
                 drop(slot);
-                let committed = task.send_commit(output).await;
+                let committed = task.send_commit(output, true).await;
                 committed.map_or_else(TaskOutcome::Refused, |()| TaskOutcome::Committed)
             }
             Some(Err(error)) => {

@@ -18,7 +18,7 @@ use super::announcer::{Announced, announce, lost_lease};
 use super::patience::Patience;
 use super::policy::{Plan, Policy};
 use super::state::{Granted, State};
-use super::{Shared, pace};
+use super::{Shared, grouping, pace};
 use crate::error::extract;
 use crate::link::READ_WAIT;
 use crate::session::LeaseId;
@@ -101,10 +101,11 @@ impl Claimer<'_> {
             };
             state.wait_for(|state| is_needed(state).then_some(())).await;
             let (was_idle, backup, slots, most_tasks) = {
-                let state = state.lock();
+                let mut state = state.lock();
                 let most_tasks =
                     options.just_in_time.then(|| pace::wanted(&state, options.prefetch));
-                (state.starved, patience.wish(&state), state.most_running as u32, most_tasks)
+                let slots = grouping::slots_for_claim(&mut state);
+                (state.starved, patience.wish(&state), slots, most_tasks)
             };
             let (byte_budget, proposals) = policy.next_claim(most_tasks);
             let claim = v1::Claim {

@@ -37,7 +37,7 @@ pub(super) struct Listing<'a> {
     placed: FixedBitSet,
     /// Each part's number in the scan, and its own position. The numbers ascend.
     known: VecDeque<(u32, u32)>,
-    /// None for a list that fits in a page, and once looking has ceased to pay.
+    /// None for a list that fits in a page, and once the ledger has refused parts by number.
     search: Option<Search>,
 }
 

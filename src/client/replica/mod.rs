@@ -10,6 +10,7 @@
 
 mod announcer;
 mod claimer;
+mod grouping;
 mod listing;
 mod options;
 mod pace;
@@ -95,7 +96,10 @@ impl Replica {
     }
 
     pub(crate) fn expect_running(&self, tasks: usize) {
-        self.shared.state.change(|state| state.most_running = state.most_running.max(tasks));
+        self.shared.state.change(|state| {
+            state.most_running = state.most_running.max(tasks);
+            state.grouping.is_allowed = !self.shared.options.just_in_time;
+        });
     }
 
     /// Finding no task tells the claimer that the caller is idle.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::grouping::Grouping;
 use super::policy::PlannedTask;
 use crate::Result;
 use crate::session::LeaseId;
@@ -61,6 +62,7 @@ pub(super) struct State {
     pub has_overclaimed: bool,
     /// Whether the last claim was granted something, so that the next probably will be.
     pub is_finding_work: bool,
+    pub grouping: Grouping,
     pub end: Option<Result<()>>,
     pub stats: ReplicaStats,
     /// News of a loss may overtake the reply that grants the task.

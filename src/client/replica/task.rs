@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use allot_proto::v1::{self, operation};
 use tokio_util::sync::CancellationToken;
 
-use super::Shared;
 use super::state::Granted;
+use super::{Shared, grouping};
 use crate::error::shortened;
 use crate::{Error, ErrorKind, Result};
 
@@ -83,7 +83,7 @@ impl Task {
 
     /// Makes `output`, of up to 64 KiB, the task's result. A larger one fails the task.
     pub async fn commit(self, output: impl Into<Vec<u8>>) -> Result<()> {
-        self.send_commit(output.into()).await
+        self.send_commit(output.into(), false).await
     }
 
     /// Passes the task to a holder that has tried it least. Once it has used up its
@@ -92,13 +92,20 @@ impl Task {
         self.send_failure(error.into()).await
     }
 
-    pub(crate) async fn send_commit(&self, output: Vec<u8>) -> Result<()> {
+    /// `goes_on` says that the caller starts its next task without waiting for this.
+    pub(crate) async fn send_commit(&self, output: Vec<u8>, goes_on: bool) -> Result<()> {
         let (was_wanted, bytes) = (self.stop_running(), output.len());
         let (scan, token) = (self.shared.scan.number(), self.token());
         let commit = v1::Commit { scan, token, output: output.into() };
-        let committed = self.submit(operation::Kind::Commit(commit)).await;
+        let run_time = self.started_at.elapsed();
+        let may_wait = goes_on && grouping::may_wait(&mut self.shared.state.lock());
+        let due = may_wait.then(|| tokio::time::Instant::now() + grouping::LONGEST_WAIT);
+        let (session, lease) = (&self.shared.scan.client.session, Some(self.granted.lease));
+        let committed =
+            session.submit_by(due, lease, operation::Kind::Commit(commit)).await.map(drop);
+        let time = if may_wait { run_time } else { self.started_at.elapsed() };
         self.shared.state.change(|state| match &committed {
-            Ok(()) => state.count_commit(self.bytes(), self.started_at.elapsed()),
+            Ok(()) => state.count_commit(self.bytes(), time),
             Err(error) if error.kind() == ErrorKind::OutputTooLarge => {
                 state.stats.failed_tasks += 1
             }

@@ -31,14 +31,14 @@ pub(crate) struct Heritage {
 pub(crate) type Suspects = BTreeMap<TaskId, DeathsRecord>;
 
 impl Heritage {
-    pub fn save(&self) -> HeritageRecord {
+    pub fn save_without_bulk(&self) -> HeritageRecord {
         let suspect = |(task, &deaths): (&TaskId, &DeathsRecord)| FailureRecord {
             task: task.0,
             deaths: Some(deaths),
             ..FailureRecord::default()
         };
         HeritageRecord {
-            board: Some(self.board.save()),
+            board: Some(self.board.save_without_bulk()),
             names: self.names.into(),
             replicas: self.replicas.clone(),
             suspects: self.suspects.iter().map(suspect).collect(),

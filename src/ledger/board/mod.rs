@@ -35,6 +35,7 @@ pub(crate) use heritage::{Heritage, Suspects};
 use holders::Holders;
 use runs::Runs;
 use seats::Seat;
+pub(crate) use snapshot::BoardBulk;
 use trouble::Trouble;
 
 #[derive(Clone, Copy)]

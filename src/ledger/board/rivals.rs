@@ -30,7 +30,7 @@ impl Board {
         Some(v1::Grant { task: task.0, token: token.0 })
     }
 
-    /// Unlike a claim of free tasks, this may look at every grant. Only an idle replica asks.
+    /// It looks at the grants only of replicas that share a part with this one, and mostly takes the first.
     pub fn task_to_race(
         &self,
         replica: ReplicaId,
@@ -44,14 +44,17 @@ impl Board {
         {
             return Some(task);
         }
-        let mut backlogs: Vec<_> = self.seats.iter().map(|seat| &seat.tokens).collect();
-        backlogs.sort_by_key(|backlog| Reverse(backlog.len()));
+        let mut busy = Vec::from_iter(self.seats.iter().filter(|seat| !seat.tokens.is_empty()));
+        busy.sort_by_key(|seat| Reverse(seat.tokens.len()));
+        let own = &self.seats[replica.index()];
         let most_grants = if wish.again { u64::MAX } else { 1 };
         (1..limits.grants_per_task).take_while(|&grants| grants <= most_grants).find_map(|grants| {
             let spare = if grants == 1 { wish.spare as usize } else { 0 };
-            backlogs
-                .iter()
-                .flat_map(|backlog| backlog.iter().rev().take(backlog.len().saturating_sub(spare)))
+            busy.iter()
+                .take_while(|seat| seat.tokens.len() > spare)
+                .filter(|seat| seat.holds_any(&own.parts))
+                .map(|seat| &seat.tokens)
+                .flat_map(|backlog| backlog.iter().rev().take(backlog.len() - spare))
                 .filter(|token| !self.pins.contains(token))
                 .map(|token| self.grants[token].task)
                 .filter(may_try)

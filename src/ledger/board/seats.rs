@@ -70,6 +70,10 @@ impl Seat {
         }
     }
 
+    pub(super) fn holds_any(&self, parts: &FixedBitSet) -> bool {
+        !self.holding.is_disjoint(parts)
+    }
+
     fn is_benched(&self) -> bool {
         self.standing.benched_until_ms.is_some()
     }

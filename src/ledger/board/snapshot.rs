@@ -4,21 +4,43 @@
 //! replays them on a new board, which rebuilds the indexes with the same code that normally keeps
 //! them.
 
+use std::sync::Arc;
+
 use allot_proto::internal::{
     BoardRecord, FailureRecord, GrantRecord, LossesRecord, SetAsideRecord, StandingRecord,
 };
 use allot_proto::v1::Names;
 use allot_proto::v1::start_scan::TaskSize;
 
-use super::commits::unpack;
+use super::commits::{Commits, unpack};
 use super::trouble::{Failure, Trouble};
 use super::{Alarm, Board, Grant, Seat};
+use crate::announcement::Listed;
 use crate::cover::Cover;
 use crate::ids::{ReplicaId, TaskId, Token};
 use crate::plan::Plan;
 
+/// The parts and the commits of a board, shared with it.
+pub(crate) struct BoardBulk {
+    cover: Vec<Arc<Listed>>,
+    commits: Commits,
+}
+
+impl BoardBulk {
+    pub fn add_to(self, record: &mut BoardRecord) {
+        record.cover = self.cover.into_iter().map(|listed| listed.part.clone()).collect();
+        record.commits.reserve_exact(self.commits.len());
+        record.commits.extend(self.commits.grants().map(GrantRecord::from));
+        record.outputs = self.commits.output_blocks();
+    }
+}
+
 impl Board {
-    pub fn save(&self) -> BoardRecord {
+    pub fn bulk(&self) -> BoardBulk {
+        BoardBulk { cover: self.plan.cover.parts.clone(), commits: self.commits.clone() }
+    }
+
+    pub fn save_without_bulk(&self) -> BoardRecord {
         let (task_marks, task_bytes) = match self.plan.task_size {
             TaskSize::TaskMarks(marks) => (Some(marks), 0),
             TaskSize::TaskBytes(bytes) => (None, bytes),
@@ -32,13 +54,13 @@ impl Board {
             tokens: seat.losses.iter().map(|token| token.0).collect(),
         };
         BoardRecord {
-            cover: self.plan.cover.parts.iter().map(|listed| listed.part.clone()).collect(),
+            cover: Vec::new(),
             drop_ranges: self.plan.cover.drop_ranges(),
             task_marks,
             task_bytes,
             grants: self.grants.values().map(|&grant| grant.into()).collect(),
-            commits: self.commits.grants.iter().map(|&grant| grant.into()).collect(),
-            outputs: self.commits.blocks(),
+            commits: Vec::new(),
+            outputs: Vec::new(),
             failures: self.troubles.iter().map(|(&task, trouble)| trouble.save(task)).collect(),
             pins: self.pins.iter().map(|token| token.0).collect(),
             losses: self.seats.iter().map(losses).collect(),

@@ -25,6 +25,9 @@ const GAPS_NAMED: usize = 5;
 
 /// Returns the chosen parts, in order of partition and block.
 pub(super) fn choose(mut parts: Vec<Candidate>) -> Result<(Vec<Candidate>, DropRanges), String> {
+    if are_all_apart(&parts) {
+        return Ok((parts, DropRanges::default()));
+    }
     let names = parts.iter().map(Candidate::name);
     let drop_ranges: DropRanges =
         names.filter(|name| name.is_drop_range() && !name.is_patch()).cloned().collect();
@@ -40,6 +43,16 @@ pub(super) fn choose(mut parts: Vec<Candidate>) -> Result<(Vec<Candidate>, DropR
         check_complete(&Vec::from_iter(parts.iter().map(|part| part.listed.clone())), &others)?;
     }
     Ok((parts, drop_ranges))
+}
+
+/// Where replicas are in step there is nothing to choose, and one pass over the parts shows that.
+fn are_all_apart(parts: &[Candidate]) -> bool {
+    let mut last_end = None;
+    parts.iter().map(Candidate::name).all(|name| {
+        let end_before = last_end.replace((&name.partition, name.max_block));
+        end_before < Some((&name.partition, name.min_block))
+            && !(name.is_patch() || name.is_drop_range())
+    })
 }
 
 impl<'a> Candidate<'a> {

@@ -57,10 +57,12 @@ impl Scan {
             }
         };
         if let Some(board) = &self.board {
-            let (inherited, own) = board.commits.grants.split_at(board.inherited);
+            let (commits, inherited) = (|| board.commits.grants(), board.inherited);
             board.grants.values().for_each(|it| paint(it.task, Cell::Held(it.replica.index())));
-            inherited.iter().for_each(|it| paint(it.task, Cell::Inherited));
-            own.iter().for_each(|it| paint(it.task, Cell::Committed(it.replica.index())));
+            commits().take(inherited).for_each(|it| paint(it.task, Cell::Inherited));
+            commits()
+                .skip(inherited)
+                .for_each(|it| paint(it.task, Cell::Committed(it.replica.index())));
             board.set_aside.iter().for_each(|&(task, _)| paint(task, Cell::Failed));
         }
         ScanMap {

@@ -189,7 +189,7 @@ impl Scan {
         let Some(board) = self.board.as_ref().filter(|_| !parts.is_empty()) else { return false };
         let parts = BTreeSet::from_iter(parts.iter().map(String::as_str));
         let count = if was_seen { board.commits.len() } else { board.inherited };
-        let mut tasks = board.commits.grants[..count].iter().map(|grant| grant.task);
+        let mut tasks = board.commits.grants().take(count).map(|grant| grant.task);
         tasks.any(|task| parts.contains(board.plan.part_name(board.plan.part_of(task))))
     }
 }

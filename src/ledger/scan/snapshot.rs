@@ -4,11 +4,21 @@ use allot_proto::internal::{DraftRecord, Limits, ReplicaRecord, ScanRecord};
 
 use super::{Draft, Options, Replica, Scan};
 use crate::board::{Board, Heritage};
+use crate::capture::ScanCapture;
 use crate::catalog::Catalog;
 use crate::ids::{HoldId, LeaseId, ListedId, ReplicaId, ScanNumber};
 
 impl Scan {
-    pub fn save(&self) -> ScanRecord {
+    pub fn capture(&self) -> ScanCapture {
+        ScanCapture {
+            record: self.save_without_bulk(),
+            catalog: self.catalog.parts(),
+            board: self.board.as_ref().map(Board::bulk),
+            heritage_board: self.heritage.as_ref().map(|heritage| heritage.board.bulk()),
+        }
+    }
+
+    fn save_without_bulk(&self) -> ScanRecord {
         let draft = |((lease, replica), draft): (&(LeaseId, String), &Draft)| DraftRecord {
             lease: lease.0,
             replica: replica.clone(),
@@ -27,7 +37,7 @@ impl Scan {
             excuses: self.excuses.clone(),
             first_scan: self.first_scan.map_or(0, |first| first.0),
             resumption: self.resumption.clone(),
-            heritage: self.heritage.as_deref().map(Heritage::save),
+            heritage: self.heritage.as_deref().map(Heritage::save_without_bulk),
             redo: self.redo.iter().cloned().collect(),
             terms: self.terms.clone(),
             state: self.state.into(),
@@ -39,10 +49,10 @@ impl Scan {
             has_ref: self.has_ref,
             hold: self.hold.map(|hold| hold.0),
             own_bytes: self.own_bytes,
-            catalog: self.catalog.save(),
+            catalog: Vec::new(),
             drafts: self.drafts.iter().map(draft).collect(),
             replicas: self.replicas.iter().map(ReplicaRecord::from).collect(),
-            board: self.board.as_ref().map(Board::save),
+            board: self.board.as_ref().map(Board::save_without_bulk),
         }
     }
 

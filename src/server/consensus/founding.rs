@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use allot_proto::v1::{self, Member};
-use bytes::Bytes;
-use futures::FutureExt;
 use futures::future::try_join_all;
 use openraft::errors::{InitializeError, RaftError};
 use tonic::Status;
@@ -17,7 +15,7 @@ use super::membership::{Membership, check_can_follow};
 use crate::state::backup;
 use crate::threads::Threads;
 use crate::types::{
-    self, Location, Snapshot, SnapshotMeta, StoredMembership, Vote, locations, log_id,
+    self, Location, Snapshot, SnapshotData, SnapshotMeta, StoredMembership, Vote, locations, log_id,
 };
 
 const FEWEST_FOUNDERS: usize = 3;
@@ -101,7 +99,7 @@ impl Founder {
     /// second, as no other knows the members, and sends the snapshot on like any other.
     async fn begin_from(
         &self,
-        state: Bytes,
+        state: SnapshotData,
         members: BTreeMap<u64, Location>,
     ) -> Result<(), Status> {
         if !self.membership.statuses.own().members.is_empty() {
@@ -112,7 +110,7 @@ impl Founder {
         let membership = types::Membership::new(vec![members.keys().copied().collect()], members);
         let last_membership = StoredMembership::new(first, membership.map_err(unavailable)?);
         let meta = SnapshotMeta { last_log_id: first, last_membership };
-        let snapshot = Snapshot { meta, snapshot: std::future::ready(Ok(state)).boxed() };
+        let snapshot = Snapshot { meta, snapshot: state };
         let installed =
             self.membership.raft.install_full_snapshot(Vote::new_committed(1, another), snapshot);
         installed.await.map(drop).map_err(unavailable)

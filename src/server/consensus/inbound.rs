@@ -5,7 +5,7 @@ use std::sync::Arc;
 use allot_proto::internal::{self, append_response};
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use openraft::raft::{
     AppendEntriesRequest, StreamAppendError, StreamAppendResult, TransferLeaderRequest,
     VoteRequest, VoteResponse,
@@ -15,9 +15,9 @@ use tonic::{Status, Streaming};
 use super::elections::Elections;
 use super::leadership::Leadership;
 use super::line::{STALL_TIMEOUT, unavailable};
-use crate::disk::digest;
+use crate::rope::Rope;
 use crate::threads::Threads;
-use crate::types::{Proto, Snapshot, Types};
+use crate::types::{Proto, Snapshot, SnapshotData, Types};
 
 pub(crate) struct Inbound {
     pub leadership: Arc<Leadership>,
@@ -79,19 +79,18 @@ impl Inbound {
             chunk.map_err(|_| Status::deadline_exceeded("the snapshot stopped coming"))?
         };
         let head = next().await?.unwrap_or_default();
-        let mut data = Vec::new();
+        let mut data = Rope::default();
         while let Some(chunk) = next().await? {
-            data.extend_from_slice(&chunk.data);
+            // It shares a buffer of the connection's, which may be far larger.
+            data.0.push(Bytes::copy_from_slice(&chunk.data));
         }
-        let (digest, data) =
-            self.threads.blocking(move || Ok((digest(&data), Bytes::from(data)))).await?;
+        let data = self.threads.blocking(move || Ok(SnapshotData::in_memory(data))).await?;
+        let digest = data.digest;
         if Some(digest) != head.digest {
             return Err(Status::data_loss("the snapshot arrived damaged"));
         }
-        let snapshot = Snapshot {
-            meta: Proto::from_proto(head.meta.unwrap_or_default()),
-            snapshot: std::future::ready(Ok(data)).boxed(),
-        };
+        let meta = Proto::from_proto(head.meta.unwrap_or_default());
+        let snapshot = Snapshot { meta, snapshot: data };
         let index = snapshot.meta.last_log_id.map(|id| id.index);
         tracing::info!(index, bytes = digest.bytes, "received a snapshot");
         let vote = Proto::from_proto(head.vote.unwrap_or_default());

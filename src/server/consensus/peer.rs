@@ -1,16 +1,17 @@
 //! The calls that Raft makes of another coordinator. `inbound` answers them at the other end.
 
+use std::io;
 use std::time::Duration;
 
 use allot_proto::{internal, v1};
+use bytes::Bytes;
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, stream};
 use openraft::raft::{VoteRequest, VoteResponse};
 use tonic::{Response, Status, Streaming};
 
 use super::line::{Line, PULSE_HEADER, STALL_TIMEOUT, within};
-use crate::disk::{chunks, digest};
-use crate::threads::Threads;
-use crate::types::{Proto, Snapshot, Types, Vote};
+use crate::types::{Proto, Snapshot, SnapshotData, Types, Vote};
 
 pub(crate) struct Peer(pub Line);
 
@@ -67,21 +68,28 @@ impl Peer {
         vote: Vote,
         snapshot: Snapshot,
         limit: Duration,
-        threads: &(dyn Threads + 'static),
     ) -> Result<Vote, Status> {
-        // openraft retries a dead peer without end, so the snapshot is loaded only for a live one.
+        // openraft retries a dead peer without end, and only a transfer that begins is worth a line in the log.
         self.open_appends(stream::empty()).await?;
-        let data = snapshot.snapshot.await?;
-        let (digest, data) = threads.blocking(move || Ok((digest(&data), data))).await?;
-        tracing::info!(to = self.0.location.address, bytes = data.len(), "sending a snapshot");
+        let SnapshotData { digest, chunks } = snapshot.snapshot;
+        tracing::info!(to = self.0.location.address, bytes = digest.bytes, "sending a snapshot");
         let head = internal::SnapshotChunk {
             vote: Some(vote.to_proto()),
             meta: Some(snapshot.meta.to_proto()),
             digest: Some(digest),
             ..Default::default()
         };
-        let body = chunks(data).map(|data| internal::SnapshotChunk { data, ..Default::default() });
-        let request = self.0.request(stream::iter([head].into_iter().chain(body)))?;
+        let request = self.0.request(messages(head, chunks))?;
         within(limit, self.0.client()?.install_snapshot(request)).await.map(Vote::from_proto)
     }
+}
+
+/// A chunk that cannot be read ends them. The follower then refuses the snapshot, and this node stops.
+fn messages(
+    head: internal::SnapshotChunk,
+    chunks: BoxStream<'static, io::Result<Bytes>>,
+) -> impl Stream<Item = internal::SnapshotChunk> + Send + 'static {
+    let body = tokio_stream::StreamExt::map_while(chunks, Result::ok);
+    stream::iter([head])
+        .chain(body.map(|data| internal::SnapshotChunk { data, ..Default::default() }))
 }

@@ -29,7 +29,6 @@ use super::followers::Followers;
 use super::line::{Dialer, STALL_TIMEOUT, within};
 use super::neighbours::Neighbours;
 use super::peer::Peer;
-use crate::threads::Threads;
 use crate::types::{Location, Proto, Snapshot, SnapshotData, Types, Vote};
 
 /// How long news of a commit waits for an entry to travel with. No client waits on it.
@@ -39,7 +38,6 @@ const COMMIT_DELAY: Duration = Duration::from_millis(5);
 #[derive(Clone)]
 pub(crate) struct Replication {
     pub dialer: Dialer,
-    pub threads: Arc<dyn Threads>,
     pub followers: Arc<Followers>,
     pub neighbours: Arc<Neighbours>,
 }
@@ -100,35 +98,33 @@ impl NetStreamAppend<Types> for Target {
                 }
             }
         };
-        let responses =
-            this.peer.open_appends(ReceiverStream::new(outgoing)).map_ok(move |responses| {
-                stream::try_unfold(
-                    (responses, awaited),
-                    move |(mut responses, mut awaited)| async move {
-                        // An idle stream may be silent for ever. One that owes a response or its end may not.
-                        let owed = awaited.recv().await;
-                        let response =
-                            within(STALL_TIMEOUT, responses.message().map_ok(Response::new));
-                        match (response.await?, owed) {
-                            (Some(response), Some(before)) => {
-                                let (result, is_repairing) =
-                                    (append_result(response), response.is_repairing);
-                                this.network.followers.note(
-                                    this.id,
-                                    before,
-                                    &result,
-                                    is_repairing,
-                                )?;
-                                Ok(Some((result, (responses, awaited))))
-                            }
-                            (None, Some(_)) => {
-                                Err(Status::unavailable("the peer ended the stream"))
-                            }
-                            (_, None) => Ok(None),
+        // openraft's pause after a failure comes before the first request. A call that did not wait for
+        // that would be refused at once by a dead follower, and be made again in a tight loop.
+        let open = async move {
+            let mut outgoing = ReceiverStream::new(outgoing).peekable();
+            Pin::new(&mut outgoing).peek().await;
+            this.peer.open_appends(outgoing).await
+        };
+        let responses = open.map_ok(move |responses| {
+            stream::try_unfold(
+                (responses, awaited),
+                move |(mut responses, mut awaited)| async move {
+                    // An idle stream may be silent for ever. One that owes a response or its end may not.
+                    let owed = awaited.recv().await;
+                    let response = within(STALL_TIMEOUT, responses.message().map_ok(Response::new));
+                    match (response.await?, owed) {
+                        (Some(response), Some(before)) => {
+                            let (result, is_repairing) =
+                                (append_result(response), response.is_repairing);
+                            this.network.followers.note(this.id, before, &result, is_repairing)?;
+                            Ok(Some((result, (responses, awaited))))
                         }
-                    },
-                )
-            });
+                        (None, Some(_)) => Err(Status::unavailable("the peer ended the stream")),
+                        (_, None) => Ok(None),
+                    }
+                },
+            )
+        });
         let results = responses
             .try_flatten_stream()
             .map_err(unreachable)
@@ -160,7 +156,7 @@ impl NetSnapshot<Types> for Target {
         option: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         tokio::select! {
-            sent = self.peer.send_snapshot(vote, snapshot, option.soft_ttl(), &*self.network.threads) => {
+            sent = self.peer.send_snapshot(vote, snapshot, option.soft_ttl()) => {
                 Ok(SnapshotResponse::new(sent.map_err(|status| Unreachable::new(&status))?))
             }
             closed = cancel => Err(closed.into()),

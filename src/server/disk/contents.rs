@@ -9,7 +9,7 @@ use allot_proto::internal::{self, Identity};
 use openraft::LogIdOptionExt;
 use prost::Message;
 
-use super::chunks::{meta_of, read_chunks};
+use super::chunks::{check_chunks, meta_of};
 use super::drive::{Database, Family, STAMP, damage, is_damage};
 use super::keys::{COMMITTED, IDENTITY, PURGED, SNAPSHOT, Stamp, VOTE, get};
 use crate::types::{LogId, Proto, Vote};
@@ -30,7 +30,7 @@ impl Contents {
         let stamp = db.get(Family::Default, STAMP.as_bytes())?;
         let stamp = stamp.and_then(|value| Stamp::decode(&value)).unwrap_or_default();
         let snapshot = get(db, SNAPSHOT)?;
-        snapshot.iter().try_for_each(|stored| read_chunks(db, stored, |_| ()))?;
+        snapshot.iter().try_for_each(|stored| check_chunks(db, stored))?;
         let mut contents = Self {
             identity: get(db, IDENTITY)?,
             vote: get(db, VOTE)?.map(Vote::from_proto),

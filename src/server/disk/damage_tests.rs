@@ -43,7 +43,7 @@ async fn written() -> TempDir {
     disk.db.flush(Family::Default).unwrap();
     log.purge(log_id(1, FIRST_KEPT - 1)).await.unwrap();
     log.blocking_append((12..16).map(|index| entry(1, index, 100))).await.unwrap();
-    Snapshots::open(disk).unwrap().save(&meta(10), &[7; 3000]).unwrap();
+    Snapshots::open(disk).unwrap().save(&meta(10), vec![7; 3000].into(), Ok).unwrap();
     log.blocking_append((16..23).map(|index| entry(1, index, 100))).await.unwrap();
     log.save_vote(&vote()).await.unwrap();
     log.truncate_after(Some(log_id(1, 19))).await.unwrap();
@@ -100,7 +100,7 @@ async fn start(dir: &TempDir, case: &str) -> Option<Loss> {
             let expected = (FIRST_KEPT..=LAST).map(|index| log_id(term_of(index), index));
             assert!(entries.iter().map(|entry| entry.log_id).eq(expected), "{case}");
             let snapshot = Snapshots::open(disk.clone()).unwrap().current().unwrap();
-            assert!(snapshot.snapshot.await.unwrap() == vec![7; 3000], "{case}");
+            assert!(snapshot.snapshot.load().await.unwrap().0.concat() == vec![7; 3000], "{case}");
         }
     }
     disk.loss()

@@ -34,7 +34,6 @@ mod store;
 mod tests;
 mod writer;
 
-pub(crate) use chunks::{chunks, digest};
 pub(crate) use log::{Log, Reader};
 pub(crate) use recovery::{Salvage, salvage};
 pub(crate) use rocks::{Folder, Rocks};

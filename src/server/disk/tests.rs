@@ -11,6 +11,7 @@ use std::sync::Arc;
 use super::drive::{Drive, Durability, Edit, Family};
 use super::*;
 use crate::metrics::Metrics;
+use crate::rope::{CHUNK_BYTES, Rope};
 use crate::state::StateMachine;
 use crate::threads::SystemThreads;
 use crate::types::{EncodedBatch, Entry, LogId, SnapshotMeta, Types, Vote, log_id};
@@ -66,7 +67,7 @@ async fn a_reopened_log_is_as_it_was_left() {
     log.truncate_after(Some(log_id(1, 2))).await.unwrap();
     log.save_committed(Some(log_id(1, 2))).await.unwrap();
     log.blocking_append([entry(2, 3, 10)]).await.unwrap();
-    Snapshots::open(disk).unwrap().save(&meta(1), b"state").unwrap();
+    Snapshots::open(disk).unwrap().save(&meta(1), b"state".to_vec().into(), Ok).unwrap();
     log.purge(log_id(1, 1)).await.unwrap();
     drop(log);
 
@@ -99,20 +100,58 @@ async fn reads_cross_from_the_disk_into_the_tail_and_are_capped_for_followers() 
     }
 }
 
+/// It has three chunks.
+fn state(index: u64) -> Vec<u8> {
+    vec![index as u8; 2 * CHUNK_BYTES + 5]
+}
+
 #[tokio::test]
 async fn the_stored_snapshot_never_moves_backwards() {
     let dir = TempDir::new().unwrap();
     let open = || Snapshots::open(open_disk(&dir).unwrap()).unwrap();
     let snapshots = open();
     for index in [10, 20, 30, 40, 35] {
-        snapshots.save(&meta(index), &vec![index as u8; 2 * chunks::CHUNK_BYTES + 5]).unwrap();
+        snapshots.save(&meta(index), state(index).into(), Ok).unwrap();
     }
     drop(snapshots);
 
     let snapshots = open();
     let current = snapshots.current().unwrap();
     assert_eq!((current.meta, snapshots.purgeable_index()), (meta(40), Some(20)));
-    assert!(current.snapshot.await.unwrap() == vec![40; 2 * chunks::CHUNK_BYTES + 5]);
+    assert!(current.snapshot.load().await.unwrap().0.concat() == state(40));
+}
+
+#[tokio::test]
+async fn a_snapshot_that_is_refused_does_not_replace_the_stored_one() {
+    let dir = TempDir::new().unwrap();
+    let snapshots = Snapshots::open(open_disk(&dir).unwrap()).unwrap();
+    snapshots.save(&meta(1), state(1).into(), Ok).unwrap();
+    let refuse = |_: Rope| Err::<(), _>(io::Error::other("it is from a newer version"));
+    snapshots.save(&meta(2), state(2).into(), refuse).unwrap_err();
+    drop(snapshots);
+
+    let current = Snapshots::open(open_disk(&dir).unwrap()).unwrap().current().unwrap();
+    assert_eq!(current.meta, meta(1));
+    assert!(current.snapshot.load().await.unwrap().0.concat() == state(1));
+}
+
+#[tokio::test]
+async fn a_replaced_snapshot_stays_for_as_long_as_it_is_read() {
+    let dir = TempDir::new().unwrap();
+    let disk = open_disk(&dir).unwrap();
+    let snapshots = Snapshots::open(disk.clone()).unwrap();
+    let save = |index| drop(snapshots.save(&meta(index), state(index).into(), Ok).unwrap());
+    let stored = || {
+        let chunks = disk.db.values_from(Family::Snapshot, &[]);
+        Vec::from_iter(chunks.map(|chunk| chunk.unwrap()[0]))
+    };
+    (1..=2).for_each(save);
+    let being_sent = snapshots.current().unwrap();
+    (3..=5).for_each(save);
+    assert_eq!(stored(), [2, 2, 2, 5, 5, 5]);
+    assert!(being_sent.snapshot.load().await.unwrap().0.concat() == state(2));
+    save(6);
+    assert_eq!(stored(), [6, 6, 6]);
 }
 
 #[tokio::test]
@@ -120,11 +159,12 @@ async fn a_damaged_snapshot_is_an_error() {
     let dir = TempDir::new().unwrap();
     let disk = open_disk(&dir).unwrap();
     let snapshots = Snapshots::open(disk.clone()).unwrap();
-    snapshots.save(&meta(1), b"state").unwrap();
+    snapshots.save(&meta(1), b"state".to_vec().into(), Ok).unwrap();
     let stale = Edit::Put(Family::Snapshot, keys::chunk(1, 0), b"stale".into());
     disk.db.write(vec![stale], Durability::Unlogged).unwrap();
-    let error = snapshots.current().unwrap().snapshot.await.unwrap_err();
+    let error = snapshots.current().unwrap().snapshot.load().await.unwrap_err();
     assert!(error.to_string().contains("damaged"), "{error}");
+    snapshots.check_readable().unwrap_err();
 }
 
 #[test]

@@ -12,7 +12,6 @@ use tonic::{Request, Response, Status, Streaming};
 use super::connection::Connection;
 use super::health::Health;
 use crate::consensus::{Founder, Leadership, Quorum};
-use crate::disk::chunks;
 use crate::requests::{Members, Writes, status};
 use crate::state::{Applied, backup};
 
@@ -88,7 +87,7 @@ impl admin_server::Admin for AdminService {
         from_admin(request, "save a backup")?;
         self.quorum.confirm().await.map_err(status)?;
         let file = backup::save(&self.applied, self.health.statuses.own().cluster_id).await?;
-        let pieces = chunks(file.into()).map(|data| v1::BackupPiece { data });
+        let pieces = file.chunks().map(|data| v1::BackupPiece { data });
         Ok(Response::new(stream::iter(pieces).map(Ok).boxed()))
     }
 }

@@ -72,7 +72,6 @@ pub(super) async fn wire(
     let neighbours = Arc::new(Neighbours::new(dialer.clone(), config.election_timeout));
     let replication = Replication {
         dialer: dialer.clone(),
-        threads: threads.clone(),
         followers: followers.clone(),
         neighbours: neighbours.clone(),
     };

@@ -6,6 +6,7 @@
 //! When a large scan is planned, all its replicas ask for pages at once. Those reads take turns, and
 //! other requests are served between any two.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,17 +34,21 @@ impl Reads {
         let deadline = Instant::now() + wait_of(read);
         // Once is enough: every later state of the ledger is committed too, and newer.
         self.quorum.confirm().await?;
+        let mut read = Cow::Borrowed(read);
         loop {
             let (reply, changed) = {
                 let (mut ledger, mut _turn) = (self.applied.ledger().await, None);
-                if ledger.is_bulk(read) {
+                if ledger.is_bulk(&read) {
                     drop(ledger);
                     _turn = Some(self.bulk_turns.lock().await);
                     // The runtime reads its sockets before it comes back here.
                     tokio::task::yield_now().await;
                     ledger = self.applied.ledger().await;
                 }
-                let answer = ledger.read(read);
+                let answer = ledger.read(&read);
+                if let Some(rest) = answer.waits_on.and_then(|_| ledger.rest_of(&read)) {
+                    read = Cow::Owned(rest);
+                }
                 let topic = answer.waits_on.filter(|_| Instant::now() < deadline);
                 (answer.reply, topic.map(|topic| self.applied.watch(topic)))
             };

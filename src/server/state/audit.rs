@@ -6,7 +6,7 @@ use allot_ledger::Ledger;
 use allot_proto::internal::{Batch, LedgerState, command};
 use prost::Message;
 
-use crate::disk::digest;
+use crate::rope::Rope;
 
 /// The name by which `ALLOT_LOG` turns these lines on.
 const TARGET: &str = "allot_server::state_machine";
@@ -40,7 +40,7 @@ impl Audit {
     /// Lets nodes be compared.
     pub fn after_entry(&self, index: u64, ledger: &Ledger) {
         if index.is_multiple_of(ENTRIES_PER_DIGEST) {
-            let digest = digest(&ledger.save().encode_to_vec()).xxh3;
+            let digest = Rope::from(ledger.save().encode_to_vec()).digest().xxh3;
             tracing::debug!(target: TARGET, index, digest, "the ledger's state");
         }
     }

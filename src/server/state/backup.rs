@@ -12,17 +12,19 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use allot_ledger::Ledger;
 use allot_proto::internal::BackupRecord;
 use allot_proto::{backup_file, v1};
-use bytes::Bytes;
 use futures::stream;
 use openraft::storage::RaftStateMachine;
 use openraft::{LogIdOptionExt, RaftLogReader};
 use prost::Message;
 
 use super::applied::Applied;
+use super::encoding::{encode_backup, encode_state};
 use super::machine::StateMachine;
 use crate::disk::{Disk, Folder, Reader, Salvage, Snapshots, salvage};
 use crate::error::Error;
+use crate::rope::Rope;
 use crate::threads::{SystemThreads, Threads};
+use crate::types::SnapshotData;
 
 const MAGIC: &str = "allot backup ";
 const FORMAT: &str = "1";
@@ -37,35 +39,30 @@ const END_OF_DATES: Duration = Duration::from_secs(253_402_300_800);
 const TOLERATED_SKEW: Duration = Duration::from_secs(5);
 
 /// The file, of the ledger as it is now.
-pub(crate) async fn save(applied: &Arc<Applied>, cluster_id: String) -> io::Result<Vec<u8>> {
-    let taken = take(applied, cluster_id).await;
-    applied.threads.blocking(move || Ok(encode(&taken))).await
+pub(crate) async fn save(applied: &Arc<Applied>, cluster_id: String) -> io::Result<Rope> {
+    save_as(applied, BackupRecord { cluster_id, ..BackupRecord::default() }).await
 }
 
-async fn take(applied: &Arc<Applied>, cluster_id: String) -> BackupRecord {
+/// `origin` says where the ledger is from.
+async fn save_as(applied: &Arc<Applied>, origin: BackupRecord) -> io::Result<Rope> {
     let same = applied.clone();
-    let save = move |ledger: &Ledger| (ledger.save(), same.log_index());
-    let (state, log_index) = applied.with_ledger(save).await;
-    BackupRecord {
-        saved_ms: unix_time().as_millis() as u64,
-        state: Some(state),
-        cluster_id,
-        log_index,
-        ..BackupRecord::default()
-    }
+    let capture = move |ledger: &Ledger| (ledger.capture(), same.log_index());
+    let (capture, log_index) = applied.with_ledger(capture).await;
+    let saved_ms = unix_time().as_millis() as u64;
+    let record =
+        move || BackupRecord { saved_ms, state: Some(capture.into_state()), log_index, ..origin };
+    applied.threads.blocking(move || Ok(encode(record()))).await
 }
 
-fn encode(backup: &BackupRecord) -> Vec<u8> {
-    let mut file = format!("{MAGIC}{FORMAT}\n").into_bytes();
-    backup.encode(&mut file).expect("a vector grows as needed");
-    backup_file::seal(file)
+fn encode(backup: BackupRecord) -> Rope {
+    let Rope(mut pieces) = encode_backup(backup);
+    pieces.insert(0, format!("{MAGIC}{FORMAT}\n").into());
+    Rope(backup_file::seal(pieces))
 }
 
 /// What a new cluster begins with.
-#[derive(Debug)]
 pub(crate) struct Seed {
-    /// Encoded.
-    pub state: Bytes,
+    pub state: SnapshotData,
     pub rules: u32,
     pub restored: v1::Restored,
 }
@@ -82,7 +79,8 @@ pub(crate) fn refound(file: &[u8]) -> io::Result<Seed> {
     }
     let mut ledger = Ledger::restore(state).map_err(io::Error::other)?;
     let restored = ledger.refound(floor);
-    Ok(Seed { state: ledger.save().encode_to_vec().into(), rules: ledger.rules(), restored })
+    let state = SnapshotData::in_memory(encode_state(ledger.save()));
+    Ok(Seed { state, rules: ledger.rules(), restored })
 }
 
 /// Checks that this binary can restore a backup file, and says in a line how far the file goes.
@@ -155,11 +153,13 @@ pub async fn backup_data_dir(dir: &Path) -> Result<Vec<u8>, Error> {
                 "the data is damaged, so the backup lacks writes that were acknowledged"
             );
         }
-        Ok(encode(&BackupRecord {
+        let origin = BackupRecord {
+            cluster_id,
             from_data_dir: true,
             from_damaged_data: is_damaged,
-            ..take(&machine.applied, cluster_id).await
-        }))
+            ..BackupRecord::default()
+        };
+        Ok(save_as(&machine.applied, origin).await?.0.concat())
     };
     replay.await.map_err(|error| Error::DataDir(dir.to_owned(), error))
 }
@@ -174,7 +174,7 @@ mod tests {
 
     fn file_with(last_token: u64) -> Vec<u8> {
         let state = allot_proto::internal::LedgerState { last_token, ..Ledger::default().save() };
-        encode(&BackupRecord { state: Some(state), ..BackupRecord::default() })
+        encode(BackupRecord { state: Some(state), ..BackupRecord::default() }).0.concat()
     }
 
     #[test]
@@ -192,7 +192,7 @@ mod tests {
     fn a_clock_that_is_behind_the_backups_tokens_is_refused() {
         let floor = refound(&file_with(7)).unwrap().restored.token_floor;
         assert!((1 << 40..1 << 53).contains(&floor), "{floor}");
-        let error = refound(&file_with(2 * floor)).unwrap_err();
+        let error = refound(&file_with(2 * floor)).err().unwrap();
         assert!(error.to_string().contains("from the future"), "{error}");
     }
 }

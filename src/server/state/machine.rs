@@ -3,11 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use allot_ledger::{Ledger, Reply};
+use allot_ledger::{Capture, Ledger, Reply};
 use allot_proto::internal::{Batch, LedgerState};
 use allot_proto::v1;
-use bytes::Bytes;
-use futures::{FutureExt, Stream, TryStreamExt};
+use futures::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use prometheus_client::metrics::counter::Counter;
@@ -15,8 +14,10 @@ use prost::Message;
 
 use super::applied::Applied;
 use super::audit::Audit;
+use super::encoding::encode_state;
 use crate::config::{Config, Thresholds};
 use crate::disk::Snapshots;
+use crate::rope::Rope;
 use crate::threads::{SystemThreads, Threads};
 use crate::types::{
     EncodedBatch, LogId, Snapshot, SnapshotData, SnapshotMeta, StoredMembership, Types,
@@ -43,26 +44,25 @@ impl StateMachine {
     ) -> Self {
         Self {
             applied: Arc::new(Applied::new(threads)),
+            snapshots,
             audit: config.log_digests.then(Audit::default),
             large_ledger_bytes: config.thresholds.large_ledger_bytes,
             expired_leases,
-            ..Self::offline(snapshots)
+            last_log_id: None,
+            membership: StoredMembership::default(),
         }
     }
 
     /// For the data of a node that does not run.
     pub fn offline(snapshots: Arc<Snapshots>) -> Self {
-        let applied = Arc::new(Applied::new(Arc::new(SystemThreads)));
-        let (audit, expired_leases, last_log_id, membership) = Default::default();
-        let large_ledger_bytes = Thresholds::default().large_ledger_bytes;
         Self {
-            applied,
+            applied: Arc::new(Applied::new(Arc::new(SystemThreads))),
             snapshots,
-            audit,
-            large_ledger_bytes,
-            expired_leases,
-            last_log_id,
-            membership,
+            audit: None,
+            large_ledger_bytes: Thresholds::default().large_ledger_bytes,
+            expired_leases: Counter::default(),
+            last_log_id: None,
+            membership: StoredMembership::default(),
         }
     }
 
@@ -124,7 +124,7 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         self.applied.clear_backlog();
         SnapshotBuilder {
-            state: self.applied.with_ledger(|ledger| ledger.save()).await,
+            state: self.applied.with_ledger(Ledger::capture).await,
             meta: SnapshotMeta {
                 last_log_id: self.last_log_id,
                 last_membership: self.membership.clone(),
@@ -139,18 +139,17 @@ impl RaftStateMachine<Types> for StateMachine {
         meta: &SnapshotMeta,
         data: SnapshotData,
     ) -> io::Result<()> {
-        let (data, snapshots, stored_meta) = (data.await?, self.snapshots.clone(), meta.clone());
+        let (data, snapshots, stored_meta) =
+            (data.load().await?, self.snapshots.clone(), meta.clone());
         let is_audited = self.audit.is_some();
-        let restored = self.applied.threads.blocking(move || {
-            // Decoding a slice copies, so that no output keeps the whole snapshot in memory.
-            let state = LedgerState::decode(&data[..])?;
+        let restore = move |data: Rope| {
+            let state: LedgerState = data.decode()?;
             let audit = is_audited.then(|| Audit::of_snapshot(&state));
             let restore = if is_audited { Ledger::restore } else { Ledger::restore_own };
-            let ledger = restore(state).map_err(io::Error::other)?;
-            snapshots.save(&stored_meta, &data)?;
-            Ok((ledger, audit))
-        });
-        let (ledger, audit) = restored.await?;
+            Ok((restore(state).map_err(io::Error::other)?, audit))
+        };
+        let save = move || snapshots.save(&stored_meta, data, restore);
+        let (ledger, audit) = self.applied.threads.blocking(save).await?;
         self.applied.replace(ledger, meta.last_log_id.map_or(0, |id| id.index)).await;
         self.audit = audit;
         self.last_log_id = meta.last_log_id;
@@ -165,7 +164,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
 /// A copy of the state, which is encoded and written while the ledger moves on.
 pub(crate) struct SnapshotBuilder {
-    state: LedgerState,
+    state: Capture,
     meta: SnapshotMeta,
     snapshots: Arc<Snapshots>,
     threads: Arc<dyn Threads>,
@@ -178,15 +177,12 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
         let state = std::mem::take(&mut self.state);
         let (meta, snapshots) = (self.meta.clone(), self.snapshots.clone());
         let data = self.threads.blocking(move || {
-            let data = Bytes::from(state.encode_to_vec());
-            snapshots.save(&meta, &data)?;
+            let encoded = encode_state(state.into_state());
+            let data = snapshots.save(&meta, encoded, |data| Ok(SnapshotData::in_memory(data)))?;
             let index = meta.last_log_id.map(|id| id.index);
-            tracing::info!(index, bytes = data.len(), "saved a snapshot");
+            tracing::info!(index, bytes = data.digest.bytes, "saved a snapshot");
             Ok(data)
         });
-        Ok(Snapshot {
-            meta: self.meta.clone(),
-            snapshot: std::future::ready(Ok(data.await?)).boxed(),
-        })
+        Ok(Snapshot { meta: self.meta.clone(), snapshot: data.await? })
     }
 }

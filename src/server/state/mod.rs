@@ -10,6 +10,7 @@
 mod applied;
 mod audit;
 pub(crate) mod backup;
+mod encoding;
 mod machine;
 
 pub(crate) use applied::{Applied, Backlog, Outlook};

@@ -130,3 +130,24 @@ fn a_reply_full_of_refusals_keeps_every_code_and_little_text() {
     assert!(errors[0].message.contains("qqq"));
     assert!(driver.ledger.save().encoded_len() < 128 << 10);
 }
+
+#[test]
+fn a_wait_for_a_new_scan_goes_on_from_the_last_one_that_it_has_seen() {
+    let mut driver = Driver::default();
+    let lease = driver.open(None).unwrap();
+    let start = |driver: &mut Driver, id: &str| {
+        driver.start(lease, v1::StartScan { id: id.into(), ..driver::scan(1, 1) }).unwrap()
+    };
+    let waiting_after = |after| {
+        let list = v1::ListScans { id_prefix: "own".into(), after, skip_ended: true };
+        v1::Read { kind: Some(v1::read::Kind::ListScans(list)), wait_ms: 9 }
+    };
+    start(&mut driver, "other-1");
+    let last_seen = start(&mut driver, "other-2");
+    let rest = driver.ledger.rest_of(&waiting_after(0)).unwrap();
+    assert_eq!(rest, waiting_after(last_seen));
+
+    start(&mut driver, "own-1");
+    let answer = driver.ledger.read(&rest);
+    assert!(answer.waits_on.is_none() && answer == driver.ledger.read(&waiting_after(0)));
+}
