@@ -237,7 +237,9 @@ async fn the_commits_of_quick_tasks_arrive_although_the_next_task_never_ends() {
     // No renewal of the lease comes in time to take the commits along.
     let client = cluster.client_with(ClientOptions::default().lease(8 * PATIENCE)).await;
     let scan = client.start_scan("q", ScanOptions::new(1).task_marks(1)).await.unwrap();
-    let options = ReplicaOptions::new("a", Names::Files).short_scan_bytes(0).prefetch(false);
+    // Commits wait only from the second claim on. These take 50 tasks each.
+    let options = ReplicaOptions::new("a", Names::Files).byte_budget(5000);
+    let options = options.short_scan_bytes(0).prefetch(false);
     let (replica, begun) = (join(&scan, options, 10_000).await, AtomicU32::new(0));
     let read = async |_: Job| {
         if begun.fetch_add(1, Relaxed) == QUICK_TASKS {

@@ -98,7 +98,7 @@ impl Replica {
     pub(crate) fn expect_running(&self, tasks: usize) {
         self.shared.state.change(|state| {
             state.most_running = state.most_running.max(tasks);
-            state.grouping.is_allowed = !self.shared.options.just_in_time;
+            state.grouping.allow_if_safe(&self.shared.options);
         });
     }
 

@@ -73,6 +73,7 @@ impl Task {
     ///
     /// From then on the scan fails if the task fails or is dropped, or this replica dies.
     pub async fn pin(&self) -> Result<()> {
+        self.shared.state.lock().grouping.forbid();
         let pin = v1::Pin { scan: self.shared.scan.number(), token: self.token() };
         let pinned = self.submit(operation::Kind::Pin(pin)).await;
         if pinned.as_ref().is_err_and(is_beaten) {
@@ -98,7 +99,7 @@ impl Task {
         let (scan, token) = (self.shared.scan.number(), self.token());
         let commit = v1::Commit { scan, token, output: output.into() };
         let run_time = self.started_at.elapsed();
-        let may_wait = goes_on && grouping::may_wait(&mut self.shared.state.lock());
+        let may_wait = goes_on && grouping::may_wait(&mut self.shared.state.lock(), run_time);
         let due = may_wait.then(|| tokio::time::Instant::now() + grouping::LONGEST_WAIT);
         let (session, lease) = (&self.shared.scan.client.session, Some(self.granted.lease));
         let committed =
