@@ -133,7 +133,8 @@ fn db_options() -> rocksdb::Options {
     options.set_write_buffer_size(16 << 20);
     // A table that was synced all at once would hold up the log's syncs.
     options.set_bytes_per_sync(1 << 20);
-    options.set_max_total_wal_size(64 << 20);
+    // All nodes delete this much at the same moment, and a disk that discards holds up their syncs meanwhile.
+    options.set_max_total_wal_size(4 << 20);
     options.set_max_manifest_file_size(16 << 20);
     options.set_max_log_file_size(4 << 20);
     options.set_keep_log_file_num(2);
