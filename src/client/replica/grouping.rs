@@ -69,7 +69,8 @@ mod tests {
 
     /// The state after a claim that got 12 tasks, and the slots that the claim gave.
     fn claimed(options: &ReplicaOptions, earlier_task: Option<Duration>) -> (State, u32) {
-        let mut state = State { most_running: 1, ..State::default() };
+        let mut state = State::default();
+        state.most_running = 1;
         earlier_task.into_iter().for_each(|time| state.count_commit(1, time));
         state.grouping.allow_if_safe(options);
         let slots = slots_for_claim(&mut state);
