@@ -81,7 +81,11 @@ mod tests {
     }
 
     fn waits(mut state: State, run_time: Duration) -> String {
-        let commit = || state.start_next().map(|_| may_wait(&mut state, run_time));
+        let commit = || {
+            let token = state.start_next()?.token;
+            state.running.remove(&token);
+            Some(may_wait(&mut state, run_time))
+        };
         std::iter::from_fn(commit).map(|waits| if waits { 'w' } else { '.' }).collect()
     }
 
