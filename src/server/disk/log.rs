@@ -11,6 +11,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use allot_proto::up_to_bytes;
+use futures::{Stream, TryFutureExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
@@ -23,11 +24,12 @@ use super::writer::{Change, Writer};
 use crate::config::Thresholds;
 use crate::types::{Entry, LogId, Proto, Types, Vote, entry_bytes};
 
+const READ_AHEAD_BYTES: usize = 1 << 20;
+
 pub(crate) struct Log {
     reader: Reader,
     writer: Writer,
     last: Option<LogId>,
-    committed: Option<LogId>,
 }
 
 #[derive(Clone)]
@@ -35,6 +37,8 @@ pub(crate) struct Reader {
     disk: Arc<Disk>,
     tail: Arc<Mutex<Tail>>,
     thresholds: Thresholds,
+    /// Entries that will soon be applied, by index. They are committed, since any other may yet be replaced.
+    ahead: BTreeMap<u64, Entry>,
 }
 
 /// The end of the log. Every entry before it is on disk.
@@ -43,6 +47,7 @@ struct Tail {
     entries: BTreeMap<u64, Entry>,
     bytes: usize,
     purged: Option<LogId>,
+    committed: Option<LogId>,
     vote: Option<Vote>,
 }
 
@@ -71,18 +76,19 @@ impl Log {
     ) -> io::Result<Self> {
         let purged = disk.get(PURGED)?.map(LogId::from_proto);
         let vote = disk.get(VOTE)?.map(Vote::from_proto);
+        let committed = disk.get(COMMITTED)?.map(LogId::from_proto);
         let last = match disk.db.last_value(Family::Log)? {
             Some(value) => Some(Entry::decode(&value)?.log_id),
             None => purged,
         };
         Ok(Self {
             last,
-            committed: disk.get(COMMITTED)?.map(LogId::from_proto),
             writer: Writer::spawn(disk.clone(), sync_seconds)?,
             reader: Reader {
                 disk,
                 thresholds,
-                tail: Arc::new(Mutex::new(Tail { purged, vote, ..Tail::default() })),
+                tail: Arc::new(Mutex::new(Tail { purged, committed, vote, ..Tail::default() })),
+                ahead: BTreeMap::new(),
             },
         })
     }
@@ -109,12 +115,12 @@ impl RaftLogStorage<Types> for Log {
     /// It is written with the next entry. An older value only means that less is replayed before the
     /// node rejoins, since a restarted leader never takes up its old term.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
-        self.committed = committed;
+        self.reader.tail.lock().committed = committed;
         Ok(())
     }
 
     async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
-        Ok(self.committed)
+        Ok(self.reader.tail.lock().committed)
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
@@ -123,7 +129,7 @@ impl RaftLogStorage<Types> for Log {
     {
         let entries: Vec<Entry> = entries.into_iter().collect();
         let mut tail = self.reader.tail.lock();
-        let previous = self.last.max(tail.purged);
+        let (previous, committed) = (self.last.max(tail.purged), tail.committed);
         for entry in &entries {
             tail.bytes += entry_bytes(entry);
             tail.entries.insert(entry.log_id.index, entry.clone());
@@ -137,7 +143,7 @@ impl RaftLogStorage<Types> for Log {
             }
             flushed.io_completed(result);
         };
-        let append = Change::Append { previous, entries, committed: self.committed };
+        let append = Change::Append { previous, entries, committed };
         self.writer.send(append, Box::new(on_synced))
     }
 
@@ -162,7 +168,26 @@ impl RaftLogStorage<Types> for Log {
 
 impl Reader {
     pub fn of_stopped_node(disk: Arc<Disk>) -> Self {
-        Self { disk, tail: Arc::default(), thresholds: Thresholds::default() }
+        Self {
+            disk,
+            tail: Arc::default(),
+            thresholds: Thresholds::default(),
+            ahead: BTreeMap::new(),
+        }
+    }
+
+    /// openraft applies each step of the commit index by itself. A node that has fallen behind the tail would
+    /// wait for its disk at every step and might never catch up, so it reads ahead.
+    async fn read_to_apply(&mut self, indexes: Range<u64>) -> io::Result<Vec<Entry>> {
+        if !self.ahead.contains_key(&indexes.start) {
+            let committed_end = self.tail.lock().committed.next_index();
+            let entries = self.read(indexes.start..committed_end, READ_AHEAD_BYTES).await?;
+            self.ahead = entries.into_iter().map(|entry| (entry.log_id.index, entry)).collect();
+        }
+        let mut entries = Vec::from_iter(indexes.clone().map_while(|at| self.ahead.remove(&at)));
+        let rest = indexes.start + entries.len() as u64..indexes.end;
+        entries.extend(self.read(rest, usize::MAX).await?);
+        Ok(entries)
     }
 
     /// The entries in the range, up to the one that takes them past `limit_bytes`.
@@ -200,17 +225,15 @@ impl RaftLogReader<Types> for Reader {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let start = match range.start_bound() {
-            Bound::Included(&index) => index,
-            Bound::Excluded(&index) => index.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&index) => index.saturating_add(1),
-            Bound::Excluded(&index) => index,
-            Bound::Unbounded => u64::MAX,
-        };
-        self.read(start..end, usize::MAX).await
+        self.read(indexes_of(range), usize::MAX).await
+    }
+
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let entries = self.read_to_apply(indexes_of(range));
+        Box::pin(entries.map_ok(|it| stream::iter(it.into_iter().map(Ok))).try_flatten_stream())
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
@@ -225,4 +248,18 @@ impl RaftLogReader<Types> for Reader {
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
         Ok(self.tail.lock().vote)
     }
+}
+
+fn indexes_of(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(&index) => index,
+        Bound::Excluded(&index) => index.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&index) => index.saturating_add(1),
+        Bound::Excluded(&index) => index,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
 }

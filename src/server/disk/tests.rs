@@ -1,3 +1,4 @@
+use futures::TryStreamExt;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, RaftLogReader, StorageError};
@@ -98,6 +99,26 @@ async fn reads_cross_from_the_disk_into_the_tail_and_are_capped_for_followers() 
             expected(start..start + 3)
         );
     }
+}
+
+#[tokio::test]
+async fn a_node_that_is_behind_reads_ahead_but_only_what_is_committed() {
+    let dir = TempDir::new().unwrap();
+    let disk = open_disk(&dir).unwrap();
+    log_on(disk.clone()).blocking_append((0..4).map(|index| entry(1, index, 10))).await.unwrap();
+    let mut log = log_on(disk.clone());
+    let mut reader = log.get_log_reader().await;
+    log.save_committed(Some(log_id(1, 2))).await.unwrap();
+    assert_eq!(ids(reader.entries_stream(0..1).await.try_collect().await), [log_id(1, 0)]);
+
+    log.truncate_after(Some(log_id(1, 2))).await.unwrap();
+    log.blocking_append([entry(2, 3, 10)]).await.unwrap();
+    log.save_committed(Some(log_id(2, 3))).await.unwrap();
+    // So they can only come from memory.
+    let committed = Edit::Delete(Family::Log, keys::entry(0), keys::entry(3));
+    disk.db.write(vec![committed], Durability::Synced).unwrap();
+    let applied = ids(reader.entries_stream(1..4).await.try_collect().await);
+    assert_eq!(applied, [log_id(1, 1), log_id(1, 2), log_id(2, 3)]);
 }
 
 /// It has three chunks.
