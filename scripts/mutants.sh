@@ -33,7 +33,7 @@ while [ $# -gt 0 ]; do
 done
 case $mode in
 hunt) : "${seeds:=10}" "${time:=20s}" ;;
-simulate) : "${seeds:=500}" ;;
+simulate) : "${seeds:=1500}" ;;
 tally) : "${seeds:=6}" "${time:=1m}" ;;
 esac
 [[ $seeds =~ ^[1-9][0-9]*$ && $jobs =~ ^[1-9][0-9]*$ ]] || usage
