@@ -24,6 +24,7 @@ impl Witness for Clock {
 }
 
 pub async fn run((orders, clock): (Orders, Clock)) -> Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).init();
     let closing_time = CancellationToken::new();
     let closes = closing_time.clone().drop_guard();
     std::thread::spawn(move || {

@@ -32,7 +32,7 @@ pub fn note(process: &str, event: Event) {
     Scribe.record(Record { at: now(), process: process.into(), event });
 }
 
-/// Some lines of a node's become records too.
+/// Some lines become records too.
 pub fn log(line: &str) {
     let (process, seconds) = (RUNNING.with_borrow(String::clone), now() as f64 / SECOND as f64);
     JOURNAL.with_borrow_mut(|journal| _ = writeln!(journal.log, "{seconds:10.6} {process}{line}"));

@@ -29,7 +29,7 @@ use run::{Outcome, Run};
 use tally::Tally;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: machine::system_calls::Allocator = machine::system_calls::Allocator;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 /// In real time. A run takes seconds.

@@ -31,7 +31,7 @@ const IN_CALLS: [(&str, Sign); 6] = [
     ("a commit is refused for its token", |op| {
         matches!(op.call, Call::Commit { .. }) && op.refusal() == Some("StaleToken")
     }),
-    ("a lost pin fails a scan", |op| op.refusal() == Some("ScanFailed")),
+    ("a scan fails", |op| op.refusal() == Some("ScanFailed")),
     ("an abandoned move is adopted", |op| {
         matches!(op.call, Call::AdoptMove { .. }) && op.succeeded()
     }),

@@ -1,4 +1,4 @@
-//! Turns what a node logs into events.
+//! Turns what a node or a client logs into events.
 
 use super::record::Event;
 
@@ -24,6 +24,9 @@ pub fn read_log_line(line: &str) -> Option<Event> {
         _ if line.contains(" saved a snapshot ") => Event::SavedSnapshot,
         _ if line.contains(" sending a snapshot ") => Event::SendingSnapshot,
         _ if line.contains(" received a snapshot ") => Event::ReceivedSnapshot,
+        _ if line.contains(" joining the scan again ") => {
+            Event::LostLease { scan: line.split_once(" scan=")?.1.trim_matches('"').into() }
+        }
         _ => return None,
     })
 }

@@ -69,6 +69,10 @@ pub enum Event {
     SavedSnapshot,
     SendingSnapshot,
     ReceivedSnapshot,
+    /// A replica's lease has run out, and it joins this scan again.
+    LostLease {
+        scan: String,
+    },
     /// The next three are noted under the name of a job, while none of its runs is alive.
     InputWritten {
         name: String,

@@ -7,12 +7,14 @@
 
 #![allow(unsafe_code)]
 
+use std::alloc::{GlobalAlloc, Layout};
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_uint, c_void};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
+use mimalloc::MiMalloc;
 use tokio::runtime::Runtime;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -74,6 +76,31 @@ pub fn run_until_idle(runtime: &Runtime, mut main: impl FnMut(&mut Context)) -> 
     timeout_ms.try_into().ok().map(Duration::from_millis)
 }
 
+/// mimalloc, whose looks at the clock do not move it. How often it looks depends on the compiler's flags.
+pub struct Allocator;
+
+// SAFETY: Each call is passed on unchanged, and `READING` allocates nothing.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        unnoticed(|| unsafe { MiMalloc.alloc(layout) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        unnoticed(|| unsafe { MiMalloc.dealloc(block, layout) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+        unnoticed(|| unsafe { MiMalloc.realloc(block, layout, bytes) })
+    }
+}
+
+fn unnoticed<T>(work: impl FnOnce() -> T) -> T {
+    let reading = READING.get();
+    let result = work();
+    READING.set(reading);
+    result
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> c_int {
     if CHANCE.get().is_none() {
@@ -126,4 +153,17 @@ unsafe extern "C" fn epoll_wait(
         ON_SLEEP.take().into_iter().for_each(Waker::wake);
     }
     0
+}
+
+#[test]
+fn allocating_takes_no_time() {
+    let mut reading = Reading { monotonic: NANOS_PER_SECOND, wall_lead: 0 };
+    let churn = || (0..64).for_each(|mib| drop(std::hint::black_box(vec![1_u8; mib << 20])));
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            take_over(1);
+            with_clocks(&mut reading, churn);
+        });
+    });
+    assert_eq!(reading.monotonic, NANOS_PER_SECOND);
 }
