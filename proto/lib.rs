@@ -89,6 +89,13 @@ impl v1::operation::Kind {
     }
 }
 
+impl v1::Certificate {
+    /// Whether revoking this shuts out the certificate of that name and serial number.
+    pub fn covers(&self, name: &str, serial: &str) -> bool {
+        self.name == name && (self.serial.is_empty() || self.serial == serial)
+    }
+}
+
 impl internal::Limits {
     /// The version of the rules in force.
     pub fn rules(&self) -> u32 {

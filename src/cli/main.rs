@@ -84,6 +84,9 @@ enum Command {
     /// Shows and changes the cluster's limits
     #[command(subcommand, after_help = "Example:\n  allot limit list")]
     Limit(admin::limit::Command),
+    /// Confines clients to their own scans and storages, and revokes certificates
+    #[command(subcommand, after_help = admin::access::HELP)]
+    Access(admin::access::Command),
     /// Shows the coordinators, and says what is wrong and what to do. Succeeds only if all is well
     #[command(after_help = "Example:\n  allot status --wait 1m")]
     Status(admin::status::Args),
@@ -145,6 +148,7 @@ async fn run(Cli { access, command, .. }: Cli) -> Result<()> {
         Command::Member(command) => admin::member::run(&access.admin()?, command).await,
         Command::Backup(command) => admin::backup::run(&access, command).await,
         Command::Limit(command) => admin::limit::run(&access.admin()?, command).await,
+        Command::Access(command) => admin::access::run(&access.admin()?, command).await,
         Command::Status(args) => admin::status::run(&access.admin()?, args).await,
         Command::Scan(command) => {
             let client = access.connect(!matches!(command, scan::Command::Wait(_))).await?;

@@ -148,7 +148,7 @@ fn hold_row(hold: &HoldReport) -> [String; 8] {
         hold.token.map_or("-".into(), |token| token.to_string()),
         lease::cell(hold.lease, hold.lease_ends_in_ms),
         hold.storages.join(", "),
-        hold.label.clone(),
+        hold.owner.iter().fold(hold.label.clone(), |label, owner| format!("{owner}: {label}")),
         waiting.or(hold.note.clone()).unwrap_or_default(),
     ]
 }

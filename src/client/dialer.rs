@@ -36,7 +36,7 @@ impl Dialer {
     pub fn security(&self) -> Result<Security> {
         match &self.tls_dir {
             Some(dir) => Credentials::read(dir)
-                .map(|credentials| credentials.security)
+                .map(|credentials| Security::Tls(credentials.dialing))
                 .map_err(|error| Error::new(ErrorKind::InvalidArgument, error.to_string())),
             None if self.insecure => Ok(Security::Insecure),
             None => Ok(Security::Loopback),

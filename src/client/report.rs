@@ -34,6 +34,8 @@ pub struct ScanSummary {
     pub id: String,
     /// A number that the cluster gives to no other scan.
     pub number: u64,
+    /// The name in the certificate that started it. None without TLS.
+    pub owner: Option<String>,
     /// Where it stands.
     pub state: ScanState,
     /// Why it failed.
@@ -61,6 +63,7 @@ impl ScanSummary {
         Self {
             id: summary.id,
             number: summary.scan,
+            owner: non_empty(summary.owner),
             state,
             error: non_empty(summary.error),
             expected_replicas: summary.expected_replicas,

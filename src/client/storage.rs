@@ -161,7 +161,9 @@ pub struct HoldReport {
     pub state: HoldState,
     /// Who asked for it.
     pub label: String,
-    /// All that it holds or waits for.
+    /// The name in the certificate that asked for it. None without TLS.
+    pub owner: Option<String>,
+    /// All that it holds or waits for, as far as this client may see them.
     pub storages: Vec<String>,
     /// None while it waits.
     pub token: Option<u64>,
@@ -196,6 +198,7 @@ impl HoldReport {
             },
             state,
             label: report.label,
+            owner: non_empty(report.owner),
             storages: report.storages,
             token: report.token,
             for_ms: report.for_ms,

@@ -57,7 +57,7 @@ impl Leases {
             nonce: Bytes::copy_from_slice(&open.nonce),
             ttl_ms,
             expires_ms: now_ms + ttl_ms,
-            owner,
+            owner: owner.map(|owner| Caller { serial: String::new(), ..owner }),
             ..LeaseRecord::default()
         });
         Ok(v1::Lease { id: self.last_id, ttl_ms })
@@ -101,6 +101,11 @@ impl Leases {
         Some(self.live.get(&id)?.expires_ms.saturating_sub(now_ms))
     }
 
+    /// Empty if it has ended, or was opened without TLS.
+    pub fn owner_name(&self, id: LeaseId) -> &str {
+        self.live.get(&id).and_then(|lease| lease.owner.as_ref()).map_or("", |owner| &owner.name)
+    }
+
     pub fn check_live(&self, id: LeaseId) -> Result<()> {
         if self.live.contains_key(&id) { Ok(()) } else { Err(expired(id)) }
     }
@@ -125,7 +130,7 @@ impl Leases {
 
     fn renew(&mut self, id: LeaseId, caller: &Option<Caller>, now_ms: u64) -> Result<&LeaseRecord> {
         let lease = self.live.get_mut(&id).ok_or_else(|| expired(id))?;
-        if lease.owner != *caller {
+        if lease.owner.as_ref().map(identity) != caller.as_ref().map(identity) {
             return Err(
                 ErrorCode::Denied.because(format!("lease {} belongs to another client", id.0))
             );
@@ -135,6 +140,11 @@ impl Leases {
         self.timers.set(id, lease.expires_ms);
         Ok(lease)
     }
+}
+
+/// It outlasts the renewal of a certificate.
+fn identity(caller: &Caller) -> (&str, bool) {
+    (&caller.name, caller.admin)
 }
 
 fn expired(id: LeaseId) -> v1::Error {

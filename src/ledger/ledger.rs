@@ -11,6 +11,7 @@ use allot_proto::internal::{Batch, Caller, Command, LedgerState, Limits, command
 use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
 use crate::Result;
+use crate::access::{Allowance, Policy};
 use crate::capture::Capture;
 use crate::clock::Clock;
 use crate::consistency;
@@ -18,6 +19,7 @@ use crate::holds::Holds;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Tokens};
 use crate::lease::Leases;
 use crate::limits::{changed_limits, default_limits};
+use crate::operations::check_admin;
 use crate::rules::{UnknownRules, check_known, unknown_kind};
 use crate::scan::{Context, Exit, Scan};
 use crate::scans::Scans;
@@ -65,6 +67,7 @@ pub struct Ledger {
     pub(crate) scans: Scans,
     pub(crate) holds: Holds,
     pub(crate) tokens: Tokens,
+    pub(crate) policy: Policy,
     /// How many more parts the present write may name by number. This bounds the time that it takes.
     pub(crate) naming_allowance: usize,
     pub(crate) clock: Clock,
@@ -86,7 +89,7 @@ impl Ledger {
         let commands = batch.commands.into_iter();
         let replies =
             commands.map(|command| self.run(command).unwrap_or_else(Reply::Error)).collect();
-        let changed = take_topics(&mut self.scans, &mut self.holds);
+        let changed = take_topics(&mut self.scans, &mut self.holds, &mut self.policy);
         Ok(Effects { replies, changed, expired_leases })
     }
 
@@ -133,6 +136,7 @@ impl Ledger {
             last_token: self.tokens.last,
             leases: self.leases.save(),
             retired_nodes: self.retired_nodes.iter().copied().collect(),
+            access: self.policy.save(),
             ..LedgerState::default()
         };
         self.scans.save(&mut state);
@@ -152,7 +156,9 @@ impl Ledger {
     /// that was too strict would keep every one of them from starting.
     pub fn restore_own(mut state: LedgerState) -> std::result::Result<Self, RestoreError> {
         check_known(state.rules)?;
+        let policy = Policy::restore(state.access.take().unwrap_or_default());
         let mut ledger = Self {
+            policy: policy.map_err(|error| RestoreError::Inconsistent(error.message))?,
             scans: Scans::restore(&mut state),
             holds: Holds::restore(&mut state),
             tokens: Tokens { last: state.last_token, allowance: 0 },
@@ -169,6 +175,7 @@ impl Ledger {
     }
 
     fn run(&mut self, Command { kind, caller }: Command) -> Result<Reply> {
+        self.check_not_revoked(&caller)?;
         match kind.ok_or_else(unknown_kind)? {
             command::Kind::OpenLease(open) => {
                 let lease = self.leases.open(open, caller, self.clock.now_ms(), &self.limits);
@@ -180,6 +187,11 @@ impl Ledger {
             }
             command::Kind::RetireNode(id) => _ = self.retired_nodes.insert(id),
             command::Kind::AdoptRules(_) => {}
+            command::Kind::ChangeAccess(_) if self.rules() < 2 => return Err(unknown_kind()),
+            command::Kind::ChangeAccess(change) => {
+                check_admin(&caller, "change access")?;
+                self.policy.change(change.kind, &caller)?
+            }
         }
         Ok(Reply::Write(v1::WriteReply::default()))
     }
@@ -257,12 +269,15 @@ impl Ledger {
         number: ScanNumber,
         change: impl FnOnce(&mut Scan, &mut Context) -> T,
     ) -> Option<T> {
+        let scan = self.policy.is_enabled.then(|| self.scans.get(number).ok()).flatten();
+        let allowance =
+            scan.map_or(Allowance::BOUNDLESS, |it| self.allowance(&it.owner, it.memory_bytes()));
         let (now_ms, limits) = (self.clock.now_ms(), &self.limits);
         let (tokens, holds) = (&mut self.tokens, &self.holds);
         let (result, spent_ref) = self.scans.update(number, |scan, other_scans_memory_bytes| {
             let result = change(
                 scan,
-                &mut Context { now_ms, limits, tokens, holds, other_scans_memory_bytes },
+                &mut Context { now_ms, limits, tokens, holds, other_scans_memory_bytes, allowance },
             );
             (result, scan.hold.take_if(|_| scan.state.has_ended()))
         })?;

@@ -14,8 +14,10 @@
 //!
 //! A scan moves through these modules: `announcement` checks the list of parts that a replica has,
 //! `catalog` keeps it, `cover` picks the parts to read, `plan` cuts them into tasks, and `board`
-//! hands the tasks out. Refs and moves are kept in `holds`, and granted by `scheduler`.
+//! hands the tasks out. Refs and moves are kept in `holds`, and granted by `scheduler`. Before any of
+//! that, `access` decides whether the caller may ask.
 
+mod access;
 mod announcement;
 mod board;
 mod capture;
@@ -42,6 +44,7 @@ mod scheduler;
 mod starting;
 mod wakeups;
 
+pub use access::Revocations;
 pub use capture::Capture;
 pub use ledger::{Effects, Ledger, Reply, RestoreError};
 pub use limits::{default_limits, way_to_raise};

@@ -8,7 +8,7 @@ use allot_proto::internal::Caller;
 use allot_proto::known_parts::{MOST_NAMED, from_runs};
 use allot_proto::v1::{self, ErrorCode, operation, outcome};
 
-use crate::holds::Owner;
+use crate::holds::Keeper;
 use crate::ids::{HoldId, LeaseId, ListedId, ScanNumber, Token};
 use crate::rules::unknown_kind;
 use crate::scan::{Context, Exit, Extra, Scan};
@@ -18,7 +18,7 @@ use crate::{Ledger, Result};
 /// Refuses a certificate that is not an admin's. `deed` completes "Only an admin may".
 pub fn check_admin(caller: &Option<Caller>, deed: &str) -> Result<()> {
     match caller {
-        Some(Caller { name, admin: false }) => Err(ErrorCode::Denied.because(format!(
+        Some(Caller { name, admin: false, .. }) => Err(ErrorCode::Denied.because(format!(
             "only an admin may {deed}, and the certificate of {name:?} is not an admin's"
         ))),
         _ => Ok(()),
@@ -35,7 +35,9 @@ impl Ledger {
         let now_ms = self.clock.now_ms();
         // A member with an older binary cannot even decode it, and all must answer alike.
         let kind = operation.kind.filter(|kind| kind.least_rules() <= self.rules());
-        match kind.ok_or_else(unknown_kind)? {
+        let kind = kind.ok_or_else(unknown_kind)?;
+        self.check_may_operate(self.policy.rights(caller), &kind)?;
+        match kind {
             operation::Kind::CloseLease(_) => self.end_lease(lease, Exit::Farewell),
             operation::Kind::EndLease(v1::EndLease { lease }) => {
                 check_admin(caller, "end a lease")?;
@@ -46,14 +48,14 @@ impl Ledger {
                 self.end_lease(LeaseId(lease), Exit::Death);
             }
             operation::Kind::StartScan(start) => {
-                return self.start_scan(start, Vec::new()).map(outcome::Kind::Started);
+                return self.start_scan(start, Vec::new(), caller).map(outcome::Kind::Started);
             }
             operation::Kind::StartScanWith(v1::StartScanWith { start, options }) => {
-                let started = self.start_scan(start.unwrap_or_default(), options);
+                let started = self.start_scan(start.unwrap_or_default(), options, caller);
                 return started.map(outcome::Kind::Started);
             }
             operation::Kind::ResumeScan(resume) => {
-                return self.resume_scan(resume).map(outcome::Kind::Started);
+                return self.resume_scan(resume, caller).map(outcome::Kind::Started);
             }
             operation::Kind::Excuse(excuse) => {
                 self.in_open_scan(excuse.scan, |scan, context| scan.excuse(excuse, context))?;
@@ -106,7 +108,7 @@ impl Ledger {
                 }
             }
             operation::Kind::RequestHold(request) => {
-                return self.request_hold(lease, request).map(outcome::Kind::Hold);
+                return self.request_hold(lease, request, caller).map(outcome::Kind::Hold);
             }
             operation::Kind::BeginMove(begin) => self.holds.begin(lease, begin, &self.limits)?,
             operation::Kind::ReleaseHold(release) => {
@@ -179,11 +181,29 @@ impl Ledger {
     }
 
     /// A request that is granted at once needs no second round trip to hear so.
-    fn request_hold(&mut self, lease: LeaseId, request: v1::RequestHold) -> Result<v1::Hold> {
-        let id =
-            self.holds.request(request, Owner::Lease(lease), self.clock.now_ms(), &self.limits)?;
+    fn request_hold(
+        &mut self,
+        lease: LeaseId,
+        request: v1::RequestHold,
+        caller: &Option<Caller>,
+    ) -> Result<v1::Hold> {
+        let owner = self.name_to_keep(caller);
+        let (keeper, allowance) = (Keeper::Lease(lease), self.allowance(owner, 0));
+        let id = self.holds.request(
+            request,
+            keeper,
+            owner,
+            allowance,
+            self.clock.now_ms(),
+            &self.limits,
+        )?;
         self.settle();
         self.holds.standing(id, lease)
+    }
+
+    /// The owner of what this caller makes. Rules 1 kept none.
+    pub(crate) fn name_to_keep<'a>(&self, caller: &'a Option<Caller>) -> &'a str {
+        caller.as_ref().filter(|_| self.rules() >= 2).map_or("", |caller| &caller.name)
     }
 
     fn in_open_scan<T>(

@@ -1,9 +1,11 @@
 //! Summaries of the whole ledger, for metrics, the status page and the list of limits.
 //!
-//! They leave out the specs and outputs of scans, which are the clients' own data.
+//! They leave out the specs and outputs of scans, which are the clients' own data. Those that take a
+//! viewer also leave out what it may not see.
 
 use std::cmp::Reverse;
 
+use allot_proto::internal::Caller;
 use allot_proto::v1::{self, ScanState};
 
 use crate::Ledger;
@@ -40,8 +42,16 @@ impl Ledger {
     }
 
     /// The state of each scan that is not closed.
-    pub fn scan_states(&self) -> impl ExactSizeIterator<Item = ScanState> {
-        self.scans.all().map(|scan| scan.state)
+    pub fn scan_states<'a>(
+        &'a self,
+        viewer: &'a Option<Caller>,
+    ) -> impl Iterator<Item = ScanState> {
+        self.scans_seen_by(viewer).map(|scan| scan.state)
+    }
+
+    /// Whether nothing is left out for this viewer.
+    pub fn shows_all_to(&self, viewer: &Option<Caller>) -> bool {
+        self.policy.rights(viewer).sees_all()
     }
 
     /// How many moves have lost their mover.
@@ -50,14 +60,30 @@ impl Ledger {
     }
 
     /// The newest scans, with those that are under way first.
-    pub fn scan_maps(&self, most_scans: usize, most_cells: usize) -> Vec<ScanMap> {
-        let mut scans: Vec<_> = self.scans.all().collect();
+    pub fn scan_maps(
+        &self,
+        viewer: &Option<Caller>,
+        most_scans: usize,
+        most_cells: usize,
+    ) -> Vec<ScanMap> {
+        let mut scans: Vec<_> = self.scans_seen_by(viewer).collect();
         scans.sort_by_key(|scan| (scan.state.has_ended(), Reverse(scan.number)));
         scans.iter().take(most_scans).map(|scan| scan.map(most_cells, &self.holds)).collect()
     }
 
     /// The longest queues, with the oldest holds of each.
-    pub fn queues(&self, most_storages: usize, most_holds: usize) -> Vec<v1::StorageDescription> {
-        self.holds.busiest(most_storages, most_holds, self.clock.now_ms(), &self.limits())
+    pub fn queues(
+        &self,
+        viewer: &Option<Caller>,
+        most_storages: usize,
+        most_holds: usize,
+    ) -> Vec<v1::StorageDescription> {
+        let (rights, now_ms) = (self.policy.rights(viewer), self.clock.now_ms());
+        self.holds.busiest(most_storages, most_holds, rights, now_ms, &self.limits())
+    }
+
+    fn scans_seen_by<'a>(&'a self, viewer: &'a Option<Caller>) -> impl Iterator<Item = &'a Scan> {
+        let rights = self.policy.rights(viewer);
+        self.scans.all().filter(move |scan| rights.sees(&scan.settings.id))
     }
 }

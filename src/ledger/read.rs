@@ -4,9 +4,10 @@
 //! never blocks. It gives the present answer together with the [`Topic`] to wait on, and the server
 //! does the waiting. Making sure that this node's state is current is also the server's job.
 
-use allot_proto::internal::LeaseRecord;
+use allot_proto::internal::{Caller, LeaseRecord};
 use allot_proto::v1::{self, ErrorCode, ScanState, read, read_reply};
 
+use crate::access::Rights;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token};
 use crate::limits::check_sought_name;
 use crate::page::fill_page;
@@ -25,14 +26,25 @@ const LARGE_SCAN_BYTES: u64 = 256 << 10;
 pub struct Answer {
     /// What to return if the reader waits no longer.
     pub reply: Result<read_reply::Kind>,
-    /// Set while the read's condition does not hold. It cannot come to hold unless this changes.
+    /// Set while the read's condition does not hold. It cannot come to hold unless this changes, or
+    /// [`Topic::Access`] does.
     pub waits_on: Option<Topic>,
 }
 
 impl Ledger {
-    /// Answers a read from the present state.
+    /// Answers a read from the present state, for a caller that may see everything.
     pub fn read(&self, read: &v1::Read) -> Answer {
-        let reply = read.kind.as_ref().ok_or_else(unknown_kind).and_then(|kind| self.answer(kind));
+        self.read_as(read, &None)
+    }
+
+    /// Answers a read from the present state.
+    pub fn read_as(&self, read: &v1::Read, caller: &Option<Caller>) -> Answer {
+        let reply = self.check_not_revoked(caller).and_then(|()| {
+            let (kind, rights) =
+                (read.kind.as_ref().ok_or_else(unknown_kind)?, self.policy.rights(caller));
+            self.check_may_read(rights, kind)?;
+            self.answer(kind, rights)
+        });
         let waits_on = read.kind.as_ref().and_then(|kind| waits_on(kind, &reply));
         Answer { reply, waits_on }
     }
@@ -56,7 +68,7 @@ impl Ledger {
         Some(v1::Read { kind, ..*read })
     }
 
-    fn answer(&self, read: &read::Kind) -> Result<read_reply::Kind> {
+    fn answer(&self, read: &read::Kind, rights: Rights) -> Result<read_reply::Kind> {
         Ok(match read {
             read::Kind::FindScan(find) => read_reply::Kind::Scan(self.find_scan(&find.id)?),
             read::Kind::ListScans(list) => {
@@ -64,6 +76,7 @@ impl Ledger {
                     .scans
                     .after(ScanNumber(list.after))
                     .filter(|scan| scan.settings.id.starts_with(&list.id_prefix))
+                    .filter(|scan| rights.sees(&scan.settings.id))
                     .filter(|scan| !(list.skip_ended && scan.state.has_ended()));
                 read_reply::Kind::Scans(v1::ScanPage { scans: fill_page(scans.map(Scan::summary)) })
             }
@@ -118,7 +131,7 @@ impl Ledger {
                 read_reply::Kind::Hold(self.holds.standing(HoldId(wait.hold), LeaseId(wait.lease))?)
             }
             read::Kind::ListStorages(list) => {
-                read_reply::Kind::Storages(self.holds.list(&list.after, &self.limits()))
+                read_reply::Kind::Storages(self.holds.list(&list.after, rights, &self.limits()))
             }
             read::Kind::DescribeStorage(describe) => {
                 check_sought_name("the storage's name", &describe.storage)?;
@@ -126,6 +139,7 @@ impl Ledger {
                     &describe.storage,
                     HoldId(describe.after_hold),
                     HOLDS_PER_PAGE,
+                    rights,
                     self.clock.now_ms(),
                     &self.limits(),
                 );
@@ -135,8 +149,16 @@ impl Ledger {
                 read_reply::Kind::Storage(description)
             }
             read::Kind::ListLeases(list) => {
-                let leases = self.leases.after(LeaseId(list.after)).map(|it| self.lease_report(it));
-                read_reply::Kind::Leases(v1::LeasePage { leases: fill_page(leases) })
+                let is_own =
+                    |it: &LeaseRecord| it.owner.as_ref().is_some_and(|it| rights.owns(&it.name));
+                let leases = self.leases.after(LeaseId(list.after));
+                let leases = leases.filter(|lease| rights.sees_all() || is_own(lease));
+                let leases = fill_page(leases.map(|lease| self.lease_report(lease)));
+                read_reply::Kind::Leases(v1::LeasePage { leases })
+            }
+            read::Kind::CheckHolder(check) => {
+                self.check_holder(check)?;
+                read_reply::Kind::HolderAllowed(v1::HolderAllowed {})
             }
         })
     }

@@ -11,6 +11,7 @@ use allot_proto::internal::{ClosedScan, LedgerState, Limits};
 use allot_proto::v1::{self, ErrorCode, ScanState};
 
 use crate::Result;
+use crate::access::MemoryByOwner;
 use crate::clock::Timers;
 use crate::ids::{LeaseId, ScanNumber};
 use crate::limits::limit;
@@ -31,6 +32,7 @@ pub(crate) struct Scans {
     open: BTreeMap<ScanNumber, Scan>,
     by_id: BTreeMap<String, ScanNumber>,
     pub memory_bytes: u64,
+    pub memory_by_owner: MemoryByOwner,
     /// Every scan that a live lease has announced to, indexed both ways.
     scans_of: BTreeMap<LeaseId, BTreeSet<ScanNumber>>,
     leases_of: BTreeMap<ScanNumber, BTreeSet<LeaseId>>,
@@ -98,9 +100,11 @@ impl Scans {
     ) -> Option<T> {
         let scan = self.open.get_mut(&number)?;
         let (due_ms, before) = (scan.due_ms(), scan.tally());
-        let others_bytes = self.memory_bytes - scan.memory_bytes();
+        let old_bytes = scan.memory_bytes();
+        let others_bytes = self.memory_bytes - old_bytes;
         let result = change(scan, others_bytes);
         self.memory_bytes = others_bytes + scan.memory_bytes();
+        self.memory_by_owner.resize(&scan.owner, old_bytes, scan.memory_bytes());
         if scan.due_ms() != due_ms {
             self.timers.clear(number, due_ms);
             self.timers.set(number, scan.due_ms());
@@ -196,6 +200,7 @@ impl Scans {
         self.timers.set(scan.number, scan.due_ms());
         self.by_id.insert(scan.settings.id.clone(), scan.number);
         self.memory_bytes += scan.memory_bytes();
+        self.memory_by_owner.resize(&scan.owner, 0, scan.memory_bytes());
         self.open.insert(scan.number, scan);
     }
 
@@ -207,6 +212,7 @@ impl Scans {
         self.timers.clear(number, scan.due_ms());
         self.by_id.remove(&scan.settings.id);
         self.memory_bytes -= scan.memory_bytes();
+        self.memory_by_owner.resize(&scan.owner, scan.memory_bytes(), 0);
         self.closed.insert(number, scan.state);
         self.closing_order.push_back(number);
         let excess = self.closing_order.len().saturating_sub(limits.closed_scans as usize);

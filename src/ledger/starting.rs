@@ -4,10 +4,12 @@
 //! step that can be refused comes before the first change, so a refused start leaves nothing
 //! behind.
 
+use allot_proto::internal::Caller;
 use allot_proto::v1::start_scan::Ref;
 use allot_proto::v1::{self, ErrorCode, HoldKind};
 
-use crate::holds::Owner;
+use crate::access::check_manages;
+use crate::holds::Keeper;
 use crate::ids::ScanNumber;
 use crate::scan::{Scan, Succession};
 use crate::scans::not_open;
@@ -18,20 +20,32 @@ impl Ledger {
         &mut self,
         start: v1::StartScan,
         options: Vec<v1::ScanOption>,
+        caller: &Option<Caller>,
     ) -> Result<v1::Started> {
         let wanted_ref = start.r#ref.clone();
         let mut scan = self.scans.prepare(start, options, self.clock.now_ms(), &self.limits)?;
+        scan.owner = self.name_to_keep(caller).into();
+        self.allowance(&scan.owner, 0).check(&scan.owner, scan.memory_bytes())?;
         let has_its_ref = self.request_ref(&mut scan, wanted_ref)?;
         Ok(self.launch(scan, has_its_ref))
     }
 
-    pub(crate) fn resume_scan(&mut self, mut resume: v1::ResumeScan) -> Result<v1::Started> {
+    pub(crate) fn resume_scan(
+        &mut self,
+        mut resume: v1::ResumeScan,
+        caller: &Option<Caller>,
+    ) -> Result<v1::Started> {
         let (asked, redo) = (ScanNumber(resume.scan), std::mem::take(&mut resume.redo));
         let id = resume.changes.as_ref().map_or("", |changes| &changes.id);
         let present = self.scans.find(id).filter(|scan| scan.is_or_resumes(asked));
         let present = present.ok_or_else(|| not_open(asked))?;
         let (number, next, now_ms) =
             (present.number, self.scans.next_number(), self.clock.now_ms());
+        let rights = self.policy.rights(caller);
+        if let Err(refusal) = check_manages(rights, present) {
+            let only_joins = redo.is_empty() && present.is_under_way_as(resume, &self.limits)?;
+            return if only_joins { Ok(v1::Started { scan: number.0 }) } else { Err(refusal) };
+        }
         match present.succession(resume, &redo, next, now_ms, &self.limits)? {
             Succession::None { takes_redo } => {
                 if takes_redo {
@@ -40,6 +54,11 @@ impl Ledger {
                 Ok(v1::Started { scan: number.0 })
             }
             Succession::By(mut heir, wanted_ref) => {
+                self.check_may_take_ref(rights, wanted_ref.as_ref())?;
+                heir.owner = match &*present.owner {
+                    "" => self.name_to_keep(caller).into(),
+                    owner => owner.into(),
+                };
                 // This is the last step that may be refused.
                 let has_its_ref = self.request_ref(&mut heir, wanted_ref)?;
                 let suspects = self.in_scan(number, |scan, context| scan.cut_short(context));
@@ -60,8 +79,12 @@ impl Ledger {
             Some(Ref::Storages(v1::Storages { names: storages })) => {
                 let (kind, label) = (HoldKind::Ref.into(), scan.settings.id.clone());
                 let request = v1::RequestHold { kind, storages, timeout_ms: None, label };
-                let owner = Owner::Scans([scan.number].into());
-                (self.holds.request(request, owner, self.clock.now_ms(), &self.limits)?, false)
+                let (keeper, now_ms) = (Keeper::Scans([scan.number].into()), self.clock.now_ms());
+                let (owner, allowance) = (&scan.owner, self.allowance(&scan.owner, 0));
+                (
+                    self.holds.request(request, keeper, owner, allowance, now_ms, &self.limits)?,
+                    false,
+                )
             }
             Some(Ref::ShareWith(other)) => {
                 let other = self.scans.get(ScanNumber(other))?;

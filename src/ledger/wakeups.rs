@@ -10,6 +10,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::access::Policy;
 use crate::holds::Holds;
 use crate::scan::Tally;
 use crate::scans::{Change, Scans};
@@ -27,11 +28,18 @@ pub enum Topic {
     Losses(u64),
     /// The ref or move of this number has been granted, has timed out, or has ended.
     Hold(u64),
+    /// Who may do what has changed, and with it perhaps the answer to any read.
+    Access,
 }
 
 /// The topics of all that has changed since the last call.
-pub(crate) fn take_topics(scans: &mut Scans, holds: &mut Holds) -> BTreeSet<Topic> {
+pub(crate) fn take_topics(
+    scans: &mut Scans,
+    holds: &mut Holds,
+    policy: &mut Policy,
+) -> BTreeSet<Topic> {
     let mut topics = BTreeSet::from_iter(holds.changes.drain(..).map(|hold| Topic::Hold(hold.0)));
+    topics.extend(std::mem::take(&mut policy.has_changed).then_some(Topic::Access));
     for change in scans.changes.drain(..) {
         match change {
             Change::Started => _ = topics.insert(Topic::NewScan),

@@ -52,5 +52,5 @@ pub mod internal {
     pub use crate::replica::{Server, Settings};
     pub use crate::roster::{Card, Roster};
     pub use crate::scans::QueryName;
-    pub use crate::wire::{Health, Join, Run};
+    pub use crate::wire::{Describe, Health, Join, Run};
 }

@@ -12,7 +12,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SUPPORTED_KEYS, Security, certificate_fault};
+use crate::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SUPPORTED_KEYS, certificate_fault};
 
 /// How long a folder may be unusable while its files are replaced one by one.
 const RENEWAL_TIME: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ pub struct Credentials {
     pub key: PrivateKeyDer<'static>,
     pub provider: Arc<CryptoProvider>,
     /// For connections that show this certificate.
-    pub security: Security,
+    pub dialing: Arc<ClientConfig>,
 }
 
 impl Credentials {
@@ -72,7 +72,7 @@ impl Credentials {
         config.alpn_protocols = vec![b"h2".into()];
         // A resumed session would outlive its certificates.
         config.resumption = rustls::client::Resumption::disabled();
-        Ok(Self { roots, chain, key, provider, security: Security::Tls(Arc::new(config)) })
+        Ok(Self { roots, chain, key, provider, dialing: Arc::new(config) })
     }
 }
 
@@ -94,7 +94,7 @@ fn changed_at(file: &Metadata) -> Option<SystemTime> {
     file.modified().ok()
 }
 
-fn read_pem<T: PemObject>(path: &Path) -> io::Result<Vec<T>> {
+pub(crate) fn read_pem<T: PemObject>(path: &Path) -> io::Result<Vec<T>> {
     let read = || {
         let bytes = std::fs::read(path)?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);

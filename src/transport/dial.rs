@@ -9,6 +9,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::lookup_host;
+use tokio::sync::watch;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint, Uri};
 
@@ -18,6 +19,8 @@ use crate::{Io, Network, Tcp, host, is_loopback};
 #[derive(Clone)]
 pub enum Security {
     Tls(Arc<ClientConfig>),
+    /// Each connection takes the latest.
+    RenewedTls(watch::Receiver<Arc<ClientConfig>>),
     /// Plain text, to this machine only.
     Loopback,
     /// Plain text, to anywhere.
@@ -50,7 +53,11 @@ impl Security {
         }
         let attempts = found.into_iter().map(|address| network.connect(address));
         let stream = select_ok(attempts).await?.0;
-        let Self::Tls(config) = self else { return Ok(stream) };
+        let config = match self {
+            Self::Tls(config) => config,
+            Self::RenewedTls(latest) => latest.borrow().clone(),
+            Self::Loopback | Self::Insecure => return Ok(stream),
+        };
         let name = ServerName::try_from(host(uri).to_owned()).map_err(io::Error::other)?;
         let stream =
             TlsConnector::from(config).connect(name, stream).await.map_err(explain_handshake)?;

@@ -11,12 +11,16 @@ mod address;
 mod credentials;
 mod dial;
 mod explain;
+#[cfg(feature = "holder")]
+mod holder;
 mod network;
 
 pub use address::{host, is_loopback, uri};
 pub use credentials::Credentials;
 pub use dial::Security;
 pub use explain::{SUPPORTED_KEYS, certificate_fault, describe, is_refused, root_cause};
+#[cfg(feature = "holder")]
+pub use holder::Holder;
 pub use network::{Io, Network, Port, Tcp};
 
 /// The files of a TLS folder.

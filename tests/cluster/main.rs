@@ -1,7 +1,9 @@
 //! Allot as it is deployed: real processes, sockets and RocksDB.
 
+mod access;
 mod backups;
 mod birth;
+mod certificates;
 mod client;
 mod commands;
 mod crashes;
@@ -26,6 +28,7 @@ mod protocol;
 mod python;
 mod release;
 mod resuming;
+mod roles;
 mod run;
 mod security;
 mod settings;

@@ -81,6 +81,8 @@ impl Upgrade {
 
     /// The command line goes on to the leader, so this also sends the request by hand.
     async fn assert_refused_through(&self, node: usize, advice: &str) {
+        let refusal = self.cluster.run("access quota app 1MiB").fails().await;
+        assert_has(&refusal, "needs version 2 of the rules");
         let through = format!("{NAMED} --endpoints {}", self.cluster.addresses[node]);
         assert_has(&self.cluster.run(&through).fails().await, advice);
 

@@ -98,24 +98,11 @@ async fn a_lease_is_its_openers_through_any_node() {
 }
 
 #[tokio::test]
-async fn a_rolling_restart_renews_the_certificates_under_load() {
+async fn a_rolling_restart_with_new_certificates_fails_no_call() {
     let mut cluster = Cluster::with_tls().await;
     let mut load = Load::start(cluster.client().await).await;
-    let expiry = async |cluster: &Cluster| {
-        cluster.metric(0, "allot_certificate_expiry_timestamp_seconds").await
-    };
-    let first = expiry(&cluster).await;
-    let renew =
-        |life| format!("certs --coordinator {} --client app --valid-for {life}", cluster.host());
-    let (short, long) = (renew("5m"), renew("2years"));
-
-    cluster.run(&short).succeeds().await;
-    cluster.restart(0).await;
-    // It must not stop the rolling restart that mends it.
-    let mut status = cluster.run("status --wait 1m");
-    status.succeeds().await;
-    assert_has(&status.stderr(), "Renew it with `allot certs`");
-    cluster.run(&long).succeeds().await;
+    let renew = format!("certs --coordinator {} --client app", cluster.host());
+    cluster.run(&renew).succeeds().await;
     for node in 0..3 {
         cluster.nodes[node].signal(Signal::TERM);
         cluster.nodes[node].succeeds().await;
@@ -123,7 +110,6 @@ async fn a_rolling_restart_renews_the_certificates_under_load() {
         cluster.run("status --wait 1m").succeeds().await;
         load.goes_on().await;
     }
-    assert!(expiry(&cluster).await > first + 300.0 * 24.0 * 3600.0);
 }
 
 #[tokio::test]
@@ -163,30 +149,6 @@ async fn a_renewal_that_cannot_write_the_certificate_keeps_the_old_key() {
     fs::create_dir(&certificate).unwrap();
     assert_has(&renew().fails().await, "cannot write certs/app/tls.crt");
     assert_eq!(fs::read(&key).unwrap(), old);
-}
-
-#[tokio::test]
-async fn the_ca_changes_in_three_rolling_restarts() {
-    let mut cluster = Cluster::with_tls().await;
-    cluster.run("certs --dir new --admin ops").succeeds().await;
-    copy_folder(&cluster.path("certs/app"), &cluster.path("old")).await;
-    let renew = format!("certs --coordinator {} --admin ops", cluster.host());
-    let read = |file| fs::read(cluster.path(file)).unwrap();
-    let both = [read("certs/ca.crt"), read("new/ca.crt")].concat();
-    let steps = [("ca.crt", both), ("ca.key", read("new/ca.key")), ("ca.crt", read("new/ca.crt"))];
-    for (file, contents) in steps {
-        fs::write(cluster.path("certs").join(file), contents).unwrap();
-        cluster.run(&renew).succeeds().await;
-        for node in 0..3 {
-            cluster.restart(node).await;
-            cluster.healthy().await;
-        }
-    }
-    assert_has(&cluster.run("status --tls-dir old").fails().await, "another CA");
-
-    assert_has(&cluster.run("certs --client ops").fails().await, "has the role \"admin\"");
-    fs::copy(cluster.path("old/ca.crt"), cluster.path("certs/ca.crt")).unwrap();
-    assert_has(&cluster.run(&renew).fails().await, "no certificate in ca.crt goes with ca.key");
 }
 
 #[tokio::test]

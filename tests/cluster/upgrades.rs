@@ -73,6 +73,7 @@ async fn the_rules_rise_once_every_member_is_up_and_none_holds_them() {
     cluster.restart(2).await;
     let mut cluster = cluster.founded().await;
     let mut load = Load::start(cluster.client().await).await;
+    assert_has(&cluster.run("access quota app 1MiB").fails().await, "needs version 2 of the rules");
     let holder = format!("node 3 ({})", cluster.addresses[2]);
     assert_has(&cluster.run(NAMED).fails().await, &format!("Remove `hold_rules` from {holder}"));
     assert_has(&cluster.run("status --wait 50s").succeeds().await, "1, knows 2, holds at 1");

@@ -84,8 +84,7 @@ def test_the_commands_print_what_the_page_shows(page, home, tmp_path):
     assert any(step.shown for step in steps)
     script = tmp_path / "page.sh"
     script.write_text(script_of(steps, tmp_path))
-    # Like a terminal's shell, it leads a process group that its commands can see.
-    shell = home.start(*APART, "setsid", "bash", script, cwd="checkout")
+    shell = home.start(*APART, "bash", script, cwd="checkout")
     try:
         shell.ends()
     finally:

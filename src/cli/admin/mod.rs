@@ -1,5 +1,6 @@
 //! The operator's commands.
 
+pub mod access;
 pub mod backup;
 pub mod certs;
 pub mod cluster;

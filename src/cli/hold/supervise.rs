@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use allot_client::Hold;
 use anyhow::{Context, Result, bail};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Signal, getpgrp};
+use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::process::{Child, Command};
@@ -44,7 +44,8 @@ pub async fn supervise(
         .args([
             "watchdog",
             &format!("/dev/fd/{}", reader.as_raw_fd()),
-            &getpgrp().to_string(),
+            // It is 0 if the group lies outside this PID namespace, which rustix takes for impossible.
+            &nix::unistd::getpgrp().to_string(),
             "--",
         ])
         .args(command)

@@ -33,7 +33,14 @@ pub fn list(scans: &[ScanSummary], format: Format) -> Result<()> {
             ByteSize(scan.memory_bytes).to_string(),
         ]
     };
-    output::table(["ID", "STATE", "TASKS", "DATA", "MEMORY"], scans.iter().map(row))
+    if scans.iter().all(|scan| scan.owner.is_none()) {
+        return output::table(["ID", "STATE", "TASKS", "DATA", "MEMORY"], scans.iter().map(row));
+    }
+    let with_owner = |scan: &ScanSummary| {
+        let [id, state, tasks, data, memory] = row(scan);
+        [id, state, tasks, data, memory, scan.owner.clone().unwrap_or("-".into())]
+    };
+    output::table(["ID", "STATE", "TASKS", "DATA", "MEMORY", "OWNER"], scans.iter().map(with_owner))
 }
 
 pub async fn report(scan: &Scan, format: Format) -> Result<()> {
@@ -57,6 +64,7 @@ pub async fn report(scan: &Scan, format: Format) -> Result<()> {
         Some(String::from_utf8_lossy(scan.spec()).into_owned()).filter(|spec| !spec.is_empty());
     for (label, value) in [
         ("scan", Some(summary.id)),
+        ("owner", summary.owner),
         ("spec", spec),
         ("state", Some(summary.state.to_string())),
         ("ref on", (!storages.is_empty()).then(|| storages.join(", "))),

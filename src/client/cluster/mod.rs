@@ -1,6 +1,7 @@
-//! An operator's calls: founding a cluster, asking for its status, changing its members and limits,
-//! and saving a backup file.
+//! An operator's calls: founding a cluster, asking for its status, changing its members, its limits
+//! and who may do what, and saving a backup file.
 
+mod access;
 mod rules;
 mod status;
 mod survey;
@@ -15,6 +16,7 @@ use tonic::transport::Channel;
 
 use crate::dialer::{self, failure, within};
 use crate::{Client, ClientOptions, Error, ErrorKind, Result};
+pub use access::{Access, AccessRole, MemoryQuota, Permit, Revoked};
 pub use status::{Member, Node, Role, Status};
 use survey::Survey;
 
@@ -26,8 +28,8 @@ const PIECE_BYTES: usize = 1 << 20;
 
 /// Talks to each coordinator by itself, and holds no connection or lease between calls.
 ///
-/// With TLS, all calls but [`status`](Self::status) and [`limits`](Self::limits) need an admin's
-/// certificate. One that fails as [`Unavailable`](ErrorKind::Unavailable) may have acted, in whole
+/// With TLS, all calls but [`status`](Self::status), [`limits`](Self::limits) and
+/// [`access`](Self::access) need an admin's certificate. One that fails as [`Unavailable`](ErrorKind::Unavailable) may have acted, in whole
 /// or in part, and can be repeated. If `init` or `restore` had acted, the repeat says so with
 /// [`AlreadyExists`](ErrorKind::AlreadyExists).
 #[derive(Clone, Debug)]

@@ -1,10 +1,10 @@
-//! Refs and moves, together called *holds*, with their owners, deadlines and tokens.
+//! Refs and moves, together called *holds*, with their keepers, deadlines and tokens.
 //!
 //! A *ref* keeps the data of some storages in place while it is read. A *move* is the right to
 //! change where that data is. A storage may have many holders of one kind, but never both kinds at
 //! once. Which waiter is granted next is left to `scheduler`.
 //!
-//! A hold ends with its owner, which is a lease or a set of scans. The exception is a move that has
+//! A hold ends with its *keeper*, which is a lease or a set of scans. The exception is a move that has
 //! begun, since its data may be half moved. It stays as *abandoned*, and lets nobody new in until
 //! another client adopts and finishes it, or an admin releases it.
 
@@ -19,6 +19,7 @@ use allot_proto::internal::Limits;
 use allot_proto::v1::{self, ErrorCode, HoldKind, HoldState};
 
 use crate::Result;
+use crate::access::{Allowance, MemoryByOwner};
 use crate::clock::Timers;
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token, Tokens};
 use crate::limits::{check_count, check_name, check_range, check_size, limit};
@@ -30,7 +31,7 @@ const HOLD_BYTES: u64 = 2048;
 const ENTRY_BYTES: u64 = 128;
 
 #[derive(PartialEq)]
-pub(crate) enum Owner {
+pub(crate) enum Keeper {
     Lease(LeaseId),
     Scans(BTreeSet<ScanNumber>),
     /// Only an abandoned move.
@@ -41,14 +42,16 @@ struct Hold {
     kind: Kind,
     state: HoldState,
     storages: Arc<[Name]>,
-    owner: Owner,
+    keeper: Keeper,
+    /// The name of the client that asked for it, if that is known.
+    owner: String,
     label: String,
     note: String,
     token: Option<Token>,
     /// When it began to wait, was granted, abandoned or adopted.
     since_ms: u64,
     deadline_ms: Option<u64>,
-    /// Why it timed out. It is then out of the scheduler, and stays only to tell its owner.
+    /// Why it timed out. It is then out of the scheduler, and stays only to tell its keeper.
     timeout: Option<String>,
     memory_bytes: u64,
 }
@@ -63,6 +66,7 @@ pub(crate) struct Holds {
     by_lease: BTreeSet<(LeaseId, HoldId)>,
     last_id: u64,
     pub memory_bytes: u64,
+    pub memory_by_owner: MemoryByOwner,
     pub waiters: BTreeSet<HoldId>,
     /// When each idle storage is forgotten, indexed both ways.
     forget_ms: BTreeMap<Name, u64>,
@@ -74,7 +78,9 @@ impl Holds {
     pub fn request(
         &mut self,
         request: v1::RequestHold,
-        owner: Owner,
+        keeper: Keeper,
+        owner: &str,
+        allowance: Allowance,
         now_ms: u64,
         limits: &Limits,
     ) -> Result<HoldId> {
@@ -117,6 +123,7 @@ impl Holds {
                 limits.hold_memory_bytes
             )));
         }
+        allowance.check(owner, memory_bytes)?;
 
         self.last_id += 1;
         let id = HoldId(self.last_id);
@@ -124,7 +131,8 @@ impl Holds {
             kind,
             state: HoldState::Waiting,
             storages: names.into_iter().map(Name::from).collect(),
-            owner,
+            keeper,
+            owner: owner.into(),
             label: request.label,
             note: String::new(),
             token: None,
@@ -145,8 +153,8 @@ impl Holds {
             let hold = self.stop_waiting(id);
             (hold.state, hold.token, hold.since_ms) =
                 (HoldState::Held, Some(tokens.next()), now_ms);
-            if let Owner::Scans(owners) = &hold.owner {
-                scans.extend(owners);
+            if let Keeper::Scans(keepers) = &hold.keeper {
+                scans.extend(keepers);
             }
         }
         scans
@@ -160,7 +168,7 @@ impl Holds {
         self.review_idleness(&self.holds[&id].storages.clone(), now_ms, limits);
     }
 
-    /// What the owner is told of its hold.
+    /// What the keeper is told of its hold.
     pub fn standing(&self, id: HoldId, lease: LeaseId) -> Result<v1::Hold> {
         let hold = self.owned(id, lease)?;
         match &hold.timeout {
@@ -211,7 +219,7 @@ impl Holds {
         self.by_lease.remove(&(lease, id));
         self.scheduler.seal(id);
         let hold = self.hold(id);
-        (hold.state, hold.owner, hold.since_ms) = (HoldState::Abandoned, Owner::Nobody, now_ms);
+        (hold.state, hold.keeper, hold.since_ms) = (HoldState::Abandoned, Keeper::Nobody, now_ms);
         Ok(())
     }
 
@@ -234,8 +242,8 @@ impl Holds {
         let id = self.abandoned(adopt.hold)?;
         self.by_lease.insert((lease, id));
         let hold = self.hold(id);
-        (hold.state, hold.owner, hold.label) =
-            (HoldState::Adopted, Owner::Lease(lease), adopt.label);
+        (hold.state, hold.keeper, hold.label) =
+            (HoldState::Adopted, Keeper::Lease(lease), adopt.label);
         (hold.token, hold.since_ms) = (Some(tokens.next()), now_ms);
         self.standing(id, lease)
     }
@@ -245,16 +253,16 @@ impl Holds {
         Ok(())
     }
 
-    /// Adds a scan to the owners of another's ref. Returns whether that is granted.
+    /// Adds a scan to the keepers of another's ref. Returns whether that is granted.
     pub fn share(&mut self, id: HoldId, scan: ScanNumber) -> bool {
         let hold = self.hold(id);
-        if let Owner::Scans(owners) = &mut hold.owner {
-            owners.insert(scan);
+        if let Keeper::Scans(keepers) = &mut hold.keeper {
+            keepers.insert(scan);
         }
         hold.token.is_some()
     }
 
-    /// Takes a scan off the owners of its ref, which ends with the last. The oldest of the others
+    /// Takes a scan off the keepers of its ref, which ends with the last. The oldest of the others
     /// gives the ref its label.
     pub fn unshare(
         &mut self,
@@ -264,14 +272,19 @@ impl Holds {
         now_ms: u64,
         limits: &Limits,
     ) {
-        let Hold { owner: Owner::Scans(owners), label, .. } = self.hold(id) else { return };
-        owners.remove(&scan);
-        match owners.first().map(|&oldest| id_of(oldest)) {
+        let Hold { keeper: Keeper::Scans(keepers), label, .. } = self.hold(id) else { return };
+        keepers.remove(&scan);
+        match keepers.first().map(|&oldest| id_of(oldest)) {
             Some(Some(oldest)) => *label = oldest,
             // It is about to start, in the place of the one that it resumes.
             Some(None) => {}
             None => self.remove(id, now_ms, limits),
         }
+    }
+
+    /// None if there is no such hold.
+    pub fn owner_name(&self, id: HoldId) -> Option<&str> {
+        self.holds.get(&id).map(|hold| &*hold.owner)
     }
 
     pub fn next_due_ms(&self) -> Option<u64> {
@@ -283,7 +296,7 @@ impl Holds {
     }
 
     fn owned(&self, id: HoldId, lease: LeaseId) -> Result<&Hold> {
-        self.holds.get(&id).filter(|hold| hold.owner == Owner::Lease(lease)).ok_or_else(|| {
+        self.holds.get(&id).filter(|hold| hold.keeper == Keeper::Lease(lease)).ok_or_else(|| {
             ErrorCode::NotFound.because(format!(
                 "this lease has no ref or move {}: it was released or abandoned",
                 id.0
@@ -318,7 +331,7 @@ impl Holds {
     }
 
     fn insert(&mut self, id: HoldId, hold: Hold) {
-        if let Owner::Lease(lease) = hold.owner {
+        if let Keeper::Lease(lease) = hold.keeper {
             self.by_lease.insert((lease, id));
         }
         if let Some(deadline_ms) = hold.deadline_ms {
@@ -329,16 +342,18 @@ impl Holds {
             self.waiters.extend((hold.state == HoldState::Waiting).then_some(id));
         }
         self.memory_bytes += hold.memory_bytes;
+        self.memory_by_owner.resize(&hold.owner, 0, hold.memory_bytes);
         self.holds.insert(id, hold);
     }
 
     fn remove(&mut self, id: HoldId, now_ms: u64, limits: &Limits) {
         self.stop_waiting(id);
         let Some(hold) = self.holds.remove(&id) else { return };
-        if let Owner::Lease(lease) = hold.owner {
+        if let Keeper::Lease(lease) = hold.keeper {
             self.by_lease.remove(&(lease, id));
         }
         self.memory_bytes -= hold.memory_bytes;
+        self.memory_by_owner.resize(&hold.owner, hold.memory_bytes, 0);
         self.scheduler.remove(id);
         self.review_idleness(&hold.storages, now_ms, limits);
     }

@@ -11,7 +11,8 @@ use allot_proto::internal::Limits;
 use allot_proto::v1::{self, HoldKind, HoldState};
 
 use super::storages::default_quotas;
-use super::{Holds, Owner};
+use super::{Holds, Keeper};
+use crate::access::Rights;
 use crate::ids::{HoldId, LeaseId};
 use crate::page::fill_page;
 use crate::scheduler::{Kind, Name, Storage};
@@ -29,8 +30,9 @@ impl From<Kind> for HoldKind {
 }
 
 impl Holds {
-    pub fn list(&self, after: &str, limits: &Limits) -> v1::StoragePage {
+    pub fn list(&self, after: &str, rights: Rights, limits: &Limits) -> v1::StoragePage {
         let storages = self.scheduler.storages.range::<str, _>((Excluded(after), Unbounded));
+        let storages = storages.filter(|(name, _)| rights.sees(name));
         v1::StoragePage {
             storages: fill_page(storages.map(|(name, storage)| summary(name, storage, limits))),
             default_ref_quota: limits.default_ref_quota,
@@ -43,6 +45,7 @@ impl Holds {
         name: &str,
         after: HoldId,
         most: usize,
+        rights: Rights,
         now_ms: u64,
         limits: &Limits,
     ) -> v1::StorageDescription {
@@ -53,7 +56,7 @@ impl Holds {
         let ids: BTreeSet<_> = queues.flat_map(|queue| queue.range(later).take(most)).collect();
         v1::StorageDescription {
             summary: Some(summary(name, storage, limits)),
-            holds: fill_page(ids.into_iter().take(most).map(|&id| self.report(id, now_ms))),
+            holds: fill_page(ids.into_iter().take(most).map(|&id| self.report(id, rights, now_ms))),
         }
     }
 
@@ -70,10 +73,11 @@ impl Holds {
         &self,
         storages: usize,
         holds: usize,
+        rights: Rights,
         now_ms: u64,
         limits: &Limits,
     ) -> Vec<v1::StorageDescription> {
-        let mut all: Vec<_> = self.scheduler.storages.iter().collect();
+        let mut all = Vec::from_iter(self.scheduler.storages.iter().filter(|it| rights.sees(it.0)));
         all.sort_by_cached_key(|(_, storage)| {
             let [refs, moves] = &storage.sides.0;
             Reverse((
@@ -82,7 +86,9 @@ impl Holds {
             ))
         });
         let busiest = all.into_iter().take(storages);
-        busiest.map(|(name, _)| self.describe(name, HoldId(0), holds, now_ms, limits)).collect()
+        busiest
+            .map(|(name, _)| self.describe(name, HoldId(0), holds, rights, now_ms, limits))
+            .collect()
     }
 
     pub fn storages_of(&self, id: HoldId) -> Vec<String> {
@@ -167,29 +173,33 @@ impl Holds {
     /// A scan's ref is labelled with the id of the oldest scan that owns it.
     fn label(&self, id: HoldId) -> String {
         let hold = &self.holds[&id];
-        match &hold.owner {
-            Owner::Scans(scans) if scans.len() > 1 => {
+        match &hold.keeper {
+            Keeper::Scans(scans) if scans.len() > 1 => {
                 format!("scan {}, shared by {} scans", hold.label, scans.len())
             }
-            Owner::Scans(_) => format!("scan {}", hold.label),
+            Keeper::Scans(_) => format!("scan {}", hold.label),
             _ => hold.label.clone(),
         }
     }
 
-    fn report(&self, id: HoldId, now_ms: u64) -> v1::HoldReport {
-        let hold = &self.holds[&id];
+    /// Whoever may see a storage may see who is in its way there, and nothing of their other storages.
+    fn report(&self, id: HoldId, rights: Rights, now_ms: u64) -> v1::HoldReport {
+        let (hold, mut storages) = (&self.holds[&id], self.storages_of(id));
+        storages.retain(|name| rights.sees(name));
+        let is_seen_whole = storages.len() == hold.storages.len();
         v1::HoldReport {
             hold: id.0,
             kind: HoldKind::from(hold.kind).into(),
             state: hold.state.into(),
             label: self.label(id),
-            storages: self.storages_of(id),
+            owner: hold.owner.clone(),
+            storages,
             token: hold.token.map(|token| token.0),
             for_ms: now_ms - hold.since_ms,
-            waiting_for: self.waiting_for(id),
-            note: hold.note.clone(),
-            lease: match hold.owner {
-                Owner::Lease(lease) => Some(lease.0),
+            waiting_for: if is_seen_whole { self.waiting_for(id) } else { String::new() },
+            note: if is_seen_whole { hold.note.clone() } else { String::new() },
+            lease: match hold.keeper {
+                Keeper::Lease(lease) => Some(lease.0),
                 _ => None,
             },
             lease_ends_in_ms: None,

@@ -3,7 +3,7 @@
 use allot_proto::internal::{HoldRecord, LedgerState, StorageRecord};
 use allot_proto::v1::{HoldKind, HoldState};
 
-use super::{Hold, Holds, Owner};
+use super::{Hold, Holds, Keeper};
 use crate::ids::{HoldId, LeaseId, ScanNumber, Token, Turn};
 use crate::scheduler::{Kind, Name, Storage};
 
@@ -48,10 +48,10 @@ impl Holds {
     }
 
     fn record(&self, id: HoldId, hold: &Hold) -> HoldRecord {
-        let (lease, scans) = match &hold.owner {
-            Owner::Lease(lease) => (Some(lease.0), Vec::new()),
-            Owner::Scans(scans) => (None, scans.iter().map(|scan| scan.0).collect()),
-            Owner::Nobody => (None, Vec::new()),
+        let (lease, scans) = match &hold.keeper {
+            Keeper::Lease(lease) => (Some(lease.0), Vec::new()),
+            Keeper::Scans(scans) => (None, scans.iter().map(|scan| scan.0).collect()),
+            Keeper::Nobody => (None, Vec::new()),
         };
         HoldRecord {
             id: id.0,
@@ -60,6 +60,7 @@ impl Holds {
             storages: self.storages_of(id),
             lease,
             scans,
+            owner: hold.owner.clone(),
             label: hold.label.clone(),
             note: hold.note.clone(),
             token: hold.token.map(|token| token.0),
@@ -83,11 +84,12 @@ impl From<HoldRecord> for Hold {
             kind: if record.kind() == HoldKind::Move { Kind::Move } else { Kind::Ref },
             state: record.state(),
             storages: record.storages.into_iter().map(Name::from).collect(),
-            owner: match record.lease {
-                Some(lease) => Owner::Lease(LeaseId(lease)),
-                None if record.scans.is_empty() => Owner::Nobody,
-                None => Owner::Scans(record.scans.into_iter().map(ScanNumber).collect()),
+            keeper: match record.lease {
+                Some(lease) => Keeper::Lease(LeaseId(lease)),
+                None if record.scans.is_empty() => Keeper::Nobody,
+                None => Keeper::Scans(record.scans.into_iter().map(ScanNumber).collect()),
             },
+            owner: record.owner,
             label: record.label,
             note: record.note,
             token: record.token.map(Token),

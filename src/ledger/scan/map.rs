@@ -12,6 +12,8 @@ use crate::ids::TaskId;
 pub struct ScanMap {
     /// The scan's id.
     pub id: String,
+    /// The name of the client that it belongs to. Empty if there is none.
+    pub owner: String,
     /// Its state.
     pub state: ScanState,
     /// Its counts of tasks and bytes.
@@ -67,6 +69,7 @@ impl Scan {
         }
         ScanMap {
             id: self.settings.id.clone(),
+            owner: self.owner.clone(),
             state: self.state,
             progress: self.progress(),
             waiting_for: if self.board.is_none() { self.waiting_for(holds) } else { String::new() },

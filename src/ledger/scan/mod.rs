@@ -26,6 +26,7 @@ use allot_proto::v1::{self, ErrorCode, Names, ScanState};
 use bytes::Bytes;
 
 use crate::Result;
+use crate::access::Allowance;
 use crate::board::{Board, Events, Heritage};
 use crate::catalog::Catalog;
 use crate::clock::NEVER;
@@ -46,6 +47,7 @@ pub(crate) struct Context<'a> {
     pub tokens: &'a mut Tokens,
     pub holds: &'a Holds,
     pub other_scans_memory_bytes: u64,
+    pub allowance: Allowance,
 }
 
 /// How a replica came to be away.
@@ -68,6 +70,8 @@ pub(crate) struct Tally {
 
 pub(crate) struct Scan {
     pub number: ScanNumber,
+    /// The name of the client that began its line, if that is known.
+    pub owner: String,
     /// With the defaults for times filled in.
     pub settings: v1::StartScan,
     options: Options,
@@ -162,6 +166,7 @@ impl Scan {
         let has_ref = settings.r#ref.take().is_some();
         Self {
             number,
+            owner: String::new(),
             state: if has_ref { ScanState::Queued } else { ScanState::Gathering },
             own_bytes: (1024 + 2 * settings.id.len() + settings.spec.len()) as u64 + names_bytes,
             options,
@@ -326,7 +331,7 @@ impl Scan {
                 total.value
             )))
         } else {
-            Ok(())
+            context.allowance.check(&self.owner, needed).map_err(|refusal| refusal.message)
         }
     }
 

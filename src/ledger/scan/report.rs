@@ -24,6 +24,7 @@ impl Scan {
         v1::ScanSummary {
             scan: self.number.0,
             id: self.settings.id.clone(),
+            owner: self.owner.clone(),
             spec: self.settings.spec.clone(),
             state: self.state.into(),
             error: self.error.clone(),

@@ -27,6 +27,7 @@ impl Scan {
         };
         ScanRecord {
             number: self.number.0,
+            owner: self.owner.clone(),
             settings: Some(self.settings.clone()),
             replica_names: self.options.replica_names.iter().cloned().collect(),
             keep_going: self.options.keep_going,
@@ -94,6 +95,7 @@ impl Scan {
         };
         Self {
             number: ScanNumber(record.number),
+            owner: record.owner,
             settings: record.settings.unwrap_or_default(),
             options,
             storages: record.storages,

@@ -36,6 +36,8 @@ pub(crate) struct Statuses {
     pub applied: Arc<Applied>,
     pub disk: Arc<Disk>,
     pub held_rules: Option<u32>,
+    /// None without TLS.
+    pub certificate: Option<watch::Receiver<v1::Certificate>>,
 }
 
 impl Statuses {
@@ -76,6 +78,7 @@ impl Statuses {
             rules: RULES,
             rules_in_force: self.applied.limits().rules(),
             held_rules: self.held_rules,
+            certificate: self.certificate.as_ref().map(|latest| latest.borrow().clone()),
             is_repairing,
             members,
             ..Default::default()

@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::connection::Connection;
 use super::health::Health;
 use crate::consensus::{Founder, Leadership, Quorum};
-use crate::requests::{Members, Writes, status};
+use crate::requests::{Access, Members, Writes, status};
 use crate::state::{Applied, backup};
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -21,6 +21,7 @@ pub(crate) struct AdminService {
     pub health: Arc<Health>,
     pub founder: Founder,
     pub members: Members,
+    pub access: Access,
     pub leadership: Arc<Leadership>,
     pub quorum: Quorum,
     pub writes: Arc<Writes>,
@@ -78,6 +79,15 @@ impl admin_server::Admin for AdminService {
         let set = from_admin(request, "change limits")?;
         self.writes.record(command::Kind::SetLimits(set)).await.map_err(status)?;
         Ok(Response::new(self.applied.ledger().await.limit_list()))
+    }
+
+    async fn get_access(&self, request: Request<v1::GetAccessRequest>) -> Answer<v1::Access> {
+        self.access.show(&Connection::of(&request).caller()).await.map(Response::new)
+    }
+
+    async fn change_access(&self, request: Request<v1::ChangeAccessRequest>) -> Answer<v1::Access> {
+        let caller = Connection::of(&request).caller();
+        self.access.change(from_admin(request, "change access")?, caller).await.map(Response::new)
     }
 
     async fn save_backup(

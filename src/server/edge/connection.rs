@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use allot_proto::internal::Caller;
+use allot_transport::Holder;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::budget::{Budget, Charge, Held, Ticket};
-use super::tls::Holder;
 
 /// Each has buffers that the budget does not count.
 pub(super) const CALLS_PER_CONNECTION: usize = 128;
@@ -37,11 +37,15 @@ impl Connection {
     }
 
     pub fn caller(&self) -> Option<Caller> {
-        self.holder.as_ref().map(|holder| holder.caller.clone())
+        self.holder.as_ref().map(caller_of)
     }
 
     /// It starts at nothing.
     pub fn charge(&self, budget: &Budget) -> Charge {
         Charge::new(&self.held, budget)
     }
+}
+
+pub(super) fn caller_of(holder: &Holder) -> Caller {
+    Caller { name: holder.name.clone(), admin: holder.is_admin, serial: holder.serial.clone() }
 }

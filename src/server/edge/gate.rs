@@ -6,27 +6,29 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use allot_ledger::Revocations;
 use allot_proto::RESERVED_HEADER;
 use allot_proto::internal::peer_server;
 use allot_proto::v1::{admin_server, coordinator_server};
+use allot_transport::Holder;
 use axum::Router;
 use axum::body::Body;
 use axum::http::{Request, Response};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tonic::Status;
 use tower::ServiceExt;
 
 use super::budget::{Budget, Charge};
 use super::connection::{CALLS_PER_CONNECTION, Connection};
-use super::tls::Holder;
 use super::{arrival, usage};
 use crate::metrics::Metrics;
 
 pub(super) struct Gate {
     pub budget: Arc<Budget>,
     pub metrics: Arc<Metrics>,
+    pub revocations: watch::Receiver<Revocations>,
     pub routes: Router,
 }
 
@@ -63,25 +65,36 @@ impl Gate {
         }))
     }
 
+    pub fn check_not_revoked(&self, holder: &Holder) -> Result<(), String> {
+        self.revocations.borrow().check(&holder.name, &holder.serial)
+    }
+
+    pub async fn revokes(&self, holder: &Holder) {
+        let has_it = |all: &Revocations| all.check(&holder.name, &holder.serial).is_err();
+        _ = self.revocations.clone().wait_for(has_it).await;
+    }
+
     fn admit(
         &self,
         request: &Request<Body>,
         connection: &Connection,
     ) -> Result<Option<OwnedSemaphorePermit>, Status> {
+        if let Some(holder) = &connection.holder {
+            self.check_not_revoked(holder).map_err(Status::unauthenticated)?;
+        }
         let service = request.uri().path().split('/').nth(1).unwrap_or_default();
         if service == peer_server::SERVICE_NAME {
-            if let Some(Holder { caller, is_coordinator: false }) = &connection.holder {
+            if let Some(Holder { name, is_coordinator: false, .. }) = &connection.holder {
                 return Err(Status::permission_denied(format!(
-                    "only a coordinator may speak the peer protocol, and the certificate of {:?} \
-                     is not a coordinator's",
-                    caller.name
+                    "only a coordinator may speak the peer protocol, and the certificate of {name:?} \
+                     is not a coordinator's"
                 )));
             }
             connection.is_known.store(true, Ordering::Relaxed);
             return Ok(None);
         }
         // An admin needs no ticket, and so can still raise the limit.
-        let is_admin = connection.holder.as_ref().is_none_or(|holder| holder.caller.admin);
+        let is_admin = connection.holder.as_ref().is_none_or(|holder| holder.is_admin);
         if service == coordinator_server::SERVICE_NAME {
             self.give_ticket(connection, request.headers().contains_key(RESERVED_HEADER))?;
             connection.is_known.store(true, Ordering::Relaxed);

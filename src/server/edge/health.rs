@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use allot_proto::v1;
 use humantime::format_duration;
 
 use super::budget::Budget;
-use super::tls::Validity;
+use super::tls::Tls;
 use super::usage;
 use crate::consensus::{ELECTIONS_REMEMBERED, Elections, Followers, Leader, Neighbours, Statuses};
 use crate::error::{REPLACE_IT, RESTORE_IT};
@@ -30,8 +30,7 @@ pub(crate) struct Health {
     pub elections: Arc<Elections>,
     pub applied: Arc<Applied>,
     pub budget: Arc<Budget>,
-    /// Of the node's certificate, if it has one.
-    pub validity: Option<Validity>,
+    pub tls: Option<Arc<Tls>>,
     pub went_on_without_last_write: Arc<AtomicBool>,
 }
 
@@ -89,7 +88,13 @@ impl Health {
              have been told that it was done. Check that the disks do not report a sync too early"
                 .into()
         }));
-        warnings.extend(self.expiring_certificate());
+        if let Some(tls) = &self.tls {
+            problems.extend(self.revoked_certificate(tls));
+            warnings.extend(expiring_certificate(tls));
+            warnings.extend(tls.trouble().map(|why| {
+                format!("keeps its old certificate, and could not start with the files in `tls_dir`: {why}")
+            }));
+        }
         status.limits = self.budget.usage().into();
         warnings.extend(status.limits.iter().filter_map(usage::warning));
         if status.has_quorum {
@@ -137,13 +142,21 @@ impl Health {
         })
     }
 
-    fn expiring_certificate(&self) -> Option<String> {
-        self.validity.filter(|it| it.renew_from < SystemTime::now()).map(|validity| {
-            format!(
-                "has a certificate that is valid only until {}. Renew it with `allot certs`, and \
-                 restart the node",
-                humantime::format_rfc3339_seconds(validity.expires)
-            )
+    fn revoked_certificate(&self, tls: &Tls) -> Option<String> {
+        let own = &tls.present().holder;
+        self.applied.revocations.borrow().check(&own.name, &own.serial).err().map(|_| {
+            "has a certificate that is revoked, so the others refuse its calls. Give it a new one".into()
         })
     }
+}
+
+fn expiring_certificate(tls: &Tls) -> Option<String> {
+    let present = tls.present();
+    present.is_due_for_renewal().then(|| {
+        format!(
+            "has a certificate that is valid only until {}. Renew it with `allot certs`, and copy \
+             the new files into its `tls_dir`",
+            humantime::format_rfc3339_seconds(present.holder.life.end)
+        )
+    })
 }

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use allot_transport::{Io, Port};
+use allot_transport::{Holder, Io, Port};
 use axum::Router;
 use axum::body::Body;
 use axum::http::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -24,7 +25,7 @@ use tower::ServiceExt;
 use super::connection::Connection;
 use super::gate::Gate;
 use super::strangers::Strangers;
-use super::tls::{self, Holder};
+use super::tls::{self, Tls};
 use crate::consensus::line::{PING_INTERVAL, PING_TIMEOUT, WINDOW_BYTES};
 
 /// How long a refused client gets to read why.
@@ -47,22 +48,33 @@ impl Socket {
 }
 
 /// The port of clients and peers.
-pub(super) async fn serve_main(port: Box<dyn Port>, tls: Option<TlsAcceptor>, gate: Arc<Gate>) {
+pub(super) async fn serve_main(port: Box<dyn Port>, tls: Option<Arc<Tls>>, gate: Arc<Gate>) {
     let lender = gate.budget.clone();
     let strangers = Strangers::new(gate.budget.files / 8, move || lender.free_tickets());
     accept(port, strangers, move |(stream, from), is_known| {
         let (gate, tls) = (gate.clone(), tls.clone());
         async move {
-            let greeted = match &tls {
-                Some(acceptor) => greet(acceptor, stream, from).await,
-                None => Ok((Socket { may_be_peer: true, ..Socket::plain(stream) }, None)),
+            let serve = |socket, holder| {
+                let (gate, connection) =
+                    (gate.clone(), Arc::new(Connection::new(holder, is_known)));
+                speak(socket, move |request| gate.clone().pass(connection.clone(), request))
             };
-            let Ok((socket, holder)) = greeted else {
+            let Some(tls) = tls else {
+                return serve(Socket { may_be_peer: true, ..Socket::plain(stream) }, None).await;
+            };
+            let files = tls.present();
+            let Ok((socket, holder, chain)) = greet(&files.acceptor, &gate, stream, from).await
+            else {
                 gate.metrics.failed_handshakes.inc();
                 return;
             };
-            let connection = Arc::new(Connection::new(holder, is_known));
-            speak(socket, move |request| gate.clone().pass(connection.clone(), request)).await;
+            // Dropping the socket ends its calls. The client hears why when it connects again.
+            tokio::select! {
+                biased;
+                () = gate.revokes(&holder) => {}
+                () = tls.distrusts(&chain, &files) => {}
+                () = serve(socket, Some(holder.clone())) => {}
+            }
         }
     })
     .await;
@@ -102,9 +114,10 @@ async fn accept<F: Future<Output = ()> + Send + 'static>(
 /// A client that is refused is told why, in a form that it can read.
 async fn greet(
     acceptor: &TlsAcceptor,
+    gate: &Gate,
     stream: Box<dyn Io>,
     from: SocketAddr,
-) -> io::Result<(Socket, Option<Holder>)> {
+) -> io::Result<(Socket, Holder, Vec<CertificateDer<'static>>)> {
     let mut stream = BufReader::with_capacity(1, stream);
     if stream.fill_buf().await? != [TLS_HANDSHAKE] {
         return Err(turn_away(Socket::plain(Box::new(stream)), NEEDS_TLS.into()).await);
@@ -120,14 +133,15 @@ async fn greet(
         }
     };
     let session = stream.get_ref().1;
-    let chain = session.peer_certificates().unwrap_or_default();
+    let chain = session.peer_certificates().unwrap_or_default().to_vec();
     let holder = Holder::of(chain.first().ok_or(io::ErrorKind::PermissionDenied)?);
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     let may_be_peer = holder.as_ref().is_ok_and(|holder| holder.is_coordinator);
     let socket = Socket { io: Box::new(stream), is_http2, may_be_peer };
-    match holder {
-        Ok(holder) => Ok((socket, Some(holder))),
-        Err(error) => Err(turn_away(socket, error.to_string()).await),
+    let holder = holder.map_err(|error| error.to_string());
+    match holder.and_then(|holder| gate.check_not_revoked(&holder).map(|()| holder)) {
+        Ok(holder) => Ok((socket, holder, chain)),
+        Err(why) => Err(turn_away(socket, why).await),
     }
 }
 

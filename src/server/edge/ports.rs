@@ -1,6 +1,7 @@
 //! Turns a node's settings into its sockets, and refuses those that would expose it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 
 use allot_transport::{Network, Port, is_loopback};
 use tokio::net::lookup_host;
@@ -17,7 +18,7 @@ pub(crate) struct Ports {
     pub page: Option<Box<dyn Port>>,
     /// What the node gives out as its own.
     pub address: String,
-    pub tls: Option<Tls>,
+    pub tls: Option<Arc<Tls>>,
 }
 
 impl Ports {
@@ -83,7 +84,7 @@ fn advertised(config: &Config, bound: SocketAddr) -> Result<String, Error> {
     }
 }
 
-fn load_tls(config: &Config, address: &str) -> Result<Option<Tls>, Error> {
+fn load_tls(config: &Config, address: &str) -> Result<Option<Arc<Tls>>, Error> {
     let Some(dir) = &config.tls_dir else { return Ok(None) };
     Tls::load(dir, address).map(Some).map_err(|error| Error::Tls(dir.clone(), error))
 }

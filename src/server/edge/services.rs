@@ -37,6 +37,7 @@ impl Services {
         let (Self { intake, peers, admin, health }, Ports { mut main, page, tls, .. }) =
             (self, ports);
         let (budget, metrics) = (intake.budget.clone(), intake.metrics.clone());
+        let revocations = intake.applied.revocations.subscribe();
         let (reporter, grpc_health) = tonic_health::server::health_reporter();
         web::set_health(&reporter, false).await;
         let reflection = || {
@@ -54,6 +55,7 @@ impl Services {
             .add_service(reflection().build_v1alpha().expect("the descriptors are built in"))
             .into_axum_router()
             .merge(probes.clone())
+            .merge(if tls.is_some() { web::site(&health, false) } else { axum::Router::new() })
             // Otherwise each call would build the handlers anew.
             .with_state(());
 
@@ -62,8 +64,8 @@ impl Services {
             let site = web::site(&health, page.address().ip().is_loopback()).merge(probes);
             listener::serve_plain(page, budget.files, site).boxed()
         }));
-        let gate = Arc::new(Gate { budget, metrics, routes });
-        loops.push(listener::serve_main(main, tls.map(|tls| tls.acceptor), gate).boxed());
+        let gate = Arc::new(Gate { budget, metrics, revocations, routes });
+        loops.push(listener::serve_main(main, tls, gate).boxed());
         loops.push(web::report_health(health, reporter).boxed());
         Ok(loops)
     }

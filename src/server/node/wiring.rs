@@ -18,7 +18,7 @@ use crate::consensus::{
 use crate::disk::{Disk, Log, Snapshots};
 use crate::edge::{AdminService, Budget, Health, Intake, PeerService, Ports, Services};
 use crate::metrics::Metrics;
-use crate::requests::{Members, Reads, Writes, rules};
+use crate::requests::{Access, Members, Reads, Writes, rules};
 use crate::routing::Router;
 use crate::state::StateMachine;
 
@@ -63,7 +63,7 @@ pub(super) async fn wire(
 
     // Consensus.
     let security = match &ports.tls {
-        Some(tls) => tls.security.clone(),
+        Some(tls) => tls.security(),
         None if config.insecure => Security::Insecure,
         None => Security::Loopback,
     };
@@ -96,6 +96,7 @@ pub(super) async fn wire(
         applied: applied.clone(),
         disk: disk.clone(),
         held_rules: config.hold_rules,
+        certificate: ports.tls.as_ref().map(|tls| tls.certificate()),
     });
     let membership = Arc::new(Membership {
         raft: raft.clone(),
@@ -118,6 +119,12 @@ pub(super) async fn wire(
         writes: writes.clone(),
         applied: applied.clone(),
     };
+    let access = Access {
+        statuses: statuses.clone(),
+        quorum: quorum.clone(),
+        writes: writes.clone(),
+        applied: applied.clone(),
+    };
 
     // The edge.
     let budget = Arc::new(Budget::new(own_id, applied.clone()));
@@ -128,7 +135,7 @@ pub(super) async fn wire(
         elections: elections.clone(),
         applied: applied.clone(),
         budget: budget.clone(),
-        validity: ports.tls.as_ref().map(|tls| tls.validity),
+        tls: ports.tls.clone(),
         went_on_without_last_write: repair.went_on_without_last_write.clone(),
     });
     let changes_of_leader = metrics.leader_changes.clone();
@@ -141,15 +148,16 @@ pub(super) async fn wire(
     };
     let admin = AdminService {
         health: health.clone(),
-        founder: Founder { identity, membership: membership.clone(), threads },
+        founder: Founder { identity, membership: membership.clone(), threads: threads.clone() },
         members,
+        access,
         leadership: leadership.clone(),
         quorum: quorum.clone(),
         writes: writes.clone(),
         applied: applied.clone(),
     };
 
-    let loops = vec![
+    let mut loops = vec![
         proposing.map(Ok).boxed(),
         leader::announce(raft.clone(), elections, dialer, changes_of_leader, announcer)
             .map(Ok)
@@ -163,6 +171,7 @@ pub(super) async fn wire(
         rules::raise_when_possible(membership, quorum, writes.clone()).map(Ok).boxed(),
         compaction::run(raft, applied, snapshots, config.clone()).boxed(),
     ];
+    loops.extend(ports.tls.clone().map(|tls| tls.follow_files(threads).boxed()));
     let services = Services { intake, peers, admin, health };
     Ok(Wired { handles: Handles { statuses, leadership, writes }, loops, services })
 }

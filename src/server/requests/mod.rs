@@ -7,6 +7,7 @@
 //! Each request is tried once. If it fails for want of a quorum it may still act, and its client sends
 //! it again; the ledger knows a repeat by its lease and number. Nothing here forwards a request.
 
+mod access;
 mod members;
 mod queue;
 mod reads;
@@ -14,6 +15,7 @@ mod refusals;
 pub(crate) mod rules;
 mod writes;
 
+pub(crate) use access::Access;
 pub(crate) use members::Members;
 pub(crate) use queue::SMALL_BYTES;
 pub(crate) use reads::{Reads, wait_of};

@@ -10,6 +10,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use allot_proto::internal::Caller;
 use allot_proto::v1;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -30,7 +31,11 @@ pub(crate) struct Reads {
 }
 
 impl Reads {
-    pub async fn read(&self, read: &v1::Read) -> Result<v1::ReadReply, v1::Error> {
+    pub async fn read(
+        &self,
+        read: &v1::Read,
+        caller: &Option<Caller>,
+    ) -> Result<v1::ReadReply, v1::Error> {
         let deadline = Instant::now() + wait_of(read);
         // Once is enough: every later state of the ledger is committed too, and newer.
         self.quorum.confirm().await?;
@@ -45,7 +50,7 @@ impl Reads {
                     tokio::task::yield_now().await;
                     ledger = self.applied.ledger().await;
                 }
-                let answer = ledger.read(&read);
+                let answer = ledger.read_as(&read, caller);
                 if let Some(rest) = answer.waits_on.and_then(|_| ledger.rest_of(&read)) {
                     read = Cow::Owned(rest);
                 }

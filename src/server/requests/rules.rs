@@ -39,7 +39,7 @@ pub(crate) async fn raise_when_possible(
 }
 
 /// None unless every member answers, and all allow more than is in force.
-async fn next_rules(statuses: &Statuses) -> Option<u32> {
+pub(super) async fn next_rules(statuses: &Statuses) -> Option<u32> {
     let own = statuses.own();
     let statuses = statuses.of(&own.members).await;
     let allowed = statuses.iter().map(|status| status.as_ref().map_or(0, highest_allowed));

@@ -86,7 +86,9 @@ impl Router {
             Some(request::Kind::Write(write)) => {
                 self.writes.propose(command::Kind::Write(write), caller).await
             }
-            Some(request::Kind::Read(read)) => self.reads.read(&read).await.map(Reply::Read),
+            Some(request::Kind::Read(read)) => {
+                self.reads.read(&read, &caller).await.map(Reply::Read)
+            }
             Some(request::Kind::Ping(_)) => self.reads.voters().await.map(Reply::Members),
             None => Err(allot_ledger::unknown_kind()),
         }

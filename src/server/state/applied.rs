@@ -8,11 +8,11 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use allot_ledger::{Effects, Ledger, Topic};
+use allot_ledger::{Effects, Ledger, Revocations, Topic};
 use allot_proto::internal::{Batch, Limits};
 use allot_proto::v1;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, RwLock, RwLockReadGuard};
+use tokio::sync::{Notify, RwLock, RwLockReadGuard, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::threads::Threads;
@@ -27,6 +27,8 @@ pub(crate) struct Applied {
     backlog: Mutex<Backlog>,
     pub(super) voters: parking_lot::RwLock<v1::Members>,
     outlook: parking_lot::RwLock<Outlook>,
+    /// A copy, which every connection watches.
+    pub revocations: watch::Sender<Revocations>,
     /// An entry goes when its topic next changes, which for a scan is at its end at the latest.
     watched: Mutex<HashMap<Topic, CancellationToken>>,
     pub(super) threads: Arc<dyn Threads>,
@@ -60,9 +62,19 @@ pub(crate) struct Backlog {
 impl Applied {
     pub(super) fn new(threads: Arc<dyn Threads>) -> Self {
         let ledger = Ledger::default();
-        let (timers_started, log_index, backlog, voters, watched) = Default::default();
+        let (timers_started, log_index, backlog, voters, watched, revocations) = Default::default();
         let (outlook, ledger) = (Outlook::of(&ledger).into(), Arc::new(ledger.into()));
-        Self { ledger, timers_started, log_index, backlog, voters, outlook, watched, threads }
+        Self {
+            ledger,
+            timers_started,
+            log_index,
+            backlog,
+            voters,
+            outlook,
+            revocations,
+            watched,
+            threads,
+        }
     }
 
     /// No entry is applied while this is held.
@@ -124,6 +136,10 @@ impl Applied {
         if before.next_tick_ms.is_none() && now.next_tick_ms.is_some() {
             self.timers_started.notify_one();
         }
+        if effects.changed.contains(&Topic::Access) {
+            self.revocations.send_replace(ledger.revocations());
+            self.wake_all();
+        }
         let mut watched = self.watched.lock();
         let woken = effects.changed.iter().filter_map(|topic| watched.remove(topic));
         woken.for_each(|topic| topic.cancel());
@@ -133,13 +149,18 @@ impl Applied {
     /// Anything may have changed, so every waiter is woken.
     pub(super) async fn replace(&self, ledger: Ledger, log_index: u64) {
         *self.outlook.write() = Outlook::of(&ledger);
+        self.revocations.send_replace(ledger.revocations());
         let mut current = self.ledger.write().await;
         *current = ledger;
         self.log_index.store(log_index, Relaxed);
         drop(current);
-        self.watched.lock().drain().for_each(|(_, topic)| topic.cancel());
+        self.wake_all();
         self.timers_started.notify_one();
         self.clear_backlog();
+    }
+
+    fn wake_all(&self) {
+        self.watched.lock().drain().for_each(|(_, topic)| topic.cancel());
     }
 
     pub(super) fn add_to_backlog(&self, entry_bytes: usize) {

@@ -46,7 +46,7 @@ impl Link {
         next(&mut self.act(HEALTH, &()).await?).await
     }
 
-    pub(crate) async fn describe(&self, request: &Describe) -> Result<Description, Status> {
+    pub async fn describe(&self, request: &Describe) -> Result<Description, Status> {
         next(&mut self.act(DESCRIBE, request).await?).await
     }
 
@@ -84,6 +84,6 @@ async fn next<T: Message + Default>(replies: &mut Replies) -> Result<T, Status> 
 
 /// Whether the replica itself has said no, and would again.
 pub fn is_refusal(status: &Status) -> bool {
-    matches!(status.code(), Code::InvalidArgument | Code::OutOfRange)
+    matches!(status.code(), Code::InvalidArgument | Code::OutOfRange | Code::PermissionDenied)
         && std::error::Error::source(status).is_none()
 }

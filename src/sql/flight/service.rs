@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use allot_transport::Holder;
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
 use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo,
@@ -42,13 +43,14 @@ pub async fn answer_calls(listener: TcpListener, host: Arc<Host>) {
 }
 
 async fn speak(stream: TcpStream, host: Arc<Host>) {
-    let io = match timeout(HANDSHAKE_TIMEOUT, host.settings.transport.accept(stream)).await {
-        Ok(Ok(io)) => io,
-        Ok(Err(error)) => {
-            return tracing::warn!(error = format!("{error:#}"), "refused a connection");
-        }
-        Err(_) => return,
-    };
+    let (io, caller) =
+        match timeout(HANDSHAKE_TIMEOUT, host.settings.transport.accept(stream)).await {
+            Ok(Ok(accepted)) => accepted,
+            Ok(Err(error)) => {
+                return tracing::warn!(error = format!("{error:#}"), "refused a connection");
+            }
+            Err(_) => return,
+        };
     let mut builder = auto::Builder::new(TokioExecutor::new()).http2_only();
     builder
         .http2()
@@ -61,18 +63,23 @@ async fn speak(stream: TcpStream, host: Arc<Host>) {
         .initial_connection_window_size(WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES);
     let most_bytes = host.settings.memory_bytes;
-    let service = FlightServiceServer::new(Service(host)).max_decoding_message_size(most_bytes);
+    let service =
+        FlightServiceServer::new(Service { host, caller }).max_decoding_message_size(most_bytes);
     _ = builder.serve_connection(TokioIo::new(io), TowerToHyperService::new(service)).await;
 }
 
-struct Service(Arc<Host>);
+struct Service {
+    host: Arc<Host>,
+    /// None without TLS.
+    caller: Option<Holder>,
+}
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 impl Service {
     fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let (headers, own) = (request.metadata(), &self.0.settings.name);
+        let (headers, own) = (request.metadata(), &self.host.settings.name);
         let meant = headers.get_bin(REPLICA_HEADER).and_then(|name| name.to_bytes().ok());
         if meant.is_none_or(|name| name != own.as_bytes()) {
             return Err(Status::unavailable(format!("replica {own:?} has its address now")));
@@ -110,16 +117,19 @@ impl FlightService for Service {
         let Action { r#type: kind, body } = self.admit(request)?;
         let one = |reply: Vec<u8>| stream::iter([Ok(reply)]).boxed();
         let replies = match kind.as_str() {
-            HEALTH => one(self.0.health().encode_to_vec()),
-            DESCRIBE => one(self.0.describe(decode(body)?).await?.encode_to_vec()),
-            JOIN => self.0.join(decode(body)?).map_ok(|()| Vec::new()).boxed(),
+            HEALTH => one(self.host.health().encode_to_vec()),
+            DESCRIBE => one(self.host.describe(decode(body)?, &self.caller).await?.encode_to_vec()),
+            JOIN => {
+                self.host.join(decode(body)?, self.caller.clone()).map_ok(|()| Vec::new()).boxed()
+            }
             _ => return unused(),
         };
         Ok(Response::new(replies.map_ok(arrow_flight::Result::new).boxed()))
     }
 
+    /// A key is random, and is known only from a commit, so it is all the proof that is needed.
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
-        let spool = self.0.shelves.fetch(&decode(self.admit(request)?.ticket)?);
+        let spool = self.host.shelves.fetch(&decode(self.admit(request)?.ticket)?);
         let spool = spool.ok_or_else(|| Status::not_found("it no longer holds that result"))?;
         let messages = spool.messages().map_err(|error| Status::not_found(format!("{error:#}")));
         Ok(Response::new(messages.boxed()))

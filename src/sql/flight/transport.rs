@@ -1,16 +1,16 @@
 //! Secures the connections between initiators and replicas, with the same certificates as those to
 //! coordinators.
 //!
-//! A replica has only a client's certificate, which names no host. So each side checks only that
-//! the other is a client of the cluster's CA. That gives nothing away, since any such client could
-//! join the scans.
+//! A replica has only a client's certificate, which names no host. So the handshake shows only that
+//! the other side is a client of the cluster's CA. Before a replica lists or reads a table, it asks the
+//! cluster whether its caller may.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use allot_transport::{Credentials, Io, Security, is_loopback};
-use anyhow::{Result, ensure};
+use allot_transport::{Credentials, Holder, Io, Security, is_loopback};
+use anyhow::{Context, Result, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::ClientCertVerifier;
@@ -31,12 +31,10 @@ impl Transport {
             return Ok(if self.insecure { Security::Insecure } else { Security::Loopback });
         };
         let credentials = Credentials::read(dir)?;
-        let mut security = credentials.security.clone();
-        if let Security::Tls(config) = &mut security {
-            let verifier = Arc::new(AnyClient(clients_of(&credentials)?));
-            Arc::make_mut(config).dangerous().set_certificate_verifier(verifier);
-        }
-        Ok(security)
+        let verifier = Arc::new(AnyClient(clients_of(&credentials)?));
+        let mut config = credentials.dialing;
+        Arc::make_mut(&mut config).dangerous().set_certificate_verifier(verifier);
+        Ok(Security::Tls(config))
     }
 
     pub(crate) fn check_may_listen(&self, address: SocketAddr) -> Result<()> {
@@ -48,9 +46,9 @@ impl Transport {
     }
 
     /// Reads the files each time, so that a renewed certificate needs no restart.
-    pub(super) async fn accept(&self, stream: TcpStream) -> Result<Box<dyn Io>> {
+    pub(super) async fn accept(&self, stream: TcpStream) -> Result<(Box<dyn Io>, Option<Holder>)> {
         stream.set_nodelay(true)?;
-        let Some(dir) = &self.tls_dir else { return Ok(Box::new(stream)) };
+        let Some(dir) = &self.tls_dir else { return Ok((Box::new(stream), None)) };
         let credentials = Credentials::read(dir)?;
         let mut config = ServerConfig::builder_with_provider(credentials.provider.clone())
             .with_safe_default_protocol_versions()?
@@ -58,7 +56,10 @@ impl Transport {
             .with_single_cert(credentials.chain, credentials.key)?;
         config.alpn_protocols = vec![b"h2".into()];
         config.session_storage = Arc::new(NoServerSessionStorage {});
-        Ok(Box::new(TlsAcceptor::from(Arc::new(config)).accept(stream).await?))
+        let stream = TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
+        let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let holder = Holder::of(shown.context("it has shown no certificate")?)?;
+        Ok((Box::new(stream), Some(holder)))
     }
 }
 

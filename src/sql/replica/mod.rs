@@ -16,8 +16,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_client::{Client, Executor, ExecutorOptions};
+use allot_client::{Client, ErrorKind, Executor, ExecutorOptions};
 use allot_data::Scratch;
+use allot_transport::Holder;
 use anyhow::{Context, Result, bail, ensure};
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerMode};
 use datafusion::execution::memory_pool::GreedyMemoryPool;
@@ -179,7 +180,12 @@ impl Host {
         Health { scans: self.scans.lock().len() as u64, held_bytes: self.shelves.bytes() }
     }
 
-    pub async fn describe(self: &Arc<Self>, request: Describe) -> Result<Description, Status> {
+    pub async fn describe(
+        self: &Arc<Self>,
+        request: Describe,
+        caller: &Option<Holder>,
+    ) -> Result<Description, Status> {
+        self.check_may_read(caller, &request.tables).await?;
         let run = self.run(&request.run);
         let served = request.tables.iter().filter(|table| self.sources.contains_key(*table));
         let listings = Vec::from_iter(served.map(|table| run.listing(self, table)));
@@ -191,6 +197,20 @@ impl Host {
         }
         let listings = listings.iter().map(|listing| listing.described.clone()).collect();
         Ok(Description { listings, jobs: self.settings.jobs as u32, has_other_files })
+    }
+
+    /// A table is read under a ref on its name, so whoever may take that may read it.
+    async fn check_may_read(
+        &self,
+        caller: &Option<Holder>,
+        tables: &[String],
+    ) -> Result<(), Status> {
+        let Some(Holder { name, serial, is_admin, .. }) = caller else { return Ok(()) };
+        let checked = self.client.check_holder(name, serial, *is_admin, tables.into()).await;
+        checked.map_err(|error| match error.kind() {
+            ErrorKind::Denied => Status::permission_denied(error.to_string()),
+            _ => Status::unavailable(error.to_string()),
+        })
     }
 
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {

@@ -45,6 +45,12 @@ impl Host {
                 host.runs.lock().remove(&number);
                 while let Err(error) = name.clear_up(&host.client, number, false).await {
                     tracing::debug!(%error, "cannot clear up after a query");
+                    // The scans are another client's, and are left to their stall and retention times.
+                    if error.downcast_ref().map(allot_client::Error::kind)
+                        == Some(ErrorKind::Denied)
+                    {
+                        break;
+                    }
                     tokio::time::sleep(CHECK_INTERVAL).await;
                 }
             });

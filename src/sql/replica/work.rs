@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use allot_client::{Error, ErrorKind, Names, Replica, ReplicaOptions, Scan, ScanState};
+use allot_transport::Holder;
 use futures::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 use tonic::Status;
@@ -28,13 +29,17 @@ pub type Progress = watch::Receiver<Stage>;
 impl Host {
     /// Gives one item when the replica has announced its files, and another when its part is over. A second
     /// request for the same scan only follows the first.
-    pub fn join(self: &Arc<Self>, request: Join) -> impl Stream<Item = Result<(), Status>> + use<> {
+    pub fn join(
+        self: &Arc<Self>,
+        request: Join,
+        caller: Option<Holder>,
+    ) -> impl Stream<Item = Result<(), Status>> + use<> {
         let number = request.scan_number;
         let start = || {
             let (host, (stage, progress)) = (self.clone(), watch::channel(Stage::default()));
             self.spawn(async move {
                 let (mut scan, client) = (None, &host.client);
-                let end = host.take_part(request, &mut scan, &stage).await;
+                let end = host.take_part(request, &caller, &mut scan, &stage).await;
                 host.scans.lock().remove(&number);
                 stage.send_modify(|stage| stage.end = Some(end));
                 if let Some(scan) = scan {
@@ -58,6 +63,7 @@ impl Host {
     async fn take_part(
         self: &Arc<Self>,
         request: Join,
+        caller: &Option<Holder>,
         found: &mut Option<Scan>,
         stage: &watch::Sender<Stage>,
     ) -> Result<(), Status> {
@@ -65,6 +71,7 @@ impl Host {
         let decoded = codec::decode(&plan, broadcasts).await;
         let (fragment, read) =
             decoded.map_err(|error| Status::invalid_argument(in_words(&error)))?;
+        self.check_may_read(caller, std::slice::from_ref(&read.table)).await?;
         let listing = self.run(&run).listing(self, &read.table).await?;
         *found = find(&self.client, &scan_id).await.map_err(to_status)?;
         let Some(scan) = found.as_ref().filter(|scan| scan.number() == scan_number) else {

@@ -223,6 +223,11 @@ impl Cluster {
         Client::connect_with(&self.addresses, options).await.unwrap()
     }
 
+    pub async fn client_as(&self, holder: &str) -> Client {
+        let options = self.as_holder(holder, ClientOptions::default().connect_timeout(PATIENCE));
+        Client::connect_with(&self.addresses, options).await.unwrap()
+    }
+
     /// Starts the scan "q", with a task for each mark.
     pub async fn scan(&self, replicas: u32) -> Scan {
         self.client().await.start_scan("q", ScanOptions::new(replicas).task_marks(1)).await.unwrap()

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use allot_proto::v1::coordinator_client::CoordinatorClient;
 use allot_proto::v1::{self, ErrorCode, operation, read, request, response};
@@ -11,7 +12,7 @@ use tonic::transport::Channel;
 use super::{Process, soon, until};
 
 pub fn channel(address: &str, tls_dir: Option<&Path>) -> Channel {
-    let tls = tls_dir.map(|dir| Credentials::read(dir).unwrap().security);
+    let tls = tls_dir.map(|dir| Security::Tls(Credentials::read(dir).unwrap().dialing));
     tls.unwrap_or(Security::Loopback).channel(&Channel::builder(transport::uri(address).unwrap()))
 }
 
@@ -48,12 +49,26 @@ pub struct Lease {
 
 impl Lease {
     pub fn opening() -> v1::Request {
-        let open = v1::OpenLease { nonce: vec![7; 16].into(), ttl_ms: Some(600_000) };
+        Self::opening_with([7; 16])
+    }
+
+    fn opening_with(nonce: [u8; 16]) -> v1::Request {
+        let open = v1::OpenLease { nonce: nonce.to_vec().into(), ttl_ms: Some(600_000) };
         v1::Request { kind: Some(request::Kind::OpenLease(open)), ..Default::default() }
     }
 
     pub async fn open(channel: &Channel) -> Self {
-        let response = answer(channel, Self::opening()).await;
+        Self::of(answer(channel, Self::opening()).await)
+    }
+
+    /// Unlike [`Self::open`], it never gives the same one twice.
+    pub async fn open_another(channel: &Channel) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let nonce = u128::from(OPENED.fetch_add(1, Ordering::Relaxed)).to_le_bytes();
+        Self::of(answer(channel, Self::opening_with(nonce)).await)
+    }
+
+    fn of(response: v1::Response) -> Self {
         let Some(response::Kind::Lease(lease)) = response.kind else { panic!("{response:?}") };
         Self { cluster_id: response.cluster_id, id: lease.id }
     }

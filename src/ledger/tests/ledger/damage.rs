@@ -66,8 +66,8 @@ fn check_usable(ledger: &Ledger) {
     for read in fuzz::all_reads().into_iter().chain(wakeups::reads_of_clients(ledger)) {
         assert!(ledger.read(&read).reply.err().is_none_or(|error| !error.message.is_empty()));
     }
-    assert_eq!(ledger.scan_maps(usize::MAX, 10).len(), ledger.scan_states().len());
-    assert!(ledger.queues(10, 10).len() <= 10);
+    assert_eq!(ledger.scan_maps(&None, usize::MAX, 10).len(), ledger.scan_states(&None).count());
+    assert!(ledger.queues(&None, 10, 10).len() <= 10);
     Ledger::restore(ledger.save()).unwrap();
 }
 
@@ -102,7 +102,7 @@ proptest! {
         for state in trials.iter().filter_map(|mutations| damaged(&saved, mutations)) {
             let Ok(mut founder) = Ledger::restore(state.clone()) else { continue };
             founder.refound(1000);
-            prop_assert!(founder.scan_states().all(v1::ScanState::has_ended));
+            prop_assert!(founder.scan_states(&None).all(v1::ScanState::has_ended));
             check_goes_on(founder, &later);
             check_goes_on(Ledger::restore(state)?, &later);
         }

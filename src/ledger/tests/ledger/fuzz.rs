@@ -232,7 +232,8 @@ fn raw_command() -> impl Strategy<Value = Command> {
         1 => set.prop_map(|values| command::Kind::SetLimits(v1::SetLimitsRequest { values })),
         1 => number(1..4).prop_map(command::Kind::RetireNode),
     ];
-    let caller = any::<bool>().prop_map(|admin| Caller { name: "other".into(), admin });
+    let caller =
+        any::<bool>().prop_map(|admin| Caller { name: "other".into(), admin, ..Caller::default() });
     (option::weighted(0.9, kind), option::weighted(0.2, caller))
         .prop_map(|(kind, caller)| Command { kind, caller })
 }

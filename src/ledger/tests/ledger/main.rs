@@ -1,5 +1,6 @@
 //! The ledger through its public face: entries in, replies out.
 
+mod access;
 mod cover;
 mod damage;
 mod driver;

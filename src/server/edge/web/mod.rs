@@ -7,10 +7,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use allot_proto::internal::Caller;
 use allot_proto::v1::coordinator_server;
 use allot_transport as transport;
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::uri::Uri;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
@@ -18,6 +19,7 @@ use axum::routing::get;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 
+use super::connection::Connection;
 use super::health::Health;
 use crate::metrics::Metrics;
 
@@ -27,11 +29,14 @@ const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; frame-ances
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 
 type Node = State<Arc<Health>>;
+/// Only the main port has one.
+type Visit = Option<Extension<Arc<Connection>>>;
 
 /// These are served on both ports.
 pub(super) fn probes(node: &Arc<Health>, counters: Arc<Metrics>) -> Router {
-    let metrics = async move |State(node): Node| {
-        ([(header::CONTENT_TYPE, OPEN_METRICS)], scrape::render(&node, &counters).await)
+    let metrics = async move |State(node): Node, visit: Visit| {
+        let viewer = viewer(&node, visit);
+        ([(header::CONTENT_TYPE, OPEN_METRICS)], scrape::render(&node, &counters, &viewer).await)
     };
     Router::new()
         .route("/livez", get("ok\n"))
@@ -41,15 +46,20 @@ pub(super) fn probes(node: &Arc<Health>, counters: Arc<Metrics>) -> Router {
 }
 
 pub(super) fn site(node: &Arc<Health>, is_on_loopback: bool) -> Router {
-    let page = async move |State(node): Node, headers: HeaderMap| -> Response {
+    let page = async move |State(node): Node, visit: Visit, headers: HeaderMap| -> Response {
         if is_on_loopback && !names_this_machine(&headers) {
             return (StatusCode::FORBIDDEN, "open the page as localhost, or by IP address\n")
                 .into_response();
         }
-        let page = Html(page::render(&node).await.into_string());
+        let page = Html(page::render(&node, &viewer(&node, visit)).await.into_string());
         ([(header::CONTENT_SECURITY_POLICY, POLICY)], page).into_response()
     };
     Router::new().route("/", get(page)).with_state(node.clone())
+}
+
+/// Where clients need a certificate, a visitor of the plain port is a client with no name.
+fn viewer(node: &Health, visit: Visit) -> Option<Caller> {
+    visit.map_or_else(|| node.tls.as_ref().map(|_| Caller::default()), |visit| visit.caller())
 }
 
 /// Keeps gRPC's health service in step with `/readyz`.

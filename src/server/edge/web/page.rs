@@ -1,8 +1,10 @@
-//! The status page: this node's own copy of the ledger, with no specs, outputs or notes. It does show tasks' errors.
+//! The status page: this node's own copy of the ledger, with no specs, outputs or notes. It does show tasks'
+//! errors. It has only the scans and storages that its viewer may see.
 
 use std::time::Duration;
 
 use allot_ledger::{Cell, ScanMap};
+use allot_proto::internal::Caller;
 use allot_proto::v1;
 use bytesize::ByteSize;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -17,17 +19,17 @@ const MOST_HOLDS: usize = 10;
 /// The golden angle, which keeps any number of colours apart.
 const HUE_STEP: usize = 137;
 
-pub(super) async fn render(node: &Health) -> Markup {
+pub(super) async fn render(node: &Health, viewer: &Option<Caller>) -> Markup {
     let mut own = node.diagnosis().await;
     if !own.has_quorum {
         own.warnings.extend(node.ledger_warnings().await);
     }
     let (ready, statuses) = tokio::join!(node.check_ready(), node.statuses.of(&own.members));
-    let (scan_count, scans, queues) = {
-        let ledger = node.applied.ledger().await;
-        let scans = ledger.scan_maps(MOST_SCANS, MOST_CELLS);
-        (ledger.scan_states().len(), scans, ledger.queues(MOST_STORAGES, MOST_HOLDS))
-    };
+    let ledger = node.applied.ledger().await;
+    let (shows_all, scan_count) = (ledger.shows_all_to(viewer), ledger.scan_states(viewer).count());
+    let scans = ledger.scan_maps(viewer, MOST_SCANS, MOST_CELLS);
+    let queues = ledger.queues(viewer, MOST_STORAGES, MOST_HOLDS);
+    drop(ledger);
     let title = format!("Allot: node {}", node.statuses.identity.member.id);
     html! {
         (DOCTYPE)
@@ -50,13 +52,17 @@ pub(super) async fn render(node: &Health) -> Markup {
                 h2 { "Nodes" }
                 (nodes(&own.members, &statuses))
                 h2 { "Scans" }
-                @if scans.is_empty() { p.quiet { "There are none." } }
+                @if !shows_all {
+                    p.quiet { "Access control is enabled. This page has only the scans and storages that your certificate may see, and none if you show no certificate." }
+                } @else if scans.is_empty() {
+                    p.quiet { "There are none." }
+                }
                 @if scan_count > scans.len() {
                     p.quiet { "These are " (scans.len()) " of " (scan_count) ". For all, run allot scan list." }
                 }
                 @for map in &scans { (scan(map)) }
                 h2 { "Queues" }
-                @if queues.is_empty() { p.quiet { "No storage is in use." } }
+                @if queues.is_empty() && shows_all { p.quiet { "No storage is in use." } }
                 @if queues.len() == MOST_STORAGES {
                     p.quiet { "These are the longest. For all, run allot storage list." }
                 }
@@ -95,6 +101,7 @@ fn scan(scan: &ScanMap) -> Markup {
     html! {
         section.scan {
             h3 { bdi { (scan.id) } " " span class={ "state " (word(scan.state)) } { (word(scan.state)) } }
+            @if !scan.owner.is_empty() { p.quiet { "It belongs to " bdi { (scan.owner) } "." } }
             @if !scan.waiting_for.is_empty() { p.quiet { "Waiting for " (scan.waiting_for) "." } }
             @if tasks > 0 {
                 p.quiet {

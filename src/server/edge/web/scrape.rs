@@ -1,7 +1,11 @@
 //! What `/metrics` shows: the counters, and gauges that are read off the node at each scrape.
+//!
+//! No metric names a scan, a storage or a client. Every viewer gets the use of the limits, as it does from
+//! `allot limit list`. Other counts of the ledger are only of what the viewer may see.
 
 use std::time::UNIX_EPOCH;
 
+use allot_proto::internal::Caller;
 use allot_proto::v1::ScanState;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::info::Info;
@@ -11,7 +15,7 @@ use crate::edge::health::Health;
 use crate::edge::usage;
 use crate::metrics::{Labelled, Metrics};
 
-pub(super) async fn render(node: &Health, metrics: &Metrics) -> String {
+pub(super) async fn render(node: &Health, metrics: &Metrics, viewer: &Option<Caller>) -> String {
     let mut registry = Registry::with_prefix("allot");
     metrics.register(&mut registry);
     let (is_ready, status) = (node.check_ready().await.is_ok(), node.statuses.own());
@@ -28,14 +32,18 @@ pub(super) async fn render(node: &Health, metrics: &Metrics) -> String {
     }
     use ScanState::*;
     for state in [Queued, Gathering, Running, Done, Failed, Cancelled] {
-        let count = ledger.scan_states().filter(|&own| own == state).count();
+        let count = ledger.scan_states(viewer).filter(|&own| own == state).count();
         scans.get_or_create(&[("state", format!("{state:?}").to_lowercase())]).set(count as i64);
     }
     registry.register("limit", "Each limit that can be changed", limits);
     registry.register("limit_used", "How much of a limit is used", used);
     registry.register("scans", "Scans that are not closed", scans);
-    let expires =
-        node.validity.and_then(|validity| validity.expires.duration_since(UNIX_EPOCH).ok());
+    // A count of only some would keep an alert quiet.
+    let abandoned = ledger.shows_all_to(viewer).then(|| ledger.abandoned_moves());
+    let abandoned =
+        abandoned.map(|count| ("abandoned_moves", "Moves that have lost their mover", count));
+    let expires = node.tls.as_ref().map(|tls| tls.present().holder.life.end);
+    let expires = expires.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     let expires = expires.map(|time| {
         ("certificate_expiry_timestamp_seconds", "When the node's certificate ends", time.as_secs())
     });
@@ -50,10 +58,9 @@ pub(super) async fn render(node: &Health, metrics: &Metrics) -> String {
         ("last_log_index", "The last entry in the log", status.last_log_index),
         ("applied_index", "The last entry applied", status.applied_index),
         ("snapshot_index", "The last entry in the snapshot", status.snapshot_index),
-        ("abandoned_moves", "Moves that have lost their mover", ledger.abandoned_moves()),
     ];
     drop(ledger);
-    for (name, help, value) in gauges.into_iter().chain(expires) {
+    for (name, help, value) in gauges.into_iter().chain(abandoned).chain(expires) {
         registry.register(name, help, ConstGauge::new(value as i64));
     }
     let mut text = String::new();

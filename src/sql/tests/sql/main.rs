@@ -1,6 +1,7 @@
 //! `allot-sql` as it is deployed: real replicas, coordinators and files. It needs the `allot` binary, which
 //! `cargo test --workspace` builds.
 
+mod access;
 mod command;
 mod failures;
 mod fleet;
