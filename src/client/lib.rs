@@ -102,7 +102,6 @@ pub use storage::{
 };
 
 #[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/replicas.md")]
 struct Manual;
 

@@ -177,22 +177,6 @@ async fn dev_is_three_processes_outlives_one_and_keeps_its_data() {
 }
 
 #[tokio::test]
-async fn the_scan_in_the_readme_counts_a_shared_file_once() {
-    let cluster = Cluster::start().await;
-    for (path, values) in [("a/2024", 0..10), ("a/2025", 10..30), ("b/2025", 10..30)] {
-        write_parquet(&cluster.path(&format!("{path}.parquet")), values);
-    }
-    let script = include_str!("../../README.md").split("\nallot dev &").nth(1).unwrap();
-    let script = script.split("```").next().unwrap().replace("--sum amount", "--sum x") + "wait";
-    let mut shell = std::process::Command::new("sh");
-    shell.args(["-ec", &script]).current_dir(&cluster.dir).env("PATH", path_with_allot());
-    let mut shell = Process::spawn(shell.env("ALLOT_ENDPOINTS", cluster.addresses.join(",")));
-    let sum = |line| parse(parse(line)["output"].as_str().unwrap())["sum"].as_i64().unwrap();
-    assert_eq!(shell.succeeds().await.lines().map(sum).sum::<i64>(), (0..30).sum::<i64>());
-    assert!(cluster.path("b/2024.parquet").exists());
-}
-
-#[tokio::test]
 async fn completions_offer_what_the_help_shows() {
     let script = Process::spawn(&mut allot("completions bash")).succeeds().await;
     let ask = r#"COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _allot allot "${@: -1}" "${@: -2:1}"

@@ -125,7 +125,7 @@ pub async fn run_move(access: &Access, args: MoveArgs) -> Result<()> {
         let number = moving.number();
         let environment = [("ALLOT_MOVE", &*number.to_string()), ("ALLOT_NOTE", moving.note())];
         let way_out =
-            format!("Finish it with `allot move --adopt {number}`, or see `allot storage release`");
+            format!("Finish it with `allot move --adopt {number} -- COMMAND`. If its data is in order, an admin can run `allot storage release {number}`");
         let abandoned = |_: &_| {
             note!("move {number} is abandoned, and keeps everyone out of its storages. {way_out}")
         };
