@@ -129,3 +129,31 @@ async fn an_address_that_leads_to_another_node_is_named() {
     }
     cluster.healthy().await;
 }
+
+#[tokio::test]
+async fn a_connection_to_the_wrong_node_is_given_up() {
+    // A new leader would bring new connections.
+    let cluster = far_apart(0, "election_timeout = '2s'").await;
+    let leader = cluster.leader().await;
+    let [first, second] = [1, 2].map(|step| (leader + step) % 3);
+
+    // What the leader sends to a follower.
+    cluster.relays[first].lead_to(cluster.listen_address(second));
+    cluster.scan(1).await;
+    cluster.nodes[leader].says("reached the wrong node").await;
+    cluster.nodes[second].says("reached the wrong node").await;
+    cluster.relays[first].lead_new_connections_to(cluster.listen_address(first));
+    cluster.healthy().await;
+
+    // What a follower passes on to the leader.
+    cluster.relays[leader].lead_to(cluster.listen_address(second));
+    let follower = cluster.channel(first);
+    until("the wrong node's refusal", async || {
+        let response = raw::call(&follower, raw::find_scan("q", 0)).await;
+        format!("{response:?}").contains("does not have the data directory").then_some(())
+    })
+    .await;
+    cluster.relays[leader].lead_new_connections_to(cluster.listen_address(leader));
+    assert_eq!(raw::code(&raw::answer(&follower, raw::find_scan("q", 0)).await), None);
+    assert!(!cluster.nodes[second].stderr().contains("an empty data directory"));
+}

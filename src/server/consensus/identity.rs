@@ -84,7 +84,9 @@ impl Identity {
     ) -> Result<(), String> {
         let id = self.member.id;
         if directory_id != self.member.directory_id || cluster_id.is_empty() {
-            if !self.is_mistaken.swap(true, Ordering::Relaxed) {
+            // A call from its own cluster has only gone astray, and this node's data is as it should be.
+            let is_astray = self.cluster_id() == Some(cluster_id);
+            if !is_astray && !self.is_mistaken.swap(true, Ordering::Relaxed) {
                 tracing::warn!(
                     "a cluster has a member at this address, whose data directory this is not. To \
                      take that member's place, a node needs a new id, an empty data directory and \

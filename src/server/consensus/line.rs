@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use allot_proto::internal::peer_client::PeerClient;
 use allot_transport::{Network, Security};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 use tonic::transport::Channel;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use super::identity::Identity;
 use crate::types::Location;
@@ -43,7 +44,11 @@ pub(crate) struct Dialer {
 impl Dialer {
     /// It connects on first use.
     pub fn open(&self, location: Location) -> Line {
-        let client = allot_transport::uri(&location.address).map(|uri| {
+        Line { client: self.dial(&location.address).into(), location, dialer: self.clone() }
+    }
+
+    fn dial(&self, address: &str) -> Result<PeerClient<Channel>, Status> {
+        let client = allot_transport::uri(address).map(|uri| {
             let endpoint = Channel::builder(uri)
                 .connect_timeout(CONNECT_TIMEOUT)
                 .initial_connection_window_size(WINDOW_BYTES)
@@ -52,26 +57,33 @@ impl Dialer {
             PeerClient::new(self.security.clone().channel_over(self.network.clone(), &endpoint))
                 .max_decoding_message_size(MESSAGE_BYTES)
         });
-        let client = client.ok_or_else(|| Status::invalid_argument("the address is not host:port"));
-        Line { location, identity: self.identity.clone(), client }
+        client.ok_or_else(|| Status::invalid_argument("the address is not host:port"))
     }
 }
 
 pub(crate) struct Line {
     pub location: Location,
-    identity: Arc<Identity>,
+    dialer: Dialer,
     /// The error is that of a malformed address.
-    client: Result<PeerClient<Channel>, Status>,
+    client: Mutex<Result<PeerClient<Channel>, Status>>,
 }
 
 impl Line {
     pub fn client(&self) -> Result<PeerClient<Channel>, Status> {
-        self.client.clone()
+        self.client.lock().clone()
+    }
+
+    /// Hangs up if the wrong node has answered. Its connection is sound, and so would outlast the
+    /// stale name that led there.
+    pub fn note_failure(&self, why: &Status) {
+        if why.code() == Code::FailedPrecondition {
+            *self.client.lock() = self.dialer.dial(&self.location.address);
+        }
     }
 
     pub fn request<T>(&self, message: T) -> Result<Request<T>, Status> {
         let mut request = Request::new(message);
-        let cluster_id = self.identity.cluster_id().unwrap_or_default();
+        let cluster_id = self.dialer.identity.cluster_id().unwrap_or_default();
         for (header, id) in
             [(CLUSTER_HEADER, cluster_id), (DIRECTORY_HEADER, &self.location.directory_id)]
         {

@@ -87,7 +87,12 @@ impl Neighbours {
         let status = self.call(member, async |peer| peer.status().await).await;
         let node = status.as_ref().ok().and_then(|status| status.node.as_ref());
         let stranger = node.map(|node| node.id).filter(|&id| id != member.id);
+        let is_member = node == Some(member);
         self.with_link(member.id, location, |link| {
+            if status.is_ok() && !is_member {
+                // The name may lead to the right node by the next call.
+                (link.peer, link.has_answered) = (self.connect(location), false);
+            }
             // A first call includes the handshake, and still says more than no figure at all.
             if status.is_ok() && (was_open || link.round_trips.is_empty()) {
                 link.round_trips.truncate(SAMPLES - 1);
@@ -98,7 +103,6 @@ impl Neighbours {
                 tracing::warn!(member = id, address, answered = stranger, "reached the wrong node");
             }
         });
-        let is_member = node == Some(member);
         let status = status.map_err(|status| allot_transport::describe(&status))?;
         if is_member { Ok(status) } else { Err("another node answers there".into()) }
     }

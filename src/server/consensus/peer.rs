@@ -38,7 +38,9 @@ impl Peer {
         &self,
         requests: impl Stream<Item = internal::AppendRequest> + Send + 'static,
     ) -> Result<Streaming<internal::AppendResponse>, Status> {
-        within(STALL_TIMEOUT, self.0.client()?.append(self.0.request(requests)?)).await
+        let opened =
+            within(STALL_TIMEOUT, self.0.client()?.append(self.0.request(requests)?)).await;
+        opened.inspect_err(|why| self.0.note_failure(why))
     }
 
     pub async fn ask_vote(

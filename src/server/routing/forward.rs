@@ -24,7 +24,7 @@ pub(super) async fn forward(
     };
     let call = async {
         let request = leader.request(ForwardRequest { request: Some(request), caller })?;
-        leader.client()?.forward(request).await
+        leader.client()?.forward(request).await.inspect_err(|why| leader.note_failure(why))
     };
     let why = match within(wait + FORWARD_TIMEOUT, call).await {
         Ok(v1::Response { kind: Some(reply), .. }) => return Ok(reply),

@@ -52,6 +52,11 @@ impl Relay {
         self.link.lock().open.len()
     }
 
+    /// Leaves the connections that are open, as a name does that comes to mean another address.
+    pub fn lead_new_connections_to(&self, target: String) {
+        self.link.lock().target = target;
+    }
+
     /// Breaks the connections that are open.
     pub fn lead_to(&self, target: String) {
         let mut link = self.link.lock();
