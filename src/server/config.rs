@@ -11,8 +11,8 @@ use bytesize::ByteSize;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// The node's id, unique in its cluster.
-    pub id: u64,
+    /// The node's id, unique in its cluster. With None a new data directory gets a random one.
+    pub id: Option<u64>,
     /// Where the log, the vote and the snapshot are kept. Created if missing.
     pub data_dir: PathBuf,
     /// The `host:port` to serve clients and other coordinators on.
@@ -21,6 +21,8 @@ pub struct Config {
     pub advertise: Option<String>,
     /// The `host:port` of the status page. By default on loopback, 100 above the port of `listen`.
     pub http_listen: Option<String>,
+    /// The `host:port` at which anybody may ask whether the node is alive and ready, and no more.
+    pub probe_listen: Option<String>,
     /// A folder with `ca.crt`, and a coordinator's `tls.crt` and `tls.key`.
     pub tls_dir: Option<PathBuf>,
     /// Allows plain text off loopback.
@@ -44,13 +46,14 @@ pub struct Config {
 
 impl Config {
     /// With the defaults for all else.
-    pub fn new(id: u64, data_dir: PathBuf, listen: String) -> Self {
+    pub fn new(id: impl Into<Option<u64>>, data_dir: PathBuf, listen: String) -> Self {
         Self {
-            id,
+            id: id.into(),
             data_dir,
             listen,
             advertise: None,
             http_listen: None,
+            probe_listen: None,
             tls_dir: None,
             insecure: false,
             election_timeout: Duration::from_millis(400),

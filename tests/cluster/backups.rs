@@ -142,3 +142,17 @@ async fn a_file_that_is_no_whole_backup_founds_nothing() {
     fs::write(new.path("backup"), good).unwrap();
     new.run("backup restore backup").succeeds().await;
 }
+
+#[tokio::test]
+async fn a_backup_goes_through_a_pipe() {
+    let (old, new) = tokio::join!(Cluster::start(), Cluster::uninitialized(""));
+    old.scan(1).await;
+    let pipe = format!(
+        "allot backup save --stdout --endpoints {} | allot backup restore /dev/stdin --endpoints {}",
+        old.addresses[0],
+        new.addresses.join(",")
+    );
+    let mut shell = std::process::Command::new("sh");
+    Process::spawn(shell.args(["-c", &pipe]).env("PATH", path_with_allot())).succeeds().await;
+    assert_eq!(new.client().await.scans().await.unwrap()[0].id, "q");
+}

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use allot_client::cluster::Role;
 use allot_client::{ErrorKind, ScanOptions};
 use rustix::process::Signal;
 
@@ -25,6 +26,30 @@ async fn a_cluster_is_founded_once_and_only_whole() {
     cluster.run("cluster init").succeeds().await;
     assert_has(&cluster.run("cluster init").fails().await, "already belongs to a cluster");
     cluster.healthy().await;
+}
+
+#[tokio::test]
+async fn a_founding_can_wait_for_its_nodes_and_be_repeated_while_any_has_its_data() {
+    let mut cluster = Cluster::uninitialized("").await;
+    let init = "cluster init --if-needed --wait 1m";
+    cluster.nodes[2].kill();
+    let impatient = "cluster init --if-needed --wait 1ms";
+    assert_has(&cluster.run(impatient).fails().await, "must be running");
+    let mut founding = cluster.run(init);
+    founding.says("waiting: every coordinator must be running").await;
+    cluster.restart(2).await;
+    assert_has(&founding.succeeds().await, "the cluster is ready");
+    cluster.healthy().await;
+
+    let founded = cluster.admin().status().await.cluster_id;
+    for lost in 0..2 {
+        cluster.nodes[lost].kill();
+        fs::remove_dir_all(cluster.data_dir(lost)).unwrap();
+        cluster.restart(lost).await;
+        assert_has(&cluster.run(init).succeeds().await, "the cluster exists already");
+        assert_eq!(cluster.admin().status().await.cluster_id, founded);
+        assert_eq!(cluster.status().await[lost].role, Role::Uninitialized);
+    }
 }
 
 #[tokio::test]

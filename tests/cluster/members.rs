@@ -156,6 +156,30 @@ async fn a_wiped_node_comes_back_only_under_a_new_id() {
 }
 
 #[tokio::test]
+async fn a_node_with_no_id_picks_one_for_each_data_directory() {
+    let mut cluster = Cluster::start().await;
+    let mut load = Load::start(cluster.client().await).await;
+    let address = cluster.addresses[2].clone();
+    fs::write(cluster.path("2.toml"), format!("listen = '{address}'\ndata_dir = 'data2'")).unwrap();
+    let mut id = 3;
+    for _ in 0..2 {
+        cluster.restart(2).await;
+        cluster.healthy().await;
+        assert_eq!(voters(&cluster).await, [1, 2, id]);
+
+        cluster.nodes[2].kill();
+        fs::remove_dir_all(cluster.data_dir(2)).unwrap();
+        cluster.restart(2).await;
+        cluster.run(&format!("member replace {id} {address}")).succeeds().await;
+        cluster.healthy().await;
+        let new = voters(&cluster).await[2];
+        assert_ne!(std::mem::replace(&mut id, new), new);
+    }
+    cluster.nodes[0].kill();
+    load.goes_on().await;
+}
+
+#[tokio::test]
 async fn a_node_of_another_cluster_neither_joins_nor_disturbs() {
     let (mut cluster, mut other) = tokio::join!(Cluster::start(), Cluster::start());
     let mut load = Load::start(cluster.client().await).await;

@@ -43,6 +43,35 @@ async fn a_check_refuses_one_port_for_both_services() {
     let check =
         "serve --check --id 1 --data-dir unused --listen [::1]:7400 --http-listen [::1]:7400";
     assert_has(&Process::spawn(&mut allot(check)).fails().await, "needs another port");
+    let check = check.replace("--http-listen [::1]", "--probe-listen [::]");
+    let error = Process::spawn(&mut allot(&check)).fails().await;
+    assert_has(&error, "`probe_listen` needs another port than `listen`");
+}
+
+#[tokio::test]
+async fn the_port_for_probes_says_whether_the_node_is_ready_and_nothing_else() {
+    let mut cluster = Cluster::uninitialized("").await;
+    let address = format!("{}:17600", cluster.host());
+    cluster.configure(0, &format!("probe_listen = '{address}'"));
+    cluster.restart(0).await;
+    let get = async |path: &str| raw::get(&format!("http://{address}/{path}")).await;
+    assert_eq!([get("livez").await, get("readyz").await], ["200", "503"]);
+    cluster.run("cluster init").succeeds().await;
+    until("readiness", async || (get("readyz").await == "200").then_some(())).await;
+    assert_eq!([get("").await, get("metrics").await], ["404", "404"]);
+}
+
+#[tokio::test]
+async fn a_wildcard_certificate_serves_each_name_directly_below_it() {
+    let dir = TempDir::new().unwrap();
+    let run = |arguments: &str| Process::spawn(allot(arguments).current_dir(&dir));
+    assert_has(&run("certs --coordinator *.allot.test").fails().await, "NAME+*.allot.test");
+    assert_has(&run("certs --coordinator all+*.test").fails().await, "two parts or more");
+    run("certs --coordinator all+*.allot.test").succeeds().await;
+    let check = "serve --check --data-dir unused --listen 127.0.0.1:0 --tls-dir certs/all";
+    run(&format!("{check} --advertise a.allot.test:7400")).succeeds().await;
+    let deeper = format!("{check} --advertise a.b.allot.test:7400");
+    assert_has(&run(&deeper).fails().await, "will not do");
 }
 
 #[tokio::test]

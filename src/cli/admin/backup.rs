@@ -1,5 +1,6 @@
 //! `allot backup`.
 
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +16,11 @@ pub enum Command {
     #[command(after_help = "Example:\n  allot backup save allot.backup")]
     Save {
         /// A file that is there is replaced, once the new one is whole
-        file: PathBuf,
+        #[arg(required_unless_present = "stdout")]
+        file: Option<PathBuf>,
+        /// Writes to standard output instead, as out of a container
+        #[arg(long, conflicts_with = "file")]
+        stdout: bool,
         /// Reads a stopped node's data directory, and needs no cluster
         #[arg(long, value_name = "DIR")]
         from_data_dir: Option<PathBuf>,
@@ -40,10 +45,19 @@ pub enum Command {
 
 pub async fn run(access: &Access, command: Command) -> Result<()> {
     match command {
-        Command::Save { file, from_data_dir } => {
+        Command::Save { file, stdout, from_data_dir } => {
+            ensure!(
+                !stdout || !std::io::stdout().is_terminal(),
+                "a terminal would garble the backup. Send standard output to a file"
+            );
             let backup = match from_data_dir {
                 Some(dir) => allot_server::backup_data_dir(&dir).await?,
                 None => access.admin()?.backup().await?,
+            };
+            let Some(file) = file else {
+                let mut out = std::io::stdout();
+                let written = out.write_all(&backup).and_then(|()| out.flush());
+                return written.context("cannot write to standard output");
             };
             write_files(&[(&file, &backup, PRIVATE)])?;
             let size = ByteSize(backup.len() as u64);

@@ -9,6 +9,7 @@ use allot_transport::{CA_FILE, CERTIFICATE_FILE, KEY_FILE, SUPPORTED_KEYS};
 use anyhow::{Context, Result, bail, ensure};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rustls::pki_types::{DnsName, ServerName};
 use time::OffsetDateTime;
 use x509_parser::pem::{Pem, parse_x509_pem};
 
@@ -35,7 +36,8 @@ pub struct Args {
     #[arg(long, default_value = "certs")]
     dir: PathBuf,
 
-    /// A coordinator's host name or IP address, as it advertises it. Add others with `+`: host1+10.0.0.1
+    /// A coordinator's host name or IP address, as it advertises it. Add others, which may be
+    /// wildcards, with `+`: host1+10.0.0.1+*.example.com
     #[arg(long, value_name = "HOST,...", value_delimiter = ',', group = "holders")]
     coordinator: Vec<String>,
 
@@ -92,6 +94,7 @@ fn holder(role: &'static str, given: &str, life: Duration) -> Result<Holder> {
         false => Vec::new(),
     };
     let name = hosts.first().cloned().unwrap_or(given.into());
+    ensure!(!name.starts_with("*."), "a wildcard cannot name a folder. Write NAME+{name}");
     let is_plain = |character: char| character.is_alphanumeric() || "-_.:@".contains(character);
     ensure!(
         name.starts_with(|first: char| first != '.')
@@ -134,9 +137,15 @@ fn check_keeps_role(dir: &Path, Holder { name, role, .. }: &Holder) -> Result<()
 
 /// Takes an endpoint too, since a certificate names no port.
 fn host(given: &str) -> Result<String> {
+    if let Some(domain) = given.strip_prefix("*.") {
+        // Clients accept a wildcard only above two labels or more.
+        let is_domain = DnsName::try_from(domain).is_ok() && domain.trim_matches('.').contains('.');
+        ensure!(is_domain, "{given:?} needs a domain of two parts or more, as in *.example.com");
+        return Ok(given.into());
+    }
     let uri = allot_transport::uri(given);
     let host = uri.as_ref().map_or(given.trim_matches(['[', ']']), allot_transport::host);
-    let name = rustls::pki_types::ServerName::try_from(host);
+    let name = ServerName::try_from(host);
     name.map(|_| host.into()).with_context(|| format!("{given:?} is no host name or IP address"))
 }
 

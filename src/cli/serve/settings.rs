@@ -21,7 +21,8 @@ const ELECTION_TIMEOUTS: RangeInclusive<Duration> =
 #[derive(clap::Args, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    /// A number that no other node of the cluster has, or ever had
+    /// A number that no other node of the cluster has, or ever had [default: the data directory's, or
+    /// for a new directory a random one]
     #[arg(long, env = "ALLOT_ID", value_name = "N")]
     id: Option<u64>,
 
@@ -40,6 +41,10 @@ pub struct Settings {
     /// Serves the status page, metrics and probes here [default: loopback, 100 above the main port]
     #[arg(long, env = "ALLOT_HTTP_LISTEN", value_name = "HOST:PORT")]
     http_listen: Option<Address>,
+
+    /// Serves only /livez and /readyz here, to anybody and in plain text [default: nowhere]
+    #[arg(long, env = "ALLOT_PROBE_LISTEN", value_name = "HOST:PORT")]
+    probe_listen: Option<Address>,
 
     /// Raise it for a slow network or disk. A failover takes up to twice this [default: 400ms]
     #[arg(long, env = "ALLOT_ELECTION_TIMEOUT", value_name = "TIME")]
@@ -95,6 +100,7 @@ impl Settings {
             listen: self.listen.or(file.listen),
             advertise: self.advertise.or(file.advertise),
             http_listen: self.http_listen.or(file.http_listen),
+            probe_listen: self.probe_listen.or(file.probe_listen),
             election_timeout: self.election_timeout.or(file.election_timeout),
             snapshot_entries: self.snapshot_entries.or(file.snapshot_entries),
             snapshot_bytes: self.snapshot_bytes.or(file.snapshot_bytes),
@@ -110,12 +116,13 @@ impl Settings {
         let missing =
             |key| format!("`{key}` is not set. Put it in the --config file, or give its flag");
         let mut config = Config::new(
-            self.id.context(missing("id"))?,
+            self.id,
             self.data_dir.context(missing("data_dir"))?.0,
             self.listen.context(missing("listen"))?.0,
         );
         config.advertise = self.advertise.map(|address| address.0);
         config.http_listen = self.http_listen.map(|address| address.0);
+        config.probe_listen = self.probe_listen.map(|address| address.0);
         config.tls_dir = self.tls_dir;
         config.insecure = self.insecure.unwrap_or(config.insecure);
         config.election_timeout =

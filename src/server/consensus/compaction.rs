@@ -15,6 +15,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 const SHARES_OF_THRESHOLD: [u64; 5] = [100, 90, 80, 95, 85];
 
 pub(crate) async fn run(
+    own_id: u64,
     raft: Raft,
     applied: Arc<Applied>,
     snapshots: Arc<Snapshots>,
@@ -24,7 +25,7 @@ pub(crate) async fn run(
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
         snapshots.check_readable()?;
-        let turn = applied.voters().members.iter().position(|voter| voter.id == config.id);
+        let turn = applied.voters().members.iter().position(|voter| voter.id == own_id);
         if is_due(applied.backlog(), snapshots.current_bytes(), turn.unwrap_or(0), &config) {
             raft.trigger().snapshot().await.map_err(io::Error::other)?;
         }

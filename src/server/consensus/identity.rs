@@ -5,6 +5,7 @@
 //! so it can neither vote as its former self nor be talked to as if it still had its log.
 
 use std::io;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -13,6 +14,9 @@ use allot_proto::v1::Member;
 
 use crate::disk::Disk;
 use crate::error::{REPLACE_IT, RESTORE_IT};
+
+/// Clear of the ids that people choose, and short enough to read. A cluster refuses one that it has had.
+const PICKED_IDS: Range<u64> = 100_000_000..1_000_000_000;
 
 pub(crate) struct Identity {
     pub member: Member,
@@ -24,17 +28,19 @@ pub(crate) struct Identity {
 }
 
 impl Identity {
-    /// Blocks.
-    pub fn open(disk: Arc<Disk>, node_id: u64, address: String) -> io::Result<Self> {
+    /// Blocks. With no id given, the node takes that of its data directory, or picks one for it.
+    pub fn open(disk: Arc<Disk>, given_id: Option<u64>, address: String) -> io::Result<Self> {
         let stored = match disk.identity()? {
             Some(stored) => stored,
             None => {
+                let node_id = given_id.unwrap_or_else(|| fastrand::u64(PICKED_IDS));
                 let directory_id = uuid::Uuid::new_v4().simple().to_string();
                 let new = internal::Identity { node_id, directory_id, ..Default::default() };
                 disk.set_identity(&new)?;
                 new
             }
         };
+        let node_id = given_id.unwrap_or(stored.node_id);
         if stored.node_id != node_id {
             return Err(io::Error::other(format!(
                 "it belongs to node {}, and this is node {node_id}. A node cannot start from another's \

@@ -80,7 +80,7 @@ pub(super) async fn serve_main(port: Box<dyn Port>, tls: Option<Arc<Tls>>, gate:
     .await;
 }
 
-/// The port of the status page.
+/// The port of the status page, or of the probes.
 pub(super) async fn serve_plain(port: Box<dyn Port>, files: u64, routes: Router) {
     accept(port, Strangers::new(files / 16, || 0), move |(stream, _), _| {
         let routes = routes.clone();

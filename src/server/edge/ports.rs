@@ -1,5 +1,6 @@
 //! Turns a node's settings into its sockets, and refuses those that would expose it.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ pub(crate) struct Ports {
     /// Bound, and not yet listening.
     pub main: Box<dyn Port>,
     pub page: Option<Box<dyn Port>>,
+    pub probes: Option<Box<dyn Port>>,
     /// What the node gives out as its own.
     pub address: String,
     pub tls: Option<Arc<Tls>>,
@@ -23,54 +25,86 @@ pub(crate) struct Ports {
 
 impl Ports {
     pub async fn bind(config: &Config, network: &dyn Network) -> Result<Self, Error> {
-        let (wanted, wanted_page) = resolve(config).await?;
-        let main = network.bind(wanted);
+        let wanted = Wanted::resolve(config).await?;
+        let main = network.bind(wanted.main);
         let main = main.map_err(|error| Error::Listen(config.listen.clone(), error))?;
         let address = advertised(config, main.address())?;
         let tls = load_tls(config, &address)?;
         if config.is_alone {
-            return Ok(Self { main, page: None, address, tls });
+            return Ok(Self { main, page: None, probes: None, address, tls });
         }
-        let page_address = wanted_page.unwrap_or_else(|| default_page(wanted));
-        let page =
-            match network.bind(page_address).and_then(|mut page| page.listen().map(|()| page)) {
-                Ok(page) => Some(page),
-                Err(error) if wanted_page.is_some() => {
-                    return Err(Error::Listen(page_address.to_string(), error));
-                }
-                Err(error) => {
-                    tracing::warn!(%page_address, %error, "no status page. Set `http_listen`");
-                    None
-                }
-            };
-        Ok(Self { main, page, address, tls })
+        let open = |at| network.bind(at).and_then(|mut port| port.listen().map(|()| port));
+        let probes =
+            wanted.probes.map(|at| open(at).map_err(|error| Error::Listen(at.to_string(), error)));
+        let probes = probes.transpose()?;
+        let page_address = wanted.page.unwrap_or_else(|| default_page(wanted.main));
+        let page = match open(page_address) {
+            Ok(page) => Some(page),
+            Err(error) if wanted.page.is_some() => {
+                return Err(Error::Listen(page_address.to_string(), error));
+            }
+            Err(error) => {
+                tracing::warn!(%page_address, %error, "no status page. Set `http_listen`");
+                None
+            }
+        };
+        Ok(Self { main, page, probes, address, tls })
     }
 
     pub async fn check(config: &Config) -> Result<(), Error> {
-        load_tls(config, &advertised(config, resolve(config).await?.0)?).map(drop)
+        load_tls(config, &advertised(config, Wanted::resolve(config).await?.main)?).map(drop)
     }
 }
 
-async fn resolve(config: &Config) -> Result<(SocketAddr, Option<SocketAddr>), Error> {
-    let look_up = async |address: &String, has_tls: bool, remedy| {
-        let found = lookup_host(address)
-            .await
-            .and_then(|mut found| found.next().ok_or(std::io::ErrorKind::AddrNotAvailable.into()));
-        match found.map_err(|error| Error::Listen(address.clone(), error))? {
-            found if has_tls || config.insecure || is_loopback(&found) => Ok(found),
-            _ => Err(Error::PlainText(address.clone(), remedy)),
+struct Wanted {
+    main: SocketAddr,
+    page: Option<SocketAddr>,
+    probes: Option<SocketAddr>,
+}
+
+impl Wanted {
+    async fn resolve(config: &Config) -> Result<Self, Error> {
+        let check_private = |address: &String, found: SocketAddr, remedy| {
+            let is_allowed = config.insecure || is_loopback(&found);
+            is_allowed.then_some(()).ok_or_else(|| Error::PlainText(address.clone(), remedy))
+        };
+        let mut taken = Vec::new();
+        let main = claim("listen", &config.listen, &mut taken).await?;
+        if config.tls_dir.is_none() {
+            check_private(&config.listen, main, "Set `tls_dir`")?;
         }
-    };
-    let main = look_up(&config.listen, config.tls_dir.is_some(), "Set `tls_dir`").await?;
-    let Some(page) = &config.http_listen else { return Ok((main, None)) };
-    let found = look_up(page, false, "Keep `http_listen` on loopback").await?;
-    let ips = [main.ip(), found.ip()];
-    let ips_meet = ips[0] == ips[1] || ips.iter().any(IpAddr::is_unspecified);
-    if ips_meet && main.port() == found.port() && main.port() != 0 {
-        let why = std::io::Error::other("`http_listen` needs another port than `listen`");
-        return Err(Error::Listen(page.clone(), why));
+        let mut wanted = Self { main, page: None, probes: None };
+        if let Some(address) = &config.http_listen {
+            let found = claim("http_listen", address, &mut taken).await?;
+            check_private(address, found, "Keep `http_listen` on loopback")?;
+            wanted.page = Some(found);
+        }
+        if let Some(address) = &config.probe_listen {
+            wanted.probes = Some(claim("probe_listen", address, &mut taken).await?);
+        }
+        Ok(wanted)
     }
-    Ok((main, Some(found)))
+}
+
+/// Looks up the address of a setting, and refuses it if an earlier setting has taken it.
+async fn claim(
+    key: &'static str,
+    address: &str,
+    taken: &mut Vec<(&'static str, SocketAddr)>,
+) -> Result<SocketAddr, Error> {
+    let failed = |error| Error::Listen(address.into(), error);
+    let found = lookup_host(address).await.map_err(failed)?.next();
+    let found = found.ok_or_else(|| failed(io::ErrorKind::AddrNotAvailable.into()))?;
+    let collides = |other: SocketAddr| {
+        let ips = [other.ip(), found.ip()];
+        let ips_meet = ips[0] == ips[1] || ips.iter().any(IpAddr::is_unspecified);
+        ips_meet && other.port() == found.port() && found.port() != 0
+    };
+    if let Some((other, _)) = taken.iter().find(|(_, other)| collides(*other)) {
+        return Err(failed(io::Error::other(format!("`{key}` needs another port than `{other}`"))));
+    }
+    taken.push((key, found));
+    Ok(found)
 }
 
 /// A host name stays one, so that the others look it up again.

@@ -34,8 +34,10 @@ impl Services {
     /// Begins to listen, and returns the loops that serve. Until now connections were refused, which sends
     /// clients on to a node that can serve them.
     pub async fn open(self, ports: Ports) -> io::Result<Vec<BoxFuture<'static, ()>>> {
-        let (Self { intake, peers, admin, health }, Ports { mut main, page, tls, .. }) =
-            (self, ports);
+        let (
+            Self { intake, peers, admin, health },
+            Ports { mut main, page, probes: probe_port, tls, .. },
+        ) = (self, ports);
         let (budget, metrics) = (intake.budget.clone(), intake.metrics.clone());
         let revocations = intake.applied.revocations.subscribe();
         let (reporter, grpc_health) = tonic_health::server::health_reporter();
@@ -63,6 +65,9 @@ impl Services {
         let mut loops = Vec::from_iter(page.map(|page| {
             let site = web::site(&health, page.address().ip().is_loopback()).merge(probes);
             listener::serve_plain(page, budget.files, site).boxed()
+        }));
+        loops.extend(probe_port.map(|port| {
+            listener::serve_plain(port, budget.files, web::bare_probes(&health)).boxed()
         }));
         let gate = Arc::new(Gate { budget, metrics, revocations, routes });
         loops.push(listener::serve_main(main, tls, gate).boxed());

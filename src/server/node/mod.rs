@@ -58,7 +58,7 @@ impl Node {
             (disk.vote().map_or(0, |vote| vote.leader_id.term), disk.loss().is_some());
         let node = Self { handles, bound, is_alone: config.is_alone, page, parts };
         tracing::info!(
-            id = config.id,
+            id = node.handles.leadership.own_id,
             address = node.address(),
             tls,
             term,

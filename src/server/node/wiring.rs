@@ -44,7 +44,7 @@ pub(super) async fn wire(
     ports: &Ports,
     Machine { network, drive, threads }: Machine,
 ) -> io::Result<Wired> {
-    let (own_id, metrics) = (config.id, Arc::new(Metrics::new(config.dropped_log_lines.clone())));
+    let (given_id, metrics) = (config.id, Arc::new(Metrics::new(config.dropped_log_lines.clone())));
 
     // Disk and state.
     let (dir, address, thresholds) =
@@ -52,11 +52,12 @@ pub(super) async fn wire(
     let (syncs, disk_threads) = (metrics.sync_seconds.clone(), threads.clone());
     let opened = threads.blocking(move || {
         let disk = Disk::open(drive.lock(&dir)?, disk_threads)?;
-        let identity = Arc::new(Identity::open(disk.clone(), own_id, address)?);
+        let identity = Arc::new(Identity::open(disk.clone(), given_id, address)?);
         let log = Log::open(disk.clone(), thresholds, syncs)?;
         Ok((identity, log, Snapshots::open(disk.clone())?, disk))
     });
     let (identity, log, snapshots, disk) = opened.await?;
+    let own_id = identity.member.id;
     let expired_leases = metrics.expired_leases.clone();
     let machine = StateMachine::new(snapshots.clone(), config, threads.clone(), expired_leases);
     let applied = machine.applied.clone();
@@ -169,7 +170,7 @@ pub(super) async fn wire(
         repair.run().boxed(),
         membership.clone().finish_changes().map(Ok).boxed(),
         rules::raise_when_possible(membership, quorum, writes.clone()).map(Ok).boxed(),
-        compaction::run(raft, applied, snapshots, config.clone()).boxed(),
+        compaction::run(own_id, raft, applied, snapshots, config.clone()).boxed(),
     ];
     loops.extend(ports.tls.clone().map(|tls| tls.follow_files(threads).boxed()));
     let services = Services { intake, peers, admin, health };

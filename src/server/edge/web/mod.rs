@@ -62,6 +62,14 @@ fn viewer(node: &Health, visit: Visit) -> Option<Caller> {
     visit.map_or_else(|| node.tls.as_ref().map(|_| Caller::default()), |visit| visit.caller())
 }
 
+/// Anybody may ask these, so they give no reasons, which could name other nodes.
+pub(super) fn bare_probes(node: &Arc<Health>) -> Router {
+    Router::new()
+        .route("/livez", get(StatusCode::OK))
+        .route("/readyz", get(async |node: Node| readyz(node).await.0))
+        .with_state(node.clone())
+}
+
 /// Keeps gRPC's health service in step with `/readyz`.
 pub(super) async fn report_health(node: Arc<Health>, reporter: HealthReporter) {
     let mut reported = None;
