@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
+use super::cluster::Patience;
 use super::{PRIVATE, write_files};
 use crate::options::Access;
 use crate::output::{self, Format, clean, note};
@@ -39,6 +40,8 @@ pub enum Command {
         /// What `allot backup save` wrote
         file: PathBuf,
         #[command(flatten)]
+        patience: Patience,
+        #[command(flatten)]
         format: Format,
     },
 }
@@ -64,9 +67,10 @@ pub async fn run(access: &Access, command: Command) -> Result<()> {
             output::line(format!("saved {size} to {}", clean(&file.to_string_lossy())))
         }
         Command::Check { file } => output::line(clean(&read(&file)?.1)),
-        Command::Restore { file, format } => {
+        Command::Restore { file, patience, format } => {
             let (backup, contents) = read(&file)?;
-            let restored = access.admin()?.restore(backup).await?;
+            let admin = access.admin()?;
+            let restored = patience.found(async || admin.restore(backup.clone()).await).await?;
             note!("restored {}", clean(&contents));
             note!(
                 "warning: moves since the backup are unknown to this cluster. \

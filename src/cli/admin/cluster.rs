@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use allot_client::ErrorKind;
 use allot_client::cluster::Admin;
+use allot_client::{Error, ErrorKind};
 use anyhow::Result;
 
 use crate::output::{self, clean, note};
@@ -17,9 +17,8 @@ pub enum Command {
         after_help = "Example:\n  allot cluster init --endpoints host1:7400,host2:7400,host3:7400"
     )]
     Init {
-        /// Waits up to this long for all the endpoints to run
-        #[arg(long, value_name = "TIME", default_value = "0s", hide_default_value = true)]
-        wait: humantime::Duration,
+        #[command(flatten)]
+        patience: Patience,
         /// Succeeds, and changes nothing, if an endpoint already belongs to a cluster
         #[arg(long)]
         if_needed: bool,
@@ -34,28 +33,52 @@ pub enum Command {
 
 pub async fn run(admin: &Admin, command: Command) -> Result<()> {
     match command {
-        Command::Init { wait, if_needed } => init(admin, *wait, if_needed).await,
+        Command::Init { patience, if_needed } => init(admin, patience, if_needed).await,
         Command::Handover { id } => {
             output::line(format!("node {} leads", admin.hand_over(id).await?))
         }
     }
 }
 
-async fn init(admin: &Admin, wait: Duration, if_needed: bool) -> Result<()> {
-    let (began, mut noted) = (Instant::now(), String::new());
-    loop {
-        let Err(error) = admin.init().await else { return output::line("the cluster is ready") };
-        match error.kind() {
-            // A founding that was cut short can leave a node spoken for by a cluster with no members.
-            ErrorKind::AlreadyExists if if_needed && !admin.status().await.members.is_empty() => {
-                return output::line("the cluster exists already");
+async fn init(admin: &Admin, patience: Patience, if_needed: bool) -> Result<()> {
+    match patience.found(async || admin.init().await).await {
+        Ok(()) => output::line("the cluster is ready"),
+        // A founding that was cut short can leave a node spoken for by a cluster with no members.
+        Err(error)
+            if if_needed
+                && error.kind() == ErrorKind::AlreadyExists
+                && !admin.status().await.members.is_empty() =>
+        {
+            output::line("the cluster exists already")
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Patience {
+    /// Waits up to this long for all the endpoints to run
+    #[arg(long, value_name = "TIME", default_value = "0s", hide_default_value = true)]
+    wait: humantime::Duration,
+}
+
+impl Patience {
+    pub async fn found<T>(&self, attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+        let (began, mut noted) = (Instant::now(), String::new());
+        loop {
+            let why = match attempt().await {
+                Err(error)
+                    if error.kind() == ErrorKind::Unavailable && began.elapsed() < *self.wait =>
+                {
+                    error.to_string()
+                }
+                outcome => return outcome,
+            };
+            if why != noted {
+                note!("waiting: {}", clean(&why));
+                noted = why;
             }
-            ErrorKind::Unavailable if began.elapsed() < wait => {}
-            _ => return Err(error.into()),
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
-        if std::mem::replace(&mut noted, error.to_string()) != noted {
-            note!("waiting: {}", clean(&noted));
-        }
-        tokio::time::sleep(RETRY_PAUSE).await;
     }
 }
