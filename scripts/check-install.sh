@@ -9,7 +9,27 @@ version=$(cargo pkgid allot | sed 's/.*[#@]//')
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 # Both installations share it, so that the libraries are compiled once.
-export CARGO_TARGET_DIR=$scratch/target
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$scratch/target}")
+export CARGO_TARGET_DIR
+
+check_installed() {
+    local allot=$PWD/$1/bin/allot
+    if [ -z "${ROCKSDB_LIB_DIR:-}" ] && ldd "$allot" | grep -F -e rocksdb -e "$checkout"; then
+        echo "It needs those libraries, and should need only the system's." >&2
+        exit 1
+    fi
+    "$allot" demo
+    mkdir "$1/in"
+    (
+        cd "$1"
+        job=(env -i PATH=/usr/bin:/bin "$allot" run words --files 'in/*' --output-dir out -- wc -w)
+        echo one two >in/a
+        "${job[@]}"
+        echo one two three >in/b
+        "${job[@]}" 2>&1 | grep '1 done, 1 kept'
+        [ "$(cat out/a out/b)" = $'2\n3' ]
+    )
+}
 
 echo "== Packages"
 # The installation below builds them all, which is a stricter check than cargo's own.
@@ -17,17 +37,24 @@ cargo package --locked --no-verify "${crates[@]/#/--package=}" --package=allot-s
 cd "$scratch"
 from_packages=()
 for crate in "${crates[@]}"; do
-    tar -xzf "target/package/$crate-$version.crate"
+    tar -xzf "$CARGO_TARGET_DIR/package/$crate-$version.crate"
     [ "$crate" = allot ] || from_packages+=(--config "patch.crates-io.$crate.path='$PWD/$crate-$version'")
 done
 
 echo "== Installed from the packages"
-cargo install --root from-packages --path "allot-$version" "${from_packages[@]}"
-from-packages/bin/allot demo
+# The package's lock file expects the other crates in a registry. This changes only their entries.
+cargo update --quiet --workspace --manifest-path "allot-$version/Cargo.toml" "${from_packages[@]}"
+cargo install --root from-packages --locked --path "allot-$version" "${from_packages[@]}"
+check_installed from-packages
 
 echo "== Installed from git"
 cargo install --root from-git --locked --git "file://$checkout" allot
-from-git/bin/allot demo
+check_installed from-git
+
+echo "== The packages with the newest libraries, which an installation without --locked gets"
+rm "allot-$version/Cargo.lock"
+# A check links nothing, so any folder will do to keep RocksDB from being compiled again.
+ROCKSDB_LIB_DIR=/unused cargo check --manifest-path "allot-$version/Cargo.toml" "${from_packages[@]}"
 
 echo "== A client, with no C++ compiler, libclang or protoc"
 cargo new --quiet --vcs none client
