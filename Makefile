@@ -16,6 +16,10 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CURDIR)/.deps/buf/bin:$(CURDIR)/.deps/m
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET)/release
 
+# What links the bundled RocksDB whatever ROCKSDB says is built here, so that it is compiled once.
+BUNDLED := env -u ROCKSDB_LIB_DIR -u CARGO_ENCODED_RUSTFLAGS CARGO_TARGET_DIR="$(TARGET)/bundled"
+IMAGE := $(TARGET)/allot-image.tar
+
 LAST_RELEASE := 6100e53
 
 PYTHON := .deps/python/bin/python
@@ -29,6 +33,7 @@ INSTALL_WHEEL := $(PYTHON) -m pip install --quiet --disable-pip-version-check --
 BENCHES := $(addprefix bench-,jobs objects scale soak failover saturation overload footprint stragglers executor starvation)
 
 .PHONY: build build-allot build-tools wheel test-wheel demo sql-demo clickhouse test test-rust test-python upgrade-test chaos mutants sim sim-mutants lint check-install
+.PHONY: static image test-containers
 .PHONY: bench bench-python bench-sql soak $(BENCHES)
 .PHONY: setup setup-chaos setup-etcd setup-minio setup-overload setup-parallel setup-python setup-wheel
 
@@ -44,6 +49,17 @@ build-tools: setup
 
 wheel: build-allot setup-wheel
 	scripts/make-wheel.sh "$(RELEASE)/allot" "$(TARGET)/wheels" --release
+
+# The flag is for the last step alone. In RUSTFLAGS it would have every library compiled again.
+static:
+	@$(BUNDLED) scripts/setup.sh bundled
+	$(BUNDLED) cargo rustc --release --locked --bin allot -- -C target-feature=+crt-static
+	install -D "$(TARGET)/bundled/release/allot" "$(TARGET)/static/allot"
+
+image:
+	@scripts/setup.sh image
+	@$(MAKE) --no-print-directory static
+	scripts/make-image.sh "$(TARGET)/static/allot" "$(IMAGE)"
 
 demo: build-allot
 	"$(RELEASE)/allot" demo
@@ -69,6 +85,11 @@ test-wheel: setup setup-minio setup-python setup-wheel
 	cargo test $(CRATES) --locked --no-run --quiet
 	scripts/make-wheel.sh "$(TARGET)/debug/allot" "$(TARGET)/debug/wheels"
 	$(INSTALL_WHEEL) "$(TARGET)"/debug/wheels/*.whl
+
+test-containers: image setup-chaos setup-etcd setup-python
+	@scripts/setup.sh containers
+	PATH="$$(printf '%s:' "$$PWD"/.deps/kubernetes-*/bin "$$PWD/.deps/docker-compose/bin")$$PATH" ALLOT_IMAGE="$$(realpath "$(IMAGE)")" \
+	unshare --map-root-user --net --mount-proc --pid --kill-child $(PYTHON) -B -m pytest tests/deployment/containers $(ARGS)
 
 upgrade-test: setup
 	release=$$(scripts/build-release.sh $(LAST_RELEASE)) && \
@@ -114,7 +135,7 @@ lint: setup setup-python
 	@scripts/setup.sh linters
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run scripts/*.sh cluster-config/*.sh tests/deployment/*.sh tests/deployment/bin/*
+	shellcheck .ci/run scripts/*.sh cluster-config/*.sh tests/deployment/*.sh tests/deployment/bin/* tests/deployment/containers/bin/*
 	buf lint proto
 	cd examples && ../$(PYTHON) -m ruff check . ../benches ../src ../tests && ../$(PYTHON) -m ruff format --check . ../benches ../src ../tests
 	mkdir -p .deps/stubs
@@ -123,10 +144,11 @@ lint: setup setup-python
 	promtool check rules cluster-config/alerts.yml
 	promtool test rules tests/deployment/alerts.yml
 	scripts/check-unit.sh cluster-config/allot.service
+	PATH="$$PWD/.deps/kubernetes-helm/bin:$$PATH" helm lint --quiet --strict --set image=allot cluster-config/chart
 	for patch in jepsen-like/mutants/*.patch; do git apply --check "$$patch" || exit; done
 
 check-install: setup
-	scripts/check-install.sh
+	$(if $(filter bundled,$(ROCKSDB)),$(BUNDLED),CARGO_TARGET_DIR="$(TARGET)/installs") scripts/check-install.sh
 
 setup:
 	@scripts/setup.sh $(ROCKSDB)

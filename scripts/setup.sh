@@ -5,7 +5,9 @@
 #   setup.sh conda      the same, and RocksDB from conda-forge into .deps/
 #   setup.sh chaos      nftables and iproute2
 #   setup.sh tests      curl and Chromium
-#   setup.sh linters    ShellCheck, buf, promtool and systemd-analyze
+#   setup.sh linters    ShellCheck, buf, Helm, promtool and systemd-analyze
+#   setup.sh image      Buildah, and the CA roots that go into the image
+#   setup.sh containers bubblewrap, dnsmasq and socat, and Kubernetes, Helm and Compose into .deps/
 #   setup.sh etcd       etcd
 #   setup.sh overload   curl and strace
 #   setup.sh parallel   GNU parallel
@@ -70,6 +72,12 @@ install_from_conda() {
         --channel conda-forge "$name=$version"
 }
 
+install_helm() {
+    has micromamba || has helm || stop "This needs Helm, or micromamba to fetch it." \
+        "conda install --channel conda-forge micromamba"
+    if has micromamba; then install_from_conda kubernetes-helm 4.2.0; fi
+}
+
 install_from_pypi() {
     local folder=.deps/$1 requirements=$2 what=$3
     cmp -s "$requirements" "$folder/requirements.txt" && return
@@ -124,6 +132,27 @@ etcd)
     has curl || install_packages curl curl curl curl
     unpack_from_debian etcd etcd-server
     ;;
+image)
+    # Earlier versions of glibc load a library to look up a name, even in a static program.
+    if ! has dpkg || ! dpkg --compare-versions "$(getconf GNU_LIBC_VERSION | cut -d ' ' -f 2)" ge 2.34; then
+        echo "The image takes its C library, CA roots and licence texts from this machine, which must run" >&2
+        echo "Debian 12, Ubuntu 22.04 or later." >&2
+        exit 1
+    fi
+    has buildah || install_packages Buildah "--no-install-recommends buildah uidmap" "" ""
+    [ -d /usr/share/ca-certificates/mozilla ] || install_packages "CA roots" ca-certificates "" ""
+    ;;
+containers)
+    if ! has bwrap || ! has dnsmasq || ! has socat; then
+        install_packages "bubblewrap, dnsmasq and socat" "bubblewrap dnsmasq-base socat" "" ""
+    fi
+    has micromamba || stop "This needs micromamba, to fetch Kubernetes." \
+        "conda install --channel conda-forge micromamba"
+    install_helm
+    install_from_conda kubernetes-client 1.34.3
+    install_from_conda kubernetes-server 1.34.3
+    install_from_conda docker-compose 5.5.1
+    ;;
 overload)
     has curl || install_packages curl curl curl curl
     has strace || install_packages strace strace strace strace
@@ -168,13 +197,14 @@ linters)
     has systemd-analyze || install_packages systemd-analyze systemd systemd systemd
     unpack_from_debian promtool "$(apt-cache show promtool >/dev/null 2>&1 && echo promtool || echo prometheus)"
     has shellcheck || install_packages ShellCheck shellcheck ShellCheck shellcheck
+    install_helm
     if ! has buf; then
         has micromamba || stop "Linting the .proto files needs buf." "npm install -g @bufbuild/buf"
         install_from_conda buf 1.66.0
     fi
     ;;
 *)
-    echo "usage: $0 bundled|conda|chaos|tests|linters|etcd|overload|parallel|minio|python|wheel|ballista|python-peers" >&2
+    echo "usage: $0 bundled|conda|chaos|tests|linters|image|containers|etcd|overload|parallel|minio|python|wheel|ballista|python-peers" >&2
     exit 2
     ;;
 esac
