@@ -42,23 +42,24 @@ impl Ledger {
         let (number, next, now_ms) =
             (present.number, self.scans.next_number(), self.clock.now_ms());
         let rights = self.policy.rights(caller);
-        if let Err(refusal) = check_manages(rights, present) {
-            let only_joins = redo.is_empty() && present.is_under_way_as(resume, &self.limits)?;
-            return if only_joins { Ok(v1::Started { scan: number.0 }) } else { Err(refusal) };
-        }
         match present.succession(resume, &redo, next, now_ms, &self.limits)? {
             Succession::None { takes_redo } => {
-                if takes_redo {
+                if takes_redo && !redo.is_empty() {
+                    check_manages(rights, present)?;
                     self.in_scan(number, |scan, _| scan.add_redo(redo));
                 }
                 Ok(v1::Started { scan: number.0 })
             }
             Succession::By(mut heir, wanted_ref) => {
+                check_manages(rights, present)?;
                 self.check_may_take_ref(rights, wanted_ref.as_ref())?;
                 heir.owner = match &*present.owner {
                     "" => self.name_to_keep(caller).into(),
                     owner => owner.into(),
                 };
+                // The heir would fail, and hide the commits until it is resumed in its turn.
+                let bytes = present.memory_bytes();
+                self.allowance(&present.owner, bytes).check(&present.owner, bytes)?;
                 // This is the last step that may be refused.
                 let has_its_ref = self.request_ref(&mut heir, wanted_ref)?;
                 let suspects = self.in_scan(number, |scan, context| scan.cut_short(context));

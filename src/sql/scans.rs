@@ -73,7 +73,11 @@ impl QueryName {
         let next_run = find(client, &self.root_id()).await?.map(|root| root.number());
         let end = next_run.filter(|&next| next > run).unwrap_or(u64::MAX);
         let clear = async |read: &Scan| match read.number() {
-            number if number < run && went_well => discard(read).await,
+            number if number < run && went_well => match discard(read).await {
+                // Another client has used the same id.
+                Err(error) if error.kind() == ErrorKind::Denied => Ok(()),
+                discarded => discarded,
+            },
             number if (run..end).contains(&number) => stop(read).await,
             _ => Ok(()),
         };

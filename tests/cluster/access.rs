@@ -68,7 +68,7 @@ async fn a_worker_helps_with_a_job_but_cannot_start_or_drop_it() {
         );
         Process::spawn(cluster.command(&arguments).arg(script).env("WHO", who))
     };
-    assert_has(&run("cat", "").fails().await, "is no owner for the scan id \"team/job\"");
+    assert_has(&run("cat", "").fails().await, "lacks the role owner for the scan id \"team/job\"");
 
     let mut owner = run("ann", "");
     let has_begun = |name| cluster.path(&format!("{name}.began")).exists();
@@ -84,6 +84,30 @@ async fn a_worker_helps_with_a_job_but_cannot_start_or_drop_it() {
         assert_has(&run(who, more).fails().await, "which belongs to \"ann\"");
     }
     run("ann", "").succeeds().await;
+}
+
+#[tokio::test]
+async fn a_worker_finishes_a_deserted_job_only_if_its_inputs_are_the_same() {
+    let cluster = enabled_cluster().await;
+    let input = |name| cluster.path("in").join(name);
+    fs::create_dir(cluster.path("in")).unwrap();
+    ["a", "b"].into_iter().for_each(|name| fs::write(input(name), name).unwrap());
+    let run = |who: &str| {
+        let arguments = format!("run team/job --files in/* --tls-dir certs/{who} -- sh -c");
+        let script = "if [ $WHO = ann ]; then echo began >&2; sleep 600; fi; cat";
+        Process::spawn(cluster.command(&arguments).arg(script).env("WHO", who))
+    };
+    let mut owner = run("ann");
+    owner.says("began").await;
+    owner.signal(rustix::process::Signal::TERM);
+    owner.exits().await;
+
+    fs::write(input("b"), "B").unwrap();
+    assert_has(&run("cat").fails().await, "has other inputs than this run");
+    fs::remove_file(input("b")).unwrap();
+    assert_has(&run("cat").fails().await, "has other inputs than this run");
+    fs::write(input("b"), "b").unwrap();
+    assert_eq!(run("cat").succeeds().await, "ab");
 }
 
 #[tokio::test]
@@ -128,6 +152,8 @@ async fn a_quota_stops_only_its_own_client_and_a_raised_one_lets_the_scan_resume
     assert_eq!(fill(&start(&ben, "team/ben").await.unwrap()).await.state, ScanState::Done);
     cluster.run("access quota ann 40KB").succeeds().await;
     assert_eq!(start(&ann, "team/more").await.unwrap_err().kind(), ErrorKind::LimitReached);
+    let resumed = scan.resume(ScanOptions::unchanged(), &[]).await;
+    assert_eq!(resumed.unwrap_err().kind(), ErrorKind::LimitReached);
     let held = ann.hold_ref(["team/s"], HoldOptions::default()).await;
     assert_eq!(held.unwrap_err().kind(), ErrorKind::LimitReached);
 

@@ -178,7 +178,9 @@ async fn a_coordinators_certificate_is_revoked_only_once_no_member_shows_it() {
     // The members had connected to each other with the old one.
     cluster.healthy().await;
     load.goes_on().await;
-    for address in &cluster.addresses {
+    copy_folder(&cluster.path("old/."), &cluster.path("certs").join(host)).await;
+    for (node, address) in cluster.nodes.iter().zip(&cluster.addresses) {
+        node.says("keeps its old certificate").await;
         let channel = raw::channel(address, Some(&cluster.path("old")));
         let mut peer = PeerClient::new(channel);
         let refusal = peer.request_vote(VoteRequest::default()).await;

@@ -3,11 +3,13 @@
 //! If the job has none, the run starts one. If others are at work on one, the run joins them.
 //! Otherwise it resumes the last, and names the inputs whose outputs have gone missing, so that
 //! those are done again. Runs may race to do this, and one that loses just looks again.
+//!
+//! A client that does not own the scan may not resume it. It can still join one that has not ended.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use allot_client::{Client, Commit, ErrorKind, ReplicaReport, Scan};
+use allot_client::{Client, Commit, ErrorKind, ReplicaReport, Scan, ScanState};
 use anyhow::{Context, Result, ensure};
 
 use super::{Run, Runner, is_a_job, kind_of};
@@ -37,11 +39,13 @@ impl Run {
         Ok(scan.close().await?)
     }
 
+    /// `may_stay` is whether the present scan will do, if this client may not replace it.
     pub(super) async fn open(
         &self,
         client: &Client,
         inputs: &Inputs,
         runner: &impl Runner,
+        may_stay: bool,
     ) -> Result<Scan> {
         loop {
             let opened = match self.find(client).await? {
@@ -50,7 +54,12 @@ impl Run {
                     .await
                     .map(Some)
                     .map_err(Into::into),
-                Some(earlier) => self.resume(&earlier, inputs, runner).await,
+                Some(earlier) => match self.resume(&earlier, inputs, runner).await {
+                    Err(error) if kind_of(&error) == Some(ErrorKind::Denied) => {
+                        join_as_it_is(earlier, may_stay, error).await.map(Some)
+                    }
+                    resumed => resumed,
+                },
             };
             match opened {
                 Ok(Some(scan)) => return self.definition.check_same(&scan).map(|()| scan),
@@ -136,4 +145,13 @@ impl Run {
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
+}
+
+async fn join_as_it_is(scan: Scan, may_stay: bool, denial: anyhow::Error) -> Result<Scan> {
+    let why = match scan.report().await?.summary.state {
+        _ if !may_stay => "has other inputs than this run, or lacks outputs here",
+        ScanState::Queued | ScanState::Gathering | ScanState::Running => return Ok(scan),
+        _ => "has ended",
+    };
+    Err(denial.context(format!("job {:?} {why}, and this client cannot resume it", scan.id())))
 }

@@ -43,13 +43,13 @@ impl Run {
         if self.fresh {
             self.drop_record(client).await?;
         }
-        let (mut scan, mut may_redo) = (self.open(client, &inputs, runner).await?, true);
+        let (mut scan, mut may_redo) = (self.open(client, &inputs, runner, true).await?, true);
         loop {
             let round = Round { run: self, scan: &scan, inputs: &inputs, may_redo };
             match round.take_part(runner).await {
                 Ok(End::Final(report)) => return Ok(*report),
                 Ok(End::Outdated) => {
-                    (scan, may_redo) = (self.open(client, &inputs, runner).await?, false)
+                    (scan, may_redo) = (self.open(client, &inputs, runner, false).await?, false)
                 }
                 Err(error) => {
                     scan = successor(&scan, error).await?;

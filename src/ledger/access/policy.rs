@@ -89,27 +89,47 @@ impl Policy {
             }
             _ => {}
         }
-        let counts = [
-            self.permits.values().map(Permits::len).sum(),
-            self.quotas.len(),
-            self.revoked.0.values().map(BTreeSet::len).sum(),
-        ];
-        self.carry_out(change, counts.map(|count: usize| count < MOST_OF_A_KIND))?;
+        self.check_room_for(&change)?;
+        self.carry_out(change)?;
         self.has_changed = true;
         Ok(())
     }
 
-    fn carry_out(&mut self, change: Change, has_room: [bool; 3]) -> Result<()> {
-        let [has_room_for_permit, has_room_for_quota, has_room_for_revocation] = has_room;
+    fn check_room_for(&self, change: &Change) -> Result<()> {
+        let (revoked, permits) = (&self.revoked.0, &self.permits);
+        let (count, what) = match change {
+            Change::Permit(v1::Permit { name, prefix, role: 1.. })
+                if permits.get(name).is_none_or(|own| !own.contains_key(prefix)) =>
+            {
+                (permits.values().map(Permits::len).sum(), "permits")
+            }
+            Change::Quota(v1::MemoryQuota { name, bytes: Some(_), .. })
+                if !self.quotas.contains_key(name) =>
+            {
+                (self.quotas.len(), "quotas")
+            }
+            Change::Revoke(v1::Certificate { name, serial })
+                if revoked.get(name).is_none_or(|serials| !serials.contains(serial)) =>
+            {
+                (revoked.values().map(BTreeSet::len).sum(), "revoked certificates")
+            }
+            _ => return Ok(()),
+        };
+        (count < MOST_OF_A_KIND).then_some(()).ok_or_else(|| {
+            ErrorCode::LimitReached.because(format!(
+                "the cluster has its limit of {MOST_OF_A_KIND} {what}. Remove those that are of no more use"
+            ))
+        })
+    }
+
+    fn carry_out(&mut self, change: Change) -> Result<()> {
         match change {
             Change::Enable(is_enabled) => self.is_enabled = is_enabled,
             Change::Permit(v1::Permit { name, prefix, role }) => {
                 check_client_name(&name)?;
                 check_length("the prefix", &prefix)?;
                 let role = AccessRole::try_from(role).map_err(|_| unknown_kind())?;
-                let is_known = self.permits.get(&name).is_some_and(|it| it.contains_key(&prefix));
                 if role != AccessRole::Unspecified {
-                    check_room(is_known || has_room_for_permit, "permits")?;
                     self.permits.entry(name).or_default().insert(prefix, role);
                 } else if let Some(permits) = self.permits.get_mut(&name) {
                     permits.remove(&prefix);
@@ -118,15 +138,12 @@ impl Policy {
             }
             Change::Quota(v1::MemoryQuota { name, bytes: Some(bytes), .. }) => {
                 check_client_name(&name)?;
-                check_room(self.quotas.contains_key(&name) || has_room_for_quota, "quotas")?;
                 self.quotas.insert(name, bytes);
             }
             Change::Quota(quota) => _ = self.quotas.remove(&quota.name),
             Change::Revoke(certificate) => {
                 check_certificate(&certificate)?;
                 let v1::Certificate { name, serial } = certificate;
-                let is_known = self.revoked.0.get(&name).is_some_and(|it| it.contains(&serial));
-                check_room(is_known || has_room_for_revocation, "revoked certificates")?;
                 Arc::make_mut(&mut self.revoked.0).entry(name).or_default().insert(serial);
             }
             Change::Reinstate(v1::Certificate { name, serial }) => {
@@ -172,14 +189,13 @@ impl Policy {
         Some(access).filter(|access| *access != v1::Access::default())
     }
 
-    /// Takes the steps that an admin would have, so it refuses what no admin could have made.
+    /// Takes the steps that an admin would have, so it refuses an entry that no admin could have made.
     pub fn restore(v1::Access { enabled, permits, quotas, revoked }: v1::Access) -> Result<Self> {
-        let has_room = [permits.len(), quotas.len(), revoked.len()].map(|it| it <= MOST_OF_A_KIND);
         let mut changes = (permits.into_iter().map(Change::Permit))
             .chain(quotas.into_iter().map(Change::Quota))
             .chain(revoked.into_iter().map(Change::Revoke));
         let mut policy = Self { is_enabled: enabled, ..Self::default() };
-        changes.try_for_each(|change| policy.carry_out(change, has_room))?;
+        changes.try_for_each(|change| policy.carry_out(change))?;
         Ok(policy)
     }
 }
@@ -212,12 +228,4 @@ fn check_length(what: &str, text: &str) -> Result<()> {
         bytes => Err(ErrorCode::TooLarge
             .because(format!("{what} has {bytes} bytes, and the limit is {TEXT_BYTES}"))),
     }
-}
-
-fn check_room(has_room: bool, what: &str) -> Result<()> {
-    has_room.then_some(()).ok_or_else(|| {
-        ErrorCode::LimitReached.because(format!(
-            "the cluster has its limit of {MOST_OF_A_KIND} {what}. Remove those that are of no more use"
-        ))
-    })
 }

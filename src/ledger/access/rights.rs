@@ -46,7 +46,7 @@ impl Rights<'_> {
         }
         let role = format!("{role:?}").to_lowercase();
         Err(self.refusal(format_args!(
-            "is no {role} for {what}. `allot access list` shows its roles, and an admin can add one \
+            "lacks the role {role} for {what}. `allot access list` shows its roles, and an admin can add one \
              with `allot access allow`"
         )))
     }

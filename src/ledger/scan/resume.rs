@@ -55,7 +55,14 @@ impl Scan {
         }
 
         let wanted_ref = settings.r#ref.take();
-        let is_same = self.is_set_to(&settings, &options, wanted_ref.as_ref());
+        let has_same_ref = match &wanted_ref {
+            None => true,
+            Some(Ref::Storages(it)) => {
+                BTreeSet::from_iter(&it.names) == BTreeSet::from_iter(&self.storages)
+            }
+            Some(Ref::ShareWith(_)) => self.has_ref,
+        };
+        let is_same = settings == self.settings && options == self.options && has_same_ref;
         let keeps_too_much = self.has_commit_in(redo, is_asked_for);
         let is_stuck = self.board.as_ref().is_some_and(|board| board.orphans().next().is_some());
         let is_deserted = self.leases().next().is_none();
@@ -89,29 +96,6 @@ impl Scan {
         let earlier_size = self.earlier_board().map(|board| board.plan.task_size);
         settings.task_size = settings.task_size.or(earlier_size);
         Ok(Succession::By(Self::new(next, settings, options, now_ms).into(), wanted_ref))
-    }
-
-    /// Whether a caller that may not replace the scan has what it asks for.
-    pub fn is_under_way_as(&self, request: v1::ResumeScan, limits: &Limits) -> Result<bool> {
-        let (mut settings, options) = self.changed(request, limits)?;
-        let wanted_ref = settings.r#ref.take();
-        Ok(!self.state.has_ended() && self.is_set_to(&settings, &options, wanted_ref.as_ref()))
-    }
-
-    fn is_set_to(
-        &self,
-        settings: &v1::StartScan,
-        options: &Options,
-        its_ref: Option<&Ref>,
-    ) -> bool {
-        let has_same_ref = match its_ref {
-            None => true,
-            Some(Ref::Storages(it)) => {
-                BTreeSet::from_iter(&it.names) == BTreeSet::from_iter(&self.storages)
-            }
-            Some(Ref::ShareWith(_)) => self.has_ref,
-        };
-        *settings == self.settings && *options == self.options && has_same_ref
     }
 
     /// Ends it for the sake of its heir, if it has not ended.

@@ -57,7 +57,8 @@ impl admin_server::Admin for AdminService {
         &self,
         request: Request<v1::ChangeMembersRequest>,
     ) -> Answer<v1::ChangeMembersResponse> {
-        let done = self.members.change(from_admin(request, "change the members")?).await?;
+        let change = self.confirm_admin(request, "change the members").await?;
+        let done = self.members.change(change).await?;
         Ok(Response::new(v1::ChangeMembersResponse { done }))
     }
 
@@ -65,8 +66,7 @@ impl admin_server::Admin for AdminService {
         &self,
         request: Request<v1::HandOverRequest>,
     ) -> Answer<v1::HandOverResponse> {
-        let to = from_admin(request, "move the leadership")?.to;
-        self.quorum.confirm().await.map_err(status)?;
+        let to = self.confirm_admin(request, "move the leadership").await?.to;
         Ok(Response::new(v1::HandOverResponse { leader: self.leadership.hand_over(to).await? }))
     }
 
@@ -76,7 +76,7 @@ impl admin_server::Admin for AdminService {
     }
 
     async fn set_limits(&self, request: Request<v1::SetLimitsRequest>) -> Answer<v1::LimitList> {
-        let set = from_admin(request, "change limits")?;
+        let set = self.confirm_admin(request, "change limits").await?;
         self.writes.record(command::Kind::SetLimits(set)).await.map_err(status)?;
         Ok(Response::new(self.applied.ledger().await.limit_list()))
     }
@@ -94,11 +94,23 @@ impl admin_server::Admin for AdminService {
         &self,
         request: Request<v1::SaveBackupRequest>,
     ) -> Answer<Self::SaveBackupStream> {
-        from_admin(request, "save a backup")?;
-        self.quorum.confirm().await.map_err(status)?;
+        self.confirm_admin(request, "save a backup").await?;
         let file = backup::save(&self.applied, self.health.statuses.own().cluster_id).await?;
         let pieces = file.chunks().map(|data| v1::BackupPiece { data });
         Ok(Response::new(stream::iter(pieces).map(Ok).boxed()))
+    }
+}
+
+impl AdminService {
+    /// A new leader may not have applied a revocation when the gate lets a call through. After this it has.
+    async fn confirm_admin<T>(&self, request: Request<T>, deed: &str) -> Result<T, Status> {
+        let holder = Connection::of(&request).holder.clone();
+        let message = from_admin(request, deed)?;
+        self.quorum.confirm().await.map_err(status)?;
+        let checked =
+            holder.map(|it| self.applied.revocations.borrow().check(&it.name, &it.serial));
+        checked.transpose().map_err(Status::unauthenticated)?;
+        Ok(message)
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use allot_ledger::Revocations;
 use allot_proto::v1;
 use allot_transport::{
     self as transport, CA_FILE, CERTIFICATE_FILE, Credentials, Holder, KEY_FILE, SUPPORTED_KEYS,
@@ -91,27 +92,33 @@ impl Tls {
     }
 
     /// Never returns. Files that will not do leave the old ones in use, and are tried again.
-    pub async fn follow_files(self: Arc<Self>, threads: Arc<dyn Threads>) -> io::Result<()> {
+    pub async fn follow_files(
+        self: Arc<Self>,
+        threads: Arc<dyn Threads>,
+        revocations: watch::Receiver<Revocations>,
+    ) -> io::Result<()> {
         let mut seen = [self.first_files.clone(), self.first_files.clone()];
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
-            let tls = self.clone();
-            seen = threads.blocking(move || Ok(tls.look(seen))).await?;
+            let (tls, revoked) = (self.clone(), revocations.borrow().clone());
+            seen = threads.blocking(move || Ok(tls.look(seen, &revoked))).await?;
         }
     }
 
-    fn look(&self, [mut in_use, at_last_look]: [Files; 2]) -> [Files; 2] {
+    fn look(&self, [mut in_use, at_last_look]: [Files; 2], revoked: &Revocations) -> [Files; 2] {
         let files = files_in(&self.dir);
         if files == in_use {
             *self.trouble.lock() = None;
-        } else if files == at_last_look && self.take_up_files() {
+        } else if files == at_last_look && self.take_up_files(revoked) {
             in_use.clone_from(&files);
         }
         [in_use, files]
     }
 
-    fn take_up_files(&self) -> bool {
+    fn take_up_files(&self, revoked: &Revocations) -> bool {
         let loaded = Loaded::read(&self.dir, &self.address).map_err(|error| error.to_string());
+        let loaded =
+            loaded.and_then(|it| revoked.check(&it.holder.name, &it.holder.serial).map(|()| it));
         let earlier_trouble =
             std::mem::replace(&mut *self.trouble.lock(), loaded.as_ref().err().cloned());
         match loaded {

@@ -158,6 +158,7 @@ pub(super) async fn wire(
         applied: applied.clone(),
     };
 
+    let revocations = applied.revocations.subscribe();
     let mut loops = vec![
         proposing.map(Ok).boxed(),
         leader::announce(raft.clone(), elections, dialer, changes_of_leader, announcer)
@@ -172,7 +173,7 @@ pub(super) async fn wire(
         rules::raise_when_possible(membership, quorum, writes.clone()).map(Ok).boxed(),
         compaction::run(own_id, raft, applied, snapshots, config.clone()).boxed(),
     ];
-    loops.extend(ports.tls.clone().map(|tls| tls.follow_files(threads).boxed()));
+    loops.extend(ports.tls.clone().map(|tls| tls.follow_files(threads, revocations).boxed()));
     let services = Services { intake, peers, admin, health };
     Ok(Wired { handles: Handles { statuses, leadership, writes }, loops, services })
 }

@@ -41,7 +41,8 @@ impl Host {
         let start = || {
             let (host, name, number) = (self.clone(), QueryName::of_run(run), run.number);
             self.spawn(async move {
-                while !is_over(&host.client, &name, number).await.unwrap_or(false) {}
+                let is_denied = |error: allot_client::Error| error.kind() == ErrorKind::Denied;
+                while !is_over(&host.client, &name, number).await.unwrap_or_else(is_denied) {}
                 host.runs.lock().remove(&number);
                 while let Err(error) = name.clear_up(&host.client, number, false).await {
                     tracing::debug!(%error, "cannot clear up after a query");

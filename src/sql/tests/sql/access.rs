@@ -24,7 +24,7 @@ async fn a_replica_reads_a_table_only_for_a_client_that_may_hold_it() {
     let as_analyst = "--tls-dir certs/analyst";
     assert_eq!(fleet.answer(as_analyst, LARGE).await, totals([(0, 3)]));
     let refusal = fleet.query(as_analyst, "select * from salaries").fails().await;
-    assert_has(&refusal, "is no worker for storage \"salaries\"");
+    assert_has(&refusal, "lacks the role worker for storage \"salaries\"");
     let close = format!("scan close sql/replica/a {as_analyst}");
     assert_has(&fleet.cluster.run(&close).fails().await, "belongs to \"replicas\"");
 
@@ -38,7 +38,10 @@ async fn a_replica_reads_a_table_only_for_a_client_that_may_hold_it() {
         link.describe(&Describe { run, tables: vec![table.into()], is_takeover: false }).await
     };
     assert_eq!(describe("t").await.unwrap().listings.len(), 1);
-    assert_has(describe("salaries").await.unwrap_err().message(), "is no worker for storage");
+    assert_has(
+        describe("salaries").await.unwrap_err().message(),
+        "lacks the role worker for storage",
+    );
     fleet.cluster.run("access revoke certs/analyst").succeeds().await;
     assert_has(describe("t").await.unwrap_err().message(), "is revoked");
 }
@@ -55,5 +58,5 @@ async fn a_query_that_may_see_only_some_replicas_fails() {
     }
     fleet.cluster.run("access enable").succeeds().await;
     let refusal = fleet.query("--tls-dir certs/app", LARGE).fails().await;
-    assert_has(&refusal, "is no reader for all scans that begin with \"sql/replica/\"");
+    assert_has(&refusal, "lacks the role reader for all scans that begin with \"sql/replica/\"");
 }
