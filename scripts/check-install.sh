@@ -7,10 +7,15 @@ crates=(allot-proto allot-transport allot-ledger allot-server allot-client allot
 version=$(cargo pkgid allot | sed 's/.*[#@]//')
 
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 # Both installations share it, so that the libraries are compiled once.
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-$scratch/target}")
 export CARGO_TARGET_DIR
+
+# Cargo does not tell the crates of its clone from those of the checkout, and would mix their builds.
+forget_own_crates() {
+    cargo clean --quiet --release --manifest-path "$checkout/Cargo.toml" "${crates[@]/#/--package=}"
+}
+trap 'forget_own_crates; rm -rf "$scratch"' EXIT
 
 check_installed() {
     local allot=$PWD/$1/bin/allot
@@ -48,6 +53,7 @@ cargo install --root from-packages --locked --path "allot-$version" "${from_pack
 check_installed from-packages
 
 echo "== Installed from git"
+forget_own_crates
 cargo install --root from-git --locked --git "file://$checkout" allot
 check_installed from-git
 
