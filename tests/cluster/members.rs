@@ -170,8 +170,10 @@ async fn a_node_with_no_id_picks_one_for_each_data_directory() {
         cluster.nodes[2].kill();
         fs::remove_dir_all(cluster.data_dir(2)).unwrap();
         cluster.restart(2).await;
+        cluster.nodes[2].says("`allot member replace`").await;
         cluster.run(&format!("member replace {id} {address}")).succeeds().await;
         cluster.healthy().await;
+        assert!(!cluster.nodes[0].stderr().contains("reached the wrong node"));
         let new = voters(&cluster).await[2];
         assert_ne!(std::mem::replace(&mut id, new), new);
     }

@@ -86,7 +86,9 @@ impl Neighbours {
         let was_open = self.with_link(member.id, location, |link| link.has_answered);
         let status = self.call(member, async |peer| peer.status().await).await;
         let node = status.as_ref().ok().and_then(|status| status.node.as_ref());
-        let stranger = node.map(|node| node.id).filter(|&id| id != member.id);
+        // One that advertises this very address has come to replace the member, and the address is right.
+        let stranger = node.filter(|node| node.address != member.address).map(|node| node.id);
+        let stranger = stranger.filter(|&id| id != member.id);
         let is_member = node == Some(member);
         self.with_link(member.id, location, |link| {
             if status.is_ok() && !is_member {
