@@ -9,7 +9,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 CHART = CHECKOUT / "cluster-config/chart"
-PATIENCE = 180
+PATIENCE = 300
 
 
 def attempt(*words, **options):
