@@ -50,6 +50,13 @@ groups:
         annotations:
           summary: A move has lost its mover, and keeps scans out. Run `allot storage list`.
 
+      - alert: AllotAbandonedMovesUnseen
+        expr: allot_leader{job="allot"} == 1 unless allot_abandoned_moves
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus may not see abandoned moves. Run `allot access allow NAME reader --prefix ''` for its certificate.
+
       - alert: AllotNearLimit
         expr: max by (name) (allot_limit_used{job="allot"} / allot_limit) > 0.8
         for: 5m

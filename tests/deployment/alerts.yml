@@ -70,3 +70,12 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 5m
         exp_samples: [{labels: '{alertname="AllotNoLeader"}', value: 1}]
+
+  - name: confined
+    interval: 1m
+    input_series:
+      - {series: 'allot_leader{job="allot", instance="a"}', values: 1x9}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples: [{labels: '{alertname="AllotAbandonedMovesUnseen"}', value: 1}]
