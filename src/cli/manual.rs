@@ -8,7 +8,7 @@ use crate::Cli;
 
 fn assert_parses(line: &str) {
     let words = shlex::split(line).unwrap().into_iter();
-    let words = words.take_while(|word| !["&", "&&", "|", ">"].contains(&word.as_str()));
+    let words = words.take_while(|word| !["&", "&&", "|", ">", "2>"].contains(&word.as_str()));
     if let Err(error) = Cli::try_parse_from(words) {
         panic!("{line}\n{error}");
     }
